@@ -1,0 +1,1 @@
+"""A Google Cloud Storage filesystem for fsspec."""
