@@ -1,0 +1,120 @@
+"""`python -m stitchfs.testing`: the server as a process of its own, for benchmarks.
+
+It keeps no log of requests. These private routes take JSON, and are neither counted nor delayed:
+
+    GET  /_emulator/counters   -> {"requests", "bytes_in", "bytes_out", "cpu_seconds"}, since the start
+    POST /_emulator/settings   {"latency": 0.04, "bandwidth": 1e8}, either or both; -> the settings
+    POST /_emulator/seed       {"bucket": "b", "pattern": "dir/{:07d}", "count": 1000, "size": 4096}
+    POST /_emulator/reset      forget every bucket
+
+Seeding makes the bucket if need be. The pattern is formatted with each index from "start" (default 0), and
+every object of one call holds the same pseudo-random bytes.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import dataclasses
+import gc
+import importlib
+import random
+import time
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+from stitchfs.testing._buckets import add_bucket
+from stitchfs.testing._content import Content
+from stitchfs.testing._messages import ApiError, Json, json_object
+from stitchfs.testing._rules import check_object_name
+from stitchfs.testing._server import Server, web
+from stitchfs.testing._service import Service
+from stitchfs.testing._store import Settings, draft_object
+
+# Not a power of two, so that parts of a seeded object that are swapped do not hold the same bytes.
+_SEED_BLOCK = 4 * 2**20 - 3
+
+
+class _BenchmarkServer(Server):
+    async def serve(self, http: web.BaseRequest) -> web.StreamResponse:
+        if not http.raw_path.startswith("/_emulator/"):
+            return await super().serve(http)
+        routes: dict[tuple[str, str], Callable[..., Json]] = {
+            ("GET", "counters"): self._counters,
+            ("POST", "settings"): self._configure,
+            ("POST", "seed"): self._seed,
+            ("POST", "reset"): self._reset,
+        }
+        if not (action := routes.get((http.method, http.path.removeprefix("/_emulator/")))):
+            return web.json_response({"error": "no such route"}, status=404)
+        try:
+            return web.json_response(action(**json_object(await http.read())))
+        except (ApiError, LookupError, TypeError, ValueError) as error:
+            return web.json_response({"error": str(error)}, status=400)
+
+    def _counters(self) -> Json:
+        return {
+            "requests": self.requests,
+            "bytes_in": self.bytes_in,
+            "bytes_out": self.bytes_out,
+            "cpu_seconds": time.process_time(),
+        }
+
+    def _configure(self, **changes: Any) -> Json:
+        settings = dataclasses.replace(self.service.settings, **changes)
+        vars(self.service.settings).update(vars(settings))
+        return vars(settings)
+
+    def _seed(self, bucket: str, pattern: str, count: int, size: int, start: int = 0) -> Json:
+        store = self.service.store
+        target = store.buckets.get(bucket) or add_bucket(store, bucket, {})
+        block = Content([random.Random(size).randbytes(min(size, _SEED_BLOCK))])
+        content = Content.join([*[block] * (size // _SEED_BLOCK), block.slice(0, size % _SEED_BLOCK)])
+        md5 = content.md5_base64() if store.settings.md5 else None
+        draft = draft_object(target, pattern.format(start), {"contentType": "application/octet-stream"})
+        gc.disable()
+        try:
+            for index in range(start, start + count):
+                draft.name = pattern.format(index)
+                check_object_name(draft.name, target.hierarchical)
+                store.insert(target, draft, content, md5)
+        finally:
+            gc.freeze()  # or each full collection would pause a benchmark to walk them all
+            gc.enable()
+        return {"count": count, "size": size, "crc32c": content.crc32c_base64()}
+
+    def _reset(self) -> Json:
+        self.service.reset()
+        gc.unfreeze()
+        gc.collect()
+        return {}
+
+
+async def _serve(service: Service, port: int) -> None:
+    print(await _BenchmarkServer(service, log=None).start(port), flush=True)
+    await asyncio.Event().wait()
+
+
+def _main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m stitchfs.testing", description="Serve an in-memory Cloud Storage on 127.0.0.1."
+    )
+    parser.add_argument("--port", type=int, default=0, metavar="N", help="default: a free port")
+    parser.add_argument("--latency", type=float, default=0.0, metavar="S", help="seconds added to a request")
+    parser.add_argument("--bandwidth", type=float, metavar="BYTES", help="bytes a second for each stream")
+    parser.add_argument("--no-md5", action="store_true", help="give objects no MD5, which saves CPU")
+    parser.add_argument("--bucket", action="append", default=[], metavar="NAME", help="a bucket to create")
+    args = parser.parse_args()
+    loop_factory = importlib.import_module("uvloop").new_event_loop if find_spec("uvloop") else None
+    try:
+        service = Service(Settings(args.latency, args.bandwidth, md5=not args.no_md5), seed=0)
+        for name in args.bucket:
+            add_bucket(service.store, name, {})
+        with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=loop_factory) as runner:
+            runner.run(_serve(service, args.port))
+    except (ApiError, OSError, OverflowError, ValueError) as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,82 @@
+"""Bearer tokens and what they may do."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from stitchfs.testing._messages import ApiError, Request
+
+
+@dataclass(frozen=True)
+class _Grant:
+    permissions: tuple[str, ...]
+    prefix: str
+    expires: float
+
+
+class Access:
+    """Lets everyone do everything until the first grant."""
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now = now
+        self._grants: dict[str | None, list[_Grant]] = {}
+        self._enforced = False
+
+    def grant(self, token: str | None, permissions: Iterable[str], prefix: str, life: float | None) -> None:
+        expires = math.inf if life is None else self._now() + life
+        self._grants.setdefault(token, []).append(_Grant(tuple(permissions), prefix, expires))
+        self._enforced = True
+
+    def revoke(self, token: str | None) -> None:
+        self._grants.pop(token, None)
+
+    def authenticate(self, request: Request) -> None:
+        if self._enforced and not self._current_grants(request):
+            raise _unauthenticated(request)
+
+    def allows(self, request: Request, permission: str, name: str = "") -> bool:
+        return not self._enforced or any(
+            name.startswith(grant.prefix) and fnmatchcase(permission, pattern)
+            for grant in self._current_grants(request)
+            for pattern in grant.permissions
+        )
+
+    def require(self, request: Request, permission: str, name: str = "") -> None:
+        if not self.allows(request, permission, name):
+            raise denied(permission)
+
+    def require_payer(self, request: Request) -> None:
+        """Enforce the rules of a requester-pays bucket."""
+        if self._enforced and _token(request) is None:
+            raise _unauthenticated(request)
+        if not (request.query.get("userProject") or request.headers.get("x-goog-user-project")):
+            message = "Bucket is a requester pays bucket but no user project provided."
+            raise ApiError(400, "userProjectMissing", message)
+        # This permission is held on a project, so any prefix will do.
+        prefixes = [grant.prefix for grant in self._current_grants(request)] or [""]
+        if not any(self.allows(request, "serviceusage.services.use", prefix) for prefix in prefixes):
+            raise denied("serviceusage.services.use")
+
+    def _current_grants(self, request: Request) -> list[_Grant]:
+        return [grant for grant in self._grants.get(_token(request), []) if grant.expires > self._now()]
+
+
+def denied(permission: str) -> ApiError:
+    message = f"The caller does not have {permission} access to the resource (or it may not exist)."
+    return ApiError(403, "forbidden", message)
+
+
+def _token(request: Request) -> str | None:
+    header = request.headers.get("authorization")
+    if not header:
+        return None
+    scheme, _, token = header.partition(" ")
+    return token if scheme.lower() == "bearer" else header
+
+
+def _unauthenticated(request: Request) -> ApiError:
+    challenge = {"WWW-Authenticate": "Bearer"}
+    if _token(request) is None:
+        return ApiError(401, "required", "Anonymous caller does not have access to the resource.", challenge)
+    return ApiError(401, "authError", "Invalid Credentials", challenge)

@@ -1,0 +1,155 @@
+"""Paged listing of objects."""
+
+import base64
+import heapq
+import json
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
+
+from stitchfs.testing._glob import compile_glob
+from stitchfs.testing._messages import Json, Reply, Request, invalid, json_reply
+from stitchfs.testing._model import Bucket, Object
+from stitchfs.testing._resources import render
+from stitchfs.testing._store import Store
+
+_MAX_PAGE = 1000
+# Entries are ordered by name and then generation. A prefix comes after any object of the same name.
+_PREFIX_RANK = 1 << 63
+_Position = tuple[str, int]
+
+
+@dataclass
+class Query:
+    prefix: str = ""
+    delimiter: str = ""
+    start: str = ""
+    end: str = ""
+    glob: re.Pattern[str] | None = None
+    versions: bool = False
+    trailing_delimiter: bool = False
+    folders: bool = False
+
+
+@dataclass
+class Page:
+    objects: list[Object]
+    prefixes: list[str]
+    token: str | None
+
+
+def list_objects(store: Store, request: Request) -> Reply:
+    query = _read_query(request)
+    bucket = store.enter(request, "objects.list", query.prefix)
+    limit = page_limit(store, request.number("maxResults"))
+    page = read_page(bucket, query, request.query.get("pageToken"), limit)
+    wanted = None if request.fields is None or "*" in request.fields else request.fields
+    items: list[Json] = []
+    if wanted is None or "items" in wanted:
+        full = request.query.get("projection") == "full"
+        items = render(page.objects, request.origin, wanted["items"] if wanted else None, full)
+        for obj, item in zip(page.objects, items, strict=True):
+            if "kmsKeyName" in obj.fields or "customerEncryption" in obj.fields:
+                item.pop("crc32c", None)
+                item.pop("md5Hash", None)
+    document = {
+        "kind": "storage#objects",
+        "nextPageToken": page.token,
+        "prefixes": page.prefixes,
+        "items": items,
+    }
+    return json_reply(
+        {key: value for key, value in document.items() if value and key in (wanted or document)}
+    )
+
+
+def page_limit(store: Store, requested: int | None) -> int:
+    return min(requested or _MAX_PAGE, store.settings.page_size, _MAX_PAGE)
+
+
+def read_page(bucket: Bucket, query: Query, token: str | None, limit: int) -> Page:
+    entries = list(islice(_entries(bucket, query, decode_token(token)), limit + 1))
+    next_token = None
+    if len(entries) > limit:
+        entries.pop()
+        last = entries[-1]
+        next_token = encode_token(
+            (last, _PREFIX_RANK) if isinstance(last, str) else (last.name, last.generation)
+        )
+    objects = [entry for entry in entries if not isinstance(entry, str)]
+    return Page(objects, [entry for entry in entries if isinstance(entry, str)], next_token)
+
+
+def encode_token(position: _Position) -> str:
+    return base64.b64encode(json.dumps(position).encode()).decode()
+
+
+def decode_token(token: str | None) -> _Position:
+    try:
+        name, rank = json.loads(base64.b64decode(token, validate=True)) if token else ("", 0)
+        return str(name), int(rank)
+    except (ValueError, TypeError):
+        raise invalid("Invalid page token.") from None
+
+
+def _read_query(request: Request) -> Query:
+    get = request.query.get
+    glob = get("matchGlob")
+    query = Query(
+        prefix=get("prefix", ""),
+        delimiter=get("delimiter", ""),
+        start=get("startOffset", ""),
+        end=get("endOffset", ""),
+        glob=compile_glob(glob) if glob else None,
+        versions=request.flag("versions"),
+        trailing_delimiter=request.flag("includeTrailingDelimiter"),
+        folders=request.flag("includeFoldersAsPrefixes"),
+    )
+    if query.glob and query.delimiter not in ("", "/"):
+        raise invalid("With matchGlob, the delimiter must be '/' or absent.")
+    if query.folders and query.delimiter != "/":
+        raise invalid("includeFoldersAsPrefixes needs the delimiter '/'.")
+    if request.flag("softDeleted"):
+        raise invalid("The emulator does not model soft delete.")
+    return query
+
+
+def _entries(bucket: Bucket, query: Query, after: _Position) -> Iterator[Object | str]:
+    """Yield objects and prefixes in order, jumping over all that lies under each prefix."""
+    prefix, delimiter, glob, end = query.prefix, query.delimiter, query.glob, query.end
+    after_name, after_rank = after
+    cursor: str | None = max(prefix, query.start, after_name)
+    while cursor is not None:
+        names, cursor = _names(bucket, query, cursor), None
+        for name in names:
+            if not name.startswith(prefix) or (end and name >= end):
+                return
+            cut = name.find(delimiter, len(prefix)) if delimiter else -1
+            rolled_up = name[: cut + len(delimiter)] if cut >= 0 else None
+            is_item = rolled_up is None or (query.trailing_delimiter and rolled_up == name)
+            if is_item and (glob is None or glob.fullmatch(name)):
+                for obj in bucket.versions(name) if query.versions else (bucket.live.get(name),):
+                    if obj and (name != after_name or (query.versions and obj.generation > after_rank)):
+                        yield obj
+            if rolled_up is not None:
+                if (rolled_up, _PREFIX_RANK) > after and (glob is None or glob.fullmatch(rolled_up)):
+                    yield rolled_up
+                cursor = _first_name_past(rolled_up)
+                break
+
+
+def _names(bucket: Bucket, query: Query, start: str) -> Iterator[str]:
+    live = bucket.live_names.starting_at(start)
+    others = []
+    if query.versions and bucket.noncurrent:
+        others.append(bucket.noncurrent_names.starting_at(start))
+    if query.folders and bucket.folders:
+        others.append(bucket.folder_names.starting_at(start))
+    return (name for name, _ in groupby(heapq.merge(live, *others))) if others else live
+
+
+def _first_name_past(prefix: str) -> str | None:
+    stem = prefix.rstrip(chr(sys.maxunicode))
+    return stem[:-1] + chr(ord(stem[-1]) + 1) if stem else None
