@@ -117,6 +117,7 @@ def test_standalone():
             assert api.request("POST", "/_emulator/seed", seed).status == 200
             assert api.request("POST", "/_emulator/settings", {"latency": 0.001}).json["latency"] == 0.001
             assert api.request("POST", "/_emulator/settings", {"bandwidth": -1}).status == 400
+            assert api.request("POST", "/_emulator/reserve", {"size": 1_000_000}).status == 200
             answer = api.download("d/19")
             assert answer.headers["x-goog-hash"] == f"crc32c={crc32c(answer.body)}"
             counters = api.request("GET", "/_emulator/counters").json

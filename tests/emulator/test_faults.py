@@ -1,5 +1,7 @@
 import http.client
+import multiprocessing
 import threading
+import time
 
 import pytest
 
@@ -45,6 +47,19 @@ def test_lost_connections(api, emu, kind, names, status):
     with pytest.raises(ConnectionResetError):
         api.upload("k")
     assert (emu.names(BUCKET), emu.requests[0].status) == (names, status)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_connection_is_lost_even_while_a_forked_child_holds_its_socket(api, emu):
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,))
+    emu.before("list", child.start)
+    emu.inject(Fault("drop_reply"))
+    try:
+        with pytest.raises(ConnectionResetError):
+            api.list()
+    finally:
+        child.kill()
+        child.join()
 
 
 @pytest.mark.parametrize(("after", "received"), [(None, len(DATA) // 2), (0, 0), (7, 7)])

@@ -5,10 +5,12 @@ It keeps no log of requests. These private routes take JSON, and are neither cou
     GET  /_emulator/counters   -> {"requests", "bytes_in", "bytes_out", "cpu_seconds"}, since the start
     POST /_emulator/settings   {"latency": 0.04, "bandwidth": 1e8}, either or both; -> the settings
     POST /_emulator/seed       {"bucket": "b", "pattern": "dir/{:07d}", "count": 1000, "size": 4096}
+    POST /_emulator/reserve    {"size": 2000000000}: touch this much memory now, for uploads to reuse
     POST /_emulator/reset      forget every bucket
 
 Seeding makes the bucket if need be. The pattern is formatted with each index from "start" (default 0), and
-every object of one call holds the same pseudo-random bytes.
+every object of one call holds the same pseudo-random bytes. Reserve before timing uploads: on a virtual
+machine the first touch of memory can cost more than the upload, and only the first client would pay it.
 """
 
 import argparse
@@ -31,8 +33,9 @@ from stitchfs.testing._server import Server, web
 from stitchfs.testing._service import Service
 from stitchfs.testing._store import Settings, draft_object
 
+_MIB = 2**20
 # Not a power of two, so that parts of a seeded object that are swapped do not hold the same bytes.
-_SEED_BLOCK = 4 * 2**20 - 3
+_SEED_BLOCK = 4 * _MIB - 3
 
 
 class _BenchmarkServer(Server):
@@ -43,6 +46,7 @@ class _BenchmarkServer(Server):
             ("GET", "counters"): self._counters,
             ("POST", "settings"): self._configure,
             ("POST", "seed"): self._seed,
+            ("POST", "reserve"): self._reserve,
             ("POST", "reset"): self._reset,
         }
         if not (action := routes.get((http.method, http.path.removeprefix("/_emulator/")))):
@@ -82,6 +86,14 @@ class _BenchmarkServer(Server):
             gc.freeze()  # or each full collection would pause a benchmark to walk them all
             gc.enable()
         return {"count": count, "size": size, "crc32c": content.crc32c_base64()}
+
+    def _reserve(self, size: int) -> Json:
+        # Freeing one large block makes glibc take smaller ones from its heap, and the heap cannot
+        # shrink below a block that is still in use.
+        bytearray(16 * _MIB)
+        blocks = [b"\1" * _MIB for _ in range(size // _MIB + 1)]
+        self._heap_top = max(blocks, key=id)
+        return {"size": size}
 
     def _reset(self) -> Json:
         self.service.reset()

@@ -78,7 +78,7 @@ class Emulator(Settings):
 
         if self._running:
             raise RuntimeError("the emulator is already running")
-        server, loop = Server(self._service, self.requests), asyncio.new_event_loop()
+        server, loop = Server(self._service, self.requests), asyncio.SelectorEventLoop()
         thread = threading.Thread(target=loop.run_forever, name="stitchfs-emulator", daemon=True)
         thread.start()
         try:
