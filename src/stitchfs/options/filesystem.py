@@ -1,0 +1,158 @@
+"""The settings of one filesystem: arguments first, then the environment, then defaults."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+from stitchfs import paths
+from stitchfs.options import checks
+from stitchfs.options.checks import AppendMode
+
+ACCESS_SCOPES = ("full_control", "read_write", "read_only")
+
+# gcsfs's and fsspec's options that have nothing to govern here.
+_IGNORED = frozenset({
+    "cache_timeout", "cache_type", "check_connection", "consistency", "fast_lro_polling",
+    "finalize_on_close", "listings_expiry_time", "max_mrd_pool_cache_queue_size", "max_paths",
+    "mrd_pool_cache_size", "parallel_upload_segment_size", "parallel_upload_threshold",
+    "rcu_rapid_write", "secure_serialize", "session_kwargs", "use_listings_cache",
+})  # fmt: skip
+_ALIASES = {"requests_timeout": "timeout", "parallel_upload": "parallel_uploads"}
+_VARIABLES = {
+    "project": "GCSFS_DEFAULT_PROJECT",
+    "append_mode": "GCS_APPEND_MODE",
+    "read_cache_block_size_mb": "GCS_READ_CACHE_BLOCK_SIZE_MB",
+    "read_cache_max_size_mb": "GCS_READ_CACHE_MAX_SIZE_MB",
+    "read_cache_max_staleness": "GCS_READ_CACHE_MAX_STALENESS",
+    "stat_cache_max_age": "GCS_STAT_CACHE_MAX_AGE",
+    "stat_cache_max_entries": "GCS_STAT_CACHE_MAX_ENTRIES",
+}
+# Every variable that changes how a filesystem behaves.
+ENVIRONMENT = (
+    *_VARIABLES.values(),
+    "STORAGE_EMULATOR_HOST",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_CLOUD_UNIVERSE_DOMAIN",
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    project: str | None = None
+    access: str = "full_control"
+    token: Any = field(default=None, repr=False)
+    endpoint_url: str | None = None
+    requester_pays: bool | str = False
+    default_location: str | None = None
+    version_aware: bool = False
+    timeout: float = 60.0
+    concurrency: int = 16
+    batch_size: int = 128
+    block_size: int = 5 * 2**20
+    append_mode: AppendMode = AppendMode.REWRITE
+    flush_interval: float | Literal["by mode"] | None = "by mode"
+    parallel_uploads: bool = True
+    keep_versions: bool = False
+    temp_prefix: str = ""
+    max_decoded_size: int = 2**30
+    read_cache_block_size_mb: float = 64
+    read_cache_max_size_mb: float = 0
+    read_cache_max_staleness: float = 0
+    stat_cache_max_age: float = 0
+    stat_cache_max_entries: int = 1024
+    cache_dir: str | None = None
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Options:
+        known = {*_CHECKS, *_IGNORED, *_ALIASES, "anon", "asynchronous", "loop", "skip_instance_cache"}
+        checks.reject_unknown(given, known, "GCSFileSystem")
+        chosen = {name: value for name, value in given.items() if value is not None}
+        for alias, name in _ALIASES.items():
+            if alias in chosen:
+                chosen.setdefault(name, chosen[alias])
+
+        values = {name: check(name, chosen[name]) for name, check in _CHECKS.items() if name in chosen}
+        for name, variable in _VARIABLES.items():
+            if name not in values and (text := os.environ.get(variable, "").strip()):
+                values[name] = _CHECKS[name](variable, text)
+        if given.get("flush_interval", 0) is None:
+            values["flush_interval"] = None
+        if checks.flag("anon", chosen.get("anon", False)):
+            values.setdefault("token", "anon")
+        emulator = os.environ.get("STORAGE_EMULATOR_HOST", "").strip()
+        if emulator not in ("", "default"):
+            values.setdefault("endpoint_url", _endpoint("STORAGE_EMULATOR_HOST", emulator, scheme="http"))
+            values.setdefault("token", "anon")
+        return cls(**values)
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be text; got {value!r}")
+    return value.strip()
+
+
+def _endpoint(name: str, value: object, scheme: str = "https") -> str:
+    url = _text(name, value).rstrip("/").removesuffix("/storage/v1")
+    url = url if "://" in url else f"{scheme}://{url}"
+    if not url.lower().startswith(("http://", "https://")) or not url.isascii() or len(url.split()) > 1:
+        raise ValueError(f"{name} must be an http or https address; got {value!r}")
+    return url
+
+
+def _token(name: str, value: object) -> object:
+    if isinstance(value, os.PathLike | Mapping) or hasattr(value, "refresh"):
+        return value
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be text, a path, a dict or a Credentials object")
+    method = value.strip().lower()
+    if method in ("cache", "browser"):
+        raise ValueError(
+            f"token={method!r} is not supported: run `gcloud auth application-default login` and leave `token` out"
+        )
+    return method if method in ("anon", "cloud", "google_default") else value.strip()
+
+
+def _payer(name: str, value: object) -> bool | str:
+    is_flag = str(value).lower() in ("true", "false", "1", "0")
+    return checks.flag(name, value) if is_flag else _text(name, value)
+
+
+def _temp_prefix(name: str, value: object) -> str:
+    prefix = _text(name, value)
+    if "://" in prefix or len(prefix.encode()) > 900:
+        raise ValueError(f"{name} must be a prefix inside the bucket, of at most 900 bytes, like 'team/'")
+    return paths.checked("bucket", prefix).as_directory().key
+
+
+_positive_integer = partial(checks.integer, positive=True)
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "project": _text,
+    "access": partial(checks.choice, valid=ACCESS_SCOPES),
+    "token": _token,
+    "endpoint_url": _endpoint,
+    "requester_pays": _payer,
+    "default_location": _text,
+    "version_aware": checks.flag,
+    "timeout": partial(checks.seconds, positive=True),
+    "concurrency": _positive_integer,
+    "batch_size": _positive_integer,
+    "block_size": checks.integer,
+    "append_mode": checks.append_mode,
+    "flush_interval": checks.seconds,
+    "parallel_uploads": checks.flag,
+    "keep_versions": checks.flag,
+    "temp_prefix": _temp_prefix,
+    "max_decoded_size": _positive_integer,
+    "read_cache_block_size_mb": checks.number,
+    "read_cache_max_size_mb": checks.number,
+    "read_cache_max_staleness": checks.seconds,
+    "stat_cache_max_age": checks.seconds,
+    "stat_cache_max_entries": checks.integer,
+    "cache_dir": lambda _, value: os.path.abspath(os.path.expanduser(value)),
+}

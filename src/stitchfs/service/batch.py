@@ -1,0 +1,86 @@
+"""Up to a hundred deletes in one request."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stitchfs.errors import ConflictError
+from stitchfs.paths import ObjectPath
+from stitchfs.service import objects
+from stitchfs.service.api import Api, Call, Doubt
+from stitchfs.service.payload import Payload
+from stitchfs.service.resources import object_route
+from stitchfs.service.retry import Transient
+from stitchfs.service.transport import Response
+
+MAX_BATCH_SIZE = 100
+
+_BOUNDARY = re.compile(r'boundary="?([^";]+)')
+_PART = re.compile(rb"^HTTP/1\.[01] (\d{3}).*?(?:\r?\n\r?\n(.*))?\Z", re.MULTILINE | re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Deletion:
+    """A `path` with a generation destroys that version. `if_generation` deletes as usual, conditionally."""
+
+    path: ObjectPath
+    if_generation: int | None = None
+
+
+def delete(api: Api, deletions: Sequence[Deletion]) -> list[OSError | None]:
+    """The error of each deletion, in order. Those that fail for the moment are sent again."""
+    if len(deletions) == 1:
+        try:
+            objects.delete(api, deletions[0].path, deletions[0].if_generation)
+        except OSError as error:
+            return [error]
+        return [None]
+
+    outcomes: list[OSError | None] = [None] * len(deletions)
+    pending = dict(enumerate(deletions))
+    patience, doubt = api.patience(deletions[0].path), Doubt()
+    while True:
+        try:
+            call = _call(api, list(pending.values()), doubt)
+            replies = _replies(api.attempt(call, patience), len(pending))
+            fault = None
+            for index, reply in zip(list(pending), replies, strict=True):
+                refusal = api.refusal(reply, pending[index].path) if reply.status >= 300 else None
+                if isinstance(refusal, Transient):
+                    fault = refusal
+                    continue
+                already_done = doubt.raised and isinstance(refusal, FileNotFoundError | ConflictError)
+                if isinstance(refusal, OSError) and not already_done:
+                    outcomes[index] = refusal
+                del pending[index]
+                patience.progressed()
+            if fault is None:
+                return outcomes
+            doubt.raised = True
+            raise fault
+        except Transient as transient:
+            patience.wait(transient)
+
+
+def _call(api: Api, deletions: Sequence[Deletion], doubt: Doubt) -> Call:
+    boundary = os.urandom(16).hex()
+    parts = []
+    for number, deletion in enumerate(deletions):
+        query = {"generation": deletion.path.generation, "ifGenerationMatch": deletion.if_generation}
+        parts.append(
+            f"--{boundary}\r\nContent-Type: application/http\r\nContent-ID: <stitchfs+{number}>\r\n\r\n"
+            f"DELETE {api.target(object_route(deletion.path), query)} HTTP/1.1\r\n\r\n\r\n"
+        )
+    body = Payload([f"{''.join(parts)}--{boundary}--\r\n".encode()])
+    headers = [f"Content-Type: multipart/mixed; boundary={boundary}"]
+    return Call("batch", "POST", "/batch/storage/v1", deletions[0].path, {}, body, headers, doubt=doubt)
+
+
+def _replies(response: Response, expected: int) -> list[Response]:
+    boundary = _BOUNDARY.search(response.headers.get("content-type", ""))
+    parts = response.body.split(b"--" + boundary[1].encode()) if boundary else []
+    replies = [Response(int(found[1]), {}, found[2] or b"") for part in parts if (found := _PART.search(part))]
+    if len(replies) != expected:
+        raise Transient(f"a batch of {expected} calls got {len(replies)} replies")
+    return replies

@@ -1,0 +1,29 @@
+"""State that a forked child must not share with its parent: locks, threads, sockets, uploads."""
+
+import itertools
+import os
+import weakref
+
+
+class ForkAware:
+    """`_renew` builds the per-process state: once at construction, and again in each forked child."""
+
+    def __init__(self) -> None:
+        self._renew()
+        _instances[next(_serial)] = self
+
+    def _renew(self) -> None:
+        raise NotImplementedError
+
+
+_serial = itertools.count()
+_instances: weakref.WeakValueDictionary[int, ForkAware] = weakref.WeakValueDictionary()
+
+
+def _renew_all() -> None:
+    # Oldest first, so that what an object is built on is usable when its turn comes.
+    for instance in list(_instances.values()):
+        instance._renew()
+
+
+os.register_at_fork(after_in_child=_renew_all)

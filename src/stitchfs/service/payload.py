@@ -1,0 +1,76 @@
+"""Bytes to upload, in memory or in a file, that can be sliced and read again without a copy."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+from stitchfs import crc32c
+from stitchfs.crc32c import Bytes
+from stitchfs.errors import ObjectChangedError, failure
+
+_READ_SIZE = 2**19
+
+
+@dataclass(frozen=True, slots=True)
+class FileSpan:
+    """Part of an open file. Whoever opened the file keeps it open."""
+
+    descriptor: int
+    name: str
+    start: int
+    end: int
+
+    def __len__(self) -> int:
+        return self.end - self.start
+
+    def __getitem__(self, part: slice) -> FileSpan:
+        start, end, _ = part.indices(len(self))
+        return FileSpan(self.descriptor, self.name, self.start + start, self.start + end)
+
+    def chunks(self) -> Iterator[bytes]:
+        position = self.start
+        while position < self.end:
+            chunk = os.pread(self.descriptor, min(_READ_SIZE, self.end - position), position)
+            if not chunk:
+                raise failure(ObjectChangedError, self.name, "The file shrank while it was being read")
+            position += len(chunk)
+            yield chunk
+
+
+class Payload:
+    def __init__(self, pieces: Iterable[Bytes | FileSpan] = ()) -> None:
+        self.pieces = [piece if isinstance(piece, FileSpan) else memoryview(piece) for piece in pieces]
+        self.size = sum(map(len, self.pieces))
+
+    def slice(self, start: int, end: int | None = None) -> Payload:
+        end = self.size if end is None else end
+        pieces = []
+        for piece in self.pieces:
+            if start < len(piece) and end > 0:
+                pieces.append(piece[max(start, 0) : end])
+            start -= len(piece)
+            end -= len(piece)
+        return Payload(pieces)
+
+    def chunks(self) -> Iterator[Bytes]:
+        for piece in self.pieces:
+            if isinstance(piece, FileSpan):
+                yield from piece.chunks()
+            elif piece:
+                yield piece
+
+    @cached_property
+    def crc(self) -> int:
+        return reduce(crc32c.extend, self.chunks(), 0)
+
+
+def byte_view(data: object) -> memoryview:
+    """Any buffer (a numpy array, say) as flat bytes."""
+    try:
+        view = memoryview(data)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"a bytes-like object is required, not {type(data).__name__!r}") from None
+    return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())

@@ -1,0 +1,117 @@
+"""The one retry policy: jittered back-off, a bound on time without progress, fewer requests after a 429."""
+
+import logging
+import random
+import threading
+import time
+
+from stitchfs import metrics
+from stitchfs.errors import ChecksumError, failure
+from stitchfs.service.forking import ForkAware
+from stitchfs.service.tasks import check_cancelled
+
+logger = logging.getLogger("stitchfs")
+
+# Damage that repeats this often is not the network's.
+CHECKSUM_ATTEMPTS = 4
+
+_FIRST_DELAY = 0.05
+_LONGEST_DELAY = 8.0
+_TICK = 0.05
+# The operating system's generator: users seed `random`, and forked workers would back off in step.
+jitter = random.SystemRandom().uniform
+
+
+class Clock:
+    """Time as retries see it. Tests run it faster."""
+
+    def __init__(self, speed: float = 1.0) -> None:
+        self._speed = speed
+
+    def now(self) -> float:
+        return time.monotonic() * self._speed
+
+    def sleep(self, seconds: float) -> None:
+        until = self.now() + seconds
+        while (left := until - self.now()) > 0:
+            check_cancelled()
+            time.sleep(min(left / self._speed, _TICK))
+
+
+class Transient(Exception):
+    """A failure that another attempt may not meet. It never reaches the user."""
+
+    def __init__(self, cause: str, *, idle: float = 0.0, corrupt: bool = False) -> None:
+        super().__init__(cause)
+        self.idle = idle  # how long nothing had moved
+        self.corrupt = corrupt
+
+
+class Patience:
+    """How much longer one operation keeps trying. `progressed` starts the wait anew."""
+
+    def __init__(self, subject: object, timeout: float, clock: Clock, counters: metrics.Metrics) -> None:
+        self._subject = subject
+        self._timeout = timeout
+        self._clock = clock
+        self._counters = counters
+        self._corruptions = 0
+        self.progressed()
+
+    def progressed(self) -> None:
+        self._failures = 0
+        self._deadline: float | None = None
+
+    @property
+    def remaining(self) -> float:
+        return self._timeout if self._deadline is None else self._deadline - self._clock.now()
+
+    def wait(self, fault: Transient) -> None:
+        """Back off before another attempt, or raise the error that the user should see."""
+        if self._deadline is None:
+            self._deadline = self._clock.now() - fault.idle + self._timeout
+        self._corruptions += fault.corrupt
+        if self._corruptions >= CHECKSUM_ATTEMPTS:
+            raise failure(ChecksumError, self._subject, str(fault)) from None
+        ceiling = min(_FIRST_DELAY * 2 ** min(self._failures, 10), _LONGEST_DELAY)
+        self._failures += 1
+        # Never sleep through the whole of the time that is left: keep some for a last attempt.
+        delay = min(jitter(ceiling / 4, ceiling), self.remaining / 2)
+        if self.remaining < min(_FIRST_DELAY, self._timeout / 10):
+            if fault.corrupt:
+                raise failure(ChecksumError, self._subject, str(fault)) from None
+            raise failure(TimeoutError, self._subject, f"No progress in {self._timeout:g} s ({fault})") from None
+        logger.debug("retrying %r in %.2f s: %s", str(self._subject), delay, fault)
+        metrics.count(self._counters, "retries")
+        self._clock.sleep(delay)
+
+
+class Throttle(ForkAware):
+    """Limits requests in flight: half as many after the service pushes back, then slowly more."""
+
+    _FEWEST = 4
+    _UNLIMITED = 1024.0
+
+    def _renew(self) -> None:
+        self._changed = threading.Condition()
+        self._limit = self._UNLIMITED
+        self._in_flight = 0
+        self._epoch = 0
+
+    def enter(self) -> int:
+        with self._changed:
+            while self._in_flight >= self._limit:
+                check_cancelled()
+                self._changed.wait(_TICK)
+            self._in_flight += 1
+            return self._epoch
+
+    def leave(self, epoch: int, *, pushed_back: bool) -> None:
+        with self._changed:
+            if not pushed_back:
+                self._limit = min(self._limit + 0.25, self._UNLIMITED)
+            elif epoch == self._epoch:  # requests that were sent together halve the limit once
+                self._limit = max(self._in_flight / 2, self._FEWEST)
+                self._epoch += 1
+            self._in_flight -= 1
+            self._changed.notify()
