@@ -1,0 +1,1 @@
+"""Whole operations, made of the service's calls: download, upload, append, list, copy, delete."""

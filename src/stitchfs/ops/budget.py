@@ -1,0 +1,42 @@
+"""One bound on the memory that all open files hold for read-ahead and for parts on their way out."""
+
+import threading
+
+from stitchfs.service.forking import ForkAware
+
+TOTAL = 256 * 2**20
+
+
+class _Budget(ForkAware):
+    def _renew(self) -> None:
+        self.lock = threading.RLock()  # re-entrant: accounts are also settled by the garbage collector
+        self.used = 0
+        self.epoch = object()
+
+
+_budget = _Budget()
+
+
+class Account:
+    """One file's share.
+
+    A file may hold half of what the others leave. So one file alone gets half the budget, busy files
+    converge on equal shares, and a newcomer always finds some room.
+    """
+
+    def __init__(self) -> None:
+        self.held = 0
+        self._epoch = _budget.epoch
+
+    @property
+    def limit(self) -> int:
+        return (TOTAL - _budget.used + self.held) // 2
+
+    def add(self, size: int) -> None:
+        if self._epoch is _budget.epoch:  # a forked child starts with clean books
+            with _budget.lock:
+                self.held += size
+                _budget.used += size
+
+    def __del__(self) -> None:
+        self.add(-self.held)

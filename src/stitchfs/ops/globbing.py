@@ -1,0 +1,125 @@
+"""Patterns. A name that exists means itself, and a name that was listed is never expanded again."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Generator
+from contextlib import closing, suppress
+
+from fsspec.utils import glob_translate
+
+from stitchfs import paths
+from stitchfs.ops import tree
+from stitchfs.ops.listing import EVERYTHING
+from stitchfs.ops.store import Store
+from stitchfs.ops.tree import Directory, Entry
+from stitchfs.paths import ObjectPath, PathLike
+
+_MAGIC = re.compile(r"[*?\[]")
+_PLAIN_ENDING = re.compile(r"(?<=[*?/])[\w.=-]+\Z", re.ASCII)
+
+
+def has_wildcards(path: PathLike) -> bool:
+    return _MAGIC.search(paths.strip_scheme(path)) is not None
+
+
+def is_pattern(store: Store, path: PathLike) -> bool:
+    """Whether a path has wildcards, and is not also the very name of something."""
+    bucket, _, key = paths.strip_scheme(path).partition("/")
+    if _MAGIC.search(bucket):
+        return True
+    if not _MAGIC.search(key) or not _MAGIC.search((parsed := store.parse(path)).key):
+        return False
+    try:
+        tree.lookup(store, parsed)
+    except (FileNotFoundError, PermissionError):  # a denial that matters is met again by the listing
+        return True
+    return False
+
+
+def matches(
+    store: Store, pattern: PathLike, *, maxdepth: int | None = None, fields: str | None = EVERYTHING
+) -> Generator[Entry, None, None]:
+    """Files and directories that match, in key order. Only what lies under the literal prefix is listed."""
+    bucket, slash, key = paths.strip_scheme(pattern).partition("/")
+    if _MAGIC.search(bucket):
+        for candidate in tree.children(store, ObjectPath("")):
+            if fnmatch.fnmatchcase(candidate.name, bucket):
+                within = f"{candidate.name}{slash}{key}"
+                yield from glob(store, within, maxdepth=maxdepth, fields=fields)
+        return
+
+    magic = _MAGIC.search(key)
+    prefix = paths.checked(bucket, key[: magic.start()] if magic else key)
+    only_directories = key.endswith("/")
+    key = key.removesuffix("/")
+    root = prefix.key.rfind("/") + 1
+    depth: int | None = key.count("/", root) + 1
+    if "**" in key:
+        depth = maxdepth and key.count("/", root, key.index("**")) + maxdepth
+    # A hint that lets the service skip most names. It keeps those under a directory that matches, too.
+    ending = _PLAIN_ENDING.search(key)
+    hint = f"**{ending[0]}**" if ending and depth != 1 else None
+
+    expression = re.compile(glob_translate(key))
+    whole_tree = key == "**" or key.endswith("/**")  # which matches the directory above it as well
+    if key == "**":
+        yield from [Directory(prefix)] if tree.is_directory(store, prefix) else []
+    entries = tree.descendants(store, prefix, maxdepth=depth, fields=fields, match=hint)
+    with suppress(FileNotFoundError), closing(entries):
+        for entry in entries:
+            if isinstance(entry, Directory):
+                if expression.match(entry.key if whole_tree else entry.key[:-1]):
+                    yield entry
+            elif not only_directories and expression.match(entry.key):
+                yield entry
+
+
+def glob(
+    store: Store, path: PathLike, *, maxdepth: int | None = None, fields: str | None = EVERYTHING
+) -> Generator[Entry, None, None]:
+    """What a pattern matches, or the one thing that a name means."""
+    if is_pattern(store, path):
+        yield from matches(store, path, maxdepth=maxdepth, fields=fields)
+    else:
+        with suppress(FileNotFoundError):
+            yield tree.lookup(store, store.parse(path))
+
+
+def expand(
+    store: Store,
+    path: PathLike,
+    *,
+    recursive: bool,
+    maxdepth: int | None = None,
+    fields: str | None = EVERYTHING,
+    hidden: bool = False,
+) -> Generator[Entry, None, None]:
+    """As `glob`, and with `recursive` also what lies under each directory. Each entry comes once."""
+    if is_pattern(store, path):
+        yield from expand_pattern(store, path, recursive=recursive, maxdepth=maxdepth, fields=fields)
+    elif recursive:
+        yield from tree.find(store, store.parse(path), maxdepth=maxdepth, fields=fields, hidden=hidden, folders=True)
+    else:
+        with suppress(FileNotFoundError):
+            yield tree.lookup(store, store.parse(path))
+
+
+def expand_pattern(
+    store: Store,
+    path: PathLike,
+    *,
+    recursive: bool,
+    maxdepth: int | None = None,
+    fields: str | None = EVERYTHING,
+) -> Generator[Entry, None, None]:
+    covered = None
+    for entry in matches(store, path, maxdepth=maxdepth, fields=fields):
+        if covered and entry.path.name.startswith(covered):
+            continue
+        if isinstance(entry, Directory) and recursive and maxdepth != 1 and not (maxdepth and "**" in str(path)):
+            covered = f"{entry.name}/"
+            yield from tree.find(store, entry.path, maxdepth=maxdepth and maxdepth - 1, fields=fields, folders=True)
+        else:
+            yield entry

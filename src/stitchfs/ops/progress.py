@@ -1,0 +1,33 @@
+"""Counting an upload's bytes once each, however often they are sent."""
+
+import threading
+from collections.abc import Callable
+
+Report = Callable[[int], object]  # told of each advance, in bytes
+
+
+class Meter:
+    def __init__(self, report: Report | None) -> None:
+        self._report = report
+        self._lock = threading.Lock()
+        self._furthest: dict[int, int] = {}
+        self._total = 0
+
+    def stream(self, start: int = 0) -> Callable[[int], None] | None:
+        """A listener for how far the request that begins at `start` has come."""
+        report = self._report
+        if report is None:
+            return None
+
+        def advance(sent: int) -> None:
+            with self._lock:
+                if (more := sent - self._furthest.get(start, 0)) > 0:
+                    self._furthest[start] = sent
+                    self._total += more
+                    report(more)
+
+        return advance
+
+    def finish(self, size: int) -> None:
+        if self._report and size != self._total:
+            self._report(size - self._total)

@@ -1,0 +1,71 @@
+"""What every operation of one filesystem shares."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from typing import Any
+
+from stitchfs import paths
+from stitchfs.ops.caches import BlockCache, StatCache
+from stitchfs.options import Options, checks
+from stitchfs.paths import ObjectPath, PathLike
+from stitchfs.service import buckets, objects
+from stitchfs.service.api import Api, Json
+from stitchfs.service.refusals import Refused
+from stitchfs.service.resources import ObjectInfo
+
+
+class Store:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.api = Api(options)
+        self.stats = StatCache(options, self.api)
+        self.blocks = BlockCache(options, self.api)
+        self._layouts: dict[str, Json] = {}
+
+    def tuned(self, timeout: Any = None, concurrency: Any = None) -> Store:
+        """This store, with one call's own settings."""
+        if timeout is None and concurrency is None:
+            return self
+        twin = copy.copy(self)
+        if timeout is not None:
+            twin.api = self.api.with_timeout(checks.seconds("timeout", timeout, positive=True))
+        if concurrency is not None:
+            streams = checks.integer("concurrency", concurrency, positive=True)
+            twin.options = dataclasses.replace(self.options, concurrency=streams)
+        return twin
+
+    def parse(self, path: PathLike, generation: Any = None) -> ObjectPath:
+        parsed = paths.parse(path, version_aware=self.options.version_aware)
+        if generation is None:
+            return parsed
+        wanted = checks.integer("generation", generation)
+        if parsed.generation not in (None, wanted):
+            raise ValueError(f"{str(parsed)!r} names generation {parsed.generation}, but generation={wanted}")
+        return parsed.at(wanted)
+
+    def stat(self, path: ObjectPath) -> ObjectInfo:
+        """Through the stat cache, if it is on. Whatever is about to write asks the service itself."""
+        return self.stats.get(path, lambda: objects.stat(self.api, path))
+
+    def layout(self, bucket: str) -> Json:
+        """The kind of bucket, which is fixed when it is made. Empty if we may not know."""
+        if bucket not in self._layouts:
+            try:
+                self._layouts[bucket] = buckets.layout(self.api, bucket)
+            except (PermissionError, Refused):
+                self._layouts[bucket] = {}
+            except FileNotFoundError:  # the bucket may yet be made
+                return {}
+        return self._layouts[bucket]
+
+    def has_folders(self, bucket: str) -> bool:
+        return bool(self.layout(bucket).get("hierarchicalNamespace", {}).get("enabled"))
+
+    def forget(self, path: ObjectPath) -> None:
+        """Drop what is cached about an object, or about everything under a directory."""
+        self.stats.forget(path)
+        self.blocks.forget(path)
+        if not path.key:
+            self._layouts.pop(path.bucket, None)
