@@ -72,9 +72,7 @@ class PlainHttp:
         return self.request("DELETE", object_path(name), **query)
 
     def _upload(self, kind, body, headers, **query):
-        return self.request(
-            "POST", f"/upload/storage/v1/b/{BUCKET}/o", body, headers, uploadType=kind, **query
-        )
+        return self.request("POST", f"/upload/storage/v1/b/{BUCKET}/o", body, headers, uploadType=kind, **query)
 
     def upload(self, name, data=b"new", headers=None, **query):
         return self._upload("media", data, headers, name=name, **query)
@@ -92,9 +90,7 @@ class PlainHttp:
 
     def chunk(self, session, offset, data, total="*", headers=None):
         span = f"{offset}-{offset + len(data) - 1}" if data else "*"
-        return self.request(
-            "PUT", session, data, {"Content-Range": f"bytes {span}/{total}", **(headers or {})}
-        )
+        return self.request("PUT", session, data, {"Content-Range": f"bytes {span}/{total}", **(headers or {})})
 
     def resumable(self, name, data=b"new", **query):
         return self.chunk(self.start(name, **query), 0, data, len(data))
@@ -112,8 +108,7 @@ class PlainHttp:
 
     def batch(self, calls):
         parts = [
-            f"--edge\r\nContent-Type: application/http\r\nContent-ID: <{index}>\r\n\r\n"
-            f"{call} HTTP/1.1\r\n\r\n\r\n"
+            f"--edge\r\nContent-Type: application/http\r\nContent-ID: <{index}>\r\n\r\n{call} HTTP/1.1\r\n\r\n\r\n"
             for index, call in enumerate(calls)
         ]
         headers = {"Content-Type": "multipart/mixed; boundary=edge"}

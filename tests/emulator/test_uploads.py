@@ -85,10 +85,7 @@ def test_content_range_must_match_the_body(api):
 def test_the_final_hash_covers_the_whole_object(api, emu):
     session = api.start("k")
     api.chunk(session, 0, A)
-    assert (
-        api.chunk(session, QUANTUM, b"z", QUANTUM + 1, {"X-Goog-Hash": f"crc32c={crc32c(b'z')}"}).status
-        == 400
-    )
+    assert api.chunk(session, QUANTUM, b"z", QUANTUM + 1, {"X-Goog-Hash": f"crc32c={crc32c(b'z')}"}).status == 400
     assert api.chunk(session, 0, b"", QUANTUM + 1).status == 400
     assert emu.names(BUCKET) == []
 
@@ -120,9 +117,7 @@ def test_a_rate_limited_last_chunk_can_be_sent_again(api, emu):
 
 def test_xml_multipart_rules(api, emu):
     upload_id = api.request("POST", "/bkt/k?uploads").body.split(b"UploadId>")[1][:-2].decode()
-    tags = {
-        n: api.request("PUT", "/bkt/k", A, uploadId=upload_id, partNumber=n).headers["ETag"] for n in (1, 2)
-    }
+    tags = {n: api.request("PUT", "/bkt/k", A, uploadId=upload_id, partNumber=n).headers["ETag"] for n in (1, 2)}
 
     def finish(parts):
         listed = "".join(f"<Part><PartNumber>{n}</PartNumber><ETag>{tag}</ETag></Part>" for n, tag in parts)

@@ -100,9 +100,7 @@ def test_idempotency_tokens(api, emu):
 
 def test_compose_has_only_the_metadata_that_is_sent(api, emu):
     emu.put("bkt/a", b"x", contentType="text/plain", metadata={"k": "v"}, storageClass="NEARLINE")
-    result = api.compose(
-        "a", ["a", "a"], {"destination": {"cacheControl": "private", "crc32c": "AAAAAA=="}}
-    ).json
+    result = api.compose("a", ["a", "a"], {"destination": {"cacheControl": "private", "crc32c": "AAAAAA=="}}).json
     assert not result.keys() & {"contentType", "metadata", "md5Hash"}
     assert (result["cacheControl"], result["storageClass"]) == ("private", "NEARLINE")
     assert (result["componentCount"], result["crc32c"]) == (2, crc32c(b"xx"))
@@ -216,9 +214,7 @@ def test_batch_answers_each_call_in_order(api, emu):
     emu.put("bkt/a", b"")
     emu.put("bkt/b", b"")
     a, b, c = map(object_path, "abc")
-    answer = api.batch(
-        [f"DELETE {a}", f"DELETE {b}?ifGenerationMatch=1", f"DELETE {c}", f"GET {b}?alt=media"]
-    )
+    answer = api.batch([f"DELETE {a}", f"DELETE {b}?ifGenerationMatch=1", f"DELETE {c}", f"GET {b}?alt=media"])
     parts = re.findall(r"<response-(\d)>\r\n\r\nHTTP/1.1 (\d+)", answer.body.decode())
     assert parts == [("0", "204"), ("1", "412"), ("2", "404"), ("3", "400")]
     assert api.batch([f"DELETE {b}"] * 101).status == 400

@@ -14,9 +14,7 @@ SETTABLE_FIELDS: dict[str, type] = {
     **dict.fromkeys(["acl", "cors", "defaultObjectAcl"], list),
     **dict.fromkeys(["autoclass", "billing", "customPlacementConfig", "encryption", "ipFilter"], dict),
     **dict.fromkeys(["hierarchicalNamespace", "iamConfiguration", "labels", "lifecycle", "logging"], dict),
-    **dict.fromkeys(
-        ["objectRetention", "retentionPolicy", "softDeletePolicy", "versioning", "website"], dict
-    ),
+    **dict.fromkeys(["objectRetention", "retentionPolicy", "softDeletePolicy", "versioning", "website"], dict),
     "defaultEventBasedHold": bool,
 }
 _FIXED_AT_CREATION = ("location", "locationType", "customPlacementConfig", "hierarchicalNamespace")

@@ -78,9 +78,7 @@ def rewrite(store: Store, request: Request) -> Reply:
         "done": copied == size,
     }
     if copied == size:
-        document["resource"] = object_resource(
-            request, store.write(bucket, draft, source.content, source.md5)
-        )
+        document["resource"] = object_resource(request, store.write(bucket, draft, source.content, source.md5))
     else:
         token = document["rewriteToken"] = secrets.token_urlsafe()
         started = progress.started if progress else store.now()

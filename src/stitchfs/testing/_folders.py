@@ -16,9 +16,7 @@ from stitchfs.testing._store import Store
 FOLDER_SCHEMA: Selection = dict.fromkeys(
     ["kind", "id", "selfLink", "name", "bucket", "metageneration", "createTime", "updateTime"]
 )
-OPERATION_SCHEMA: Selection = dict.fromkeys(
-    ["kind", "name", "selfLink", "done", "metadata", "response", "error"]
-)
+OPERATION_SCHEMA: Selection = dict.fromkeys(["kind", "name", "selfLink", "done", "metadata", "response", "error"])
 
 # An operation takes effect when it is first polled, or else after this many seconds.
 _OPERATION_SECONDS = 1.0
@@ -155,9 +153,7 @@ def _resource(request: Request, bucket: Bucket, name: str) -> Json:
     }
 
 
-def _begin(
-    store: Store, request: Request, bucket: Bucket, locked: tuple[str, ...], run: Callable[[], Json]
-) -> Reply:
+def _begin(store: Store, request: Request, bucket: Bucket, locked: tuple[str, ...], run: Callable[[], Json]) -> Reply:
     operation_id = secrets.token_urlsafe(12)
     bucket.operations[operation_id] = operation = Operation(locked, store.now() + _OPERATION_SECONDS, run)
     bucket.running.append(operation)

@@ -60,9 +60,7 @@ def list_objects(store: Store, request: Request) -> Reply:
         "prefixes": page.prefixes,
         "items": items,
     }
-    return json_reply(
-        {key: value for key, value in document.items() if value and key in (wanted or document)}
-    )
+    return json_reply({key: value for key, value in document.items() if value and key in (wanted or document)})
 
 
 def page_limit(store: Store, requested: int | None) -> int:
@@ -75,9 +73,7 @@ def read_page(bucket: Bucket, query: Query, token: str | None, limit: int) -> Pa
     if len(entries) > limit:
         entries.pop()
         last = entries[-1]
-        next_token = encode_token(
-            (last, _PREFIX_RANK) if isinstance(last, str) else (last.name, last.generation)
-        )
+        next_token = encode_token((last, _PREFIX_RANK) if isinstance(last, str) else (last.name, last.generation))
     objects = [entry for entry in entries if not isinstance(entry, str)]
     return Page(objects, [entry for entry in entries if isinstance(entry, str)], next_token)
 

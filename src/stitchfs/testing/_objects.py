@@ -26,9 +26,7 @@ def patch(store: Store, request: Request) -> Reply:
     obj.bucket.check_unlocked(obj.name)
     store.check_rate(obj.bucket, obj.name, "patch")
     old = obj.fields
-    fields = rules.settable_fields(
-        rules.merge_patch(old if request.method == "PATCH" else {}, request.json())
-    )
+    fields = rules.settable_fields(rules.merge_patch(old if request.method == "PATCH" else {}, request.json()))
     fields = with_acl(obj.bucket, fields, request.query.get("predefinedAcl"))
     if fields.get("customTime", "") < old.get("customTime", ""):
         raise invalid("Custom time cannot be removed or moved to an earlier time.")

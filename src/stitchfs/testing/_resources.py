@@ -68,9 +68,7 @@ def render(objects: Iterable[Object], origin: str, selection: Selection | None, 
     if selection is None or "*" in selection:
         return [_render_whole(obj, origin, full) for obj in objects]
     getters = [(key, _GETTERS[key]) for key in selection if full or key != "acl"]
-    resources = [
-        {key: value for key, get in getters if (value := get(obj, origin)) is not None} for obj in objects
-    ]
+    resources = [{key: value for key, get in getters if (value := get(obj, origin)) is not None} for obj in objects]
     return select(resources, selection) if any(selection.values()) else resources
 
 

@@ -85,8 +85,7 @@ _JSON_ROUTES = {
     "b/{bucket}/managedFolders": {"GET": "list_managed_folders"},
 }
 _JSON_PATTERNS = [
-    (re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", template)), ops)
-    for template, ops in _JSON_ROUTES.items()
+    (re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", template)), ops) for template, ops in _JSON_ROUTES.items()
 ]
 _API = re.compile(r"/(?:(download|upload|resumable/upload|batch)/)?storage/v1(?:/(.*))?")
 _UPLOAD = re.compile(r"b/([^/]+)/o/?")

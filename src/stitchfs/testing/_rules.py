@@ -147,9 +147,7 @@ def verify(content: Content, claims: list[tuple[str, Any]], keep_md5: bool) -> s
             raise invalid(f"Unknown hash algorithm: {algorithm!r}")
         if digest != actual[algorithm]:
             label = "CRC32C" if algorithm == "crc32c" else "MD5 hash"
-            raise invalid(
-                f'Provided {label} "{digest}" doesn\'t match calculated {label} "{actual[algorithm]}".'
-            )
+            raise invalid(f'Provided {label} "{digest}" doesn\'t match calculated {label} "{actual[algorithm]}".')
     return actual["md5"]
 
 

@@ -156,12 +156,7 @@ class Server:
         body = EMPTY if http.method == "HEAD" else reply.body
         pacer = _Pacer(self.service.settings.bandwidth)
         pause = _interruption(fault, body.size)
-        if (
-            body is reply.body
-            and body.size <= min(_SMALL_REPLY, pacer.step)
-            and pause is None
-            and not reply.chunked
-        ):
+        if body is reply.body and body.size <= min(_SMALL_REPLY, pacer.step) and pause is None and not reply.chunked:
             await pacer.spend(body.size)
             self._count(record, body.size)
             return web.Response(status=reply.status, headers=reply.headers, body=body.read())

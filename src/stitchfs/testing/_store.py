@@ -74,9 +74,7 @@ class Store:
     def enter_to_create(self, request: Request) -> Bucket:
         bucket = self.enter(request, "objects.create", request.name)
         if bucket.zonal:
-            raise invalid(
-                f"Bucket {bucket.name} is zonal: it accepts writes of appendable objects over gRPC."
-            )
+            raise invalid(f"Bucket {bucket.name} is zonal: it accepts writes of appendable objects over gRPC.")
         return bucket
 
     def may_overwrite(self, request: Request) -> bool:
@@ -101,9 +99,7 @@ class Store:
     def insert(self, bucket: Bucket, draft: Draft, content: Content, md5: str | None) -> Object:
         now = self.now()
         generation = self.next_generation()
-        obj = Object(
-            bucket, draft.name, content, md5, draft.fields, draft.storage_class, generation, now, now, now
-        )
+        obj = Object(bucket, draft.name, content, md5, draft.fields, draft.storage_class, generation, now, now, now)
         bucket.insert(obj)
         return obj
 

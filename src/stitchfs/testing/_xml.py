@@ -207,6 +207,4 @@ def _document(root: str, body: Iterable[str]) -> Reply:
 
 
 def _reply(text: str, status: int = 200) -> Reply:
-    return text_reply(
-        f"<?xml version='1.0' encoding='UTF-8'?>{text}", "application/xml; charset=UTF-8", status
-    )
+    return text_reply(f"<?xml version='1.0' encoding='UTF-8'?>{text}", "application/xml; charset=UTF-8", status)

@@ -1,0 +1,1 @@
+"""The file classes, on `io`'s bases."""

@@ -1,0 +1,83 @@
+"""The file that `open` returns for the modes with a `+`."""
+
+from __future__ import annotations
+
+import io
+import os
+from typing import Any
+
+from stitchfs.files.base import seek_target
+from stitchfs.files.publishing import PublishingFile
+from stitchfs.ops.targets import FileTarget
+from stitchfs.ops.updates import Staging
+from stitchfs.paths import ObjectPath
+from stitchfs.service.payload import FileSpan, byte_view
+
+
+class UpdatableFile(PublishingFile):
+    """A local copy that can be read, written, sought and truncated.
+
+    `sync` and `close` upload all of it, or raise `ConflictError` if the object has changed meanwhile.
+    """
+
+    def __init__(
+        self, fs: Any, path: ObjectPath, mode: str, block_size: int, staging: Staging, *, autocommit: bool
+    ) -> None:
+        super().__init__(fs, path, mode, block_size, staging, autocommit)
+        self._staging = staging
+        # Positional I/O only: a forked child shares the descriptor's own offset.
+        self._descriptor = staging.file.fileno()
+        self._appending = mode.startswith("a")
+        self._position = self.size if self._appending else 0
+
+    @property
+    def size(self) -> int:
+        self._check_open()
+        return os.fstat(self._descriptor).st_size
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        self._check_open()
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        self._position = seek_target(offset, whence, self.tell(), lambda: self.size)
+        return self._position
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        end = self.size if size is None or size < 0 else min(self._position + size, self.size)
+        data = b"".join(FileSpan(self._descriptor, self.full_name, self._position, end).chunks())
+        self._position += len(data)
+        return data
+
+    def read1(self, size: int | None = -1, /) -> bytes:
+        return self.read(size)
+
+    def peek(self, size: int = 0, /) -> bytes:
+        return os.pread(self._descriptor, max(size, io.DEFAULT_BUFFER_SIZE), self.tell())
+
+    def write(self, data: Any, /) -> int:
+        self._check_usable()
+        if flat := byte_view(data):
+            start = self.size if self._appending else self._position
+            self._staging.changed = True
+            FileTarget(self._descriptor).write(start, flat)
+            self._position = start + len(flat)
+        return len(flat)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        self._check_usable()
+        size = self._position if size is None else size
+        if size != self.size:
+            os.ftruncate(self._descriptor, size)
+            self._staging.changed = True
+        return size
+
+    def flush(self) -> None:
+        """Publishes nothing: the formats that update in place flush while they are inconsistent."""
+        self._check_open()

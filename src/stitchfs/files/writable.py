@@ -1,0 +1,62 @@
+"""The file that `open` returns for the modes `wb`, `xb` and `ab`."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+from stitchfs.files.base import seek_target
+from stitchfs.files.publishing import PublishingFile
+from stitchfs.ops.publisher import Publisher
+from stitchfs.paths import ObjectPath
+from stitchfs.service.payload import byte_view
+
+
+class WritableFile(PublishingFile):
+    """Readers see a publication whole or not at all.
+
+    `sync` and `close` publish, and `flush` follows `flush_interval`. An exception that leaves the
+    `with` block, `discard`, and garbage collection drop what was not flushed for publication.
+    """
+
+    def __init__(
+        self,
+        fs: Any,
+        path: ObjectPath,
+        mode: str,
+        block_size: int,
+        publisher: Publisher,
+        *,
+        autocommit: bool,
+        flush_interval: float | None,
+    ) -> None:
+        super().__init__(fs, path, mode, block_size, publisher, autocommit)
+        self.flush_interval = flush_interval
+        self._publisher = publisher
+        self._position = publisher.info.size if publisher.info else 0
+
+    def write(self, data: Any, /) -> int:
+        self._check_usable()
+        flat = data if type(data) is bytes else byte_view(data)
+        self._publisher.write(flat)
+        self._position += len(flat)
+        return len(flat)
+
+    def flush(self) -> None:
+        """With `flush_interval` None, do nothing; with 0, publish and wait; else publish in the background."""
+        if self._may_flush() and self.flush_interval is not None:
+            self._publisher.flush(self.flush_interval)
+
+    def tell(self) -> int:
+        """The size at opening, plus what this file has written. Other writers' appends do not count."""
+        self._check_open()
+        return self._position
+
+    def seekable(self) -> bool:
+        # Text wrappers leave out a second byte-order mark only if the file can seek and is not at 0.
+        return self.mode == "ab"
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        if self.seekable() and seek_target(offset, whence, self.tell(), self.tell) == self._position:
+            return self._position
+        raise io.UnsupportedOperation(f"{self!r} writes only at its end; the modes 'w+b' and 'r+b' can seek")

@@ -1,0 +1,33 @@
+"""The fsspec adapter. It parses arguments and delegates; each module holds one group of methods."""
+
+from stitchfs.filesystem.asynchronous import AsyncMethods
+from stitchfs.filesystem.attributes import AttributeMethods
+from stitchfs.filesystem.browsing import BrowsingMethods
+from stitchfs.filesystem.bulk import BulkMethods
+from stitchfs.filesystem.contents import ContentMethods
+from stitchfs.filesystem.namespace import NamespaceMethods
+from stitchfs.filesystem.opening import OpeningMethods
+
+
+class GCSFileSystem(
+    AsyncMethods,
+    AttributeMethods,
+    BrowsingMethods,
+    BulkMethods,
+    ContentMethods,
+    NamespaceMethods,
+    OpeningMethods,
+):
+    """Google Cloud Storage as an fsspec filesystem.
+
+    Making one sends no request. The options most often wanted are below; `docs/configuration.md` has all.
+
+    token: `None` for the default credentials, `"anon"`, a key file's path, a dict, a google-auth
+        `Credentials` object or an access token.
+    append_mode: `"rewrite"` (the default), `"compose"` or `"auto"`. Also `GCS_APPEND_MODE`.
+    requester_pays: the project to bill, or `True` for `project`.
+    timeout: the longest time without progress, retries included, in seconds (60).
+    endpoint_url: another server than Google's. Also `STORAGE_EMULATOR_HOST`.
+    """
+
+    __module__ = "stitchfs"  # pickles and JSON name the class by it

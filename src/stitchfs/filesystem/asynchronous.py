@@ -1,0 +1,115 @@
+"""fsspec's coroutines. Each runs its synchronous twin on a thread, so there is one implementation."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from stitchfs.filesystem.base import Base
+from stitchfs.paths import PathLike
+from stitchfs.service.tasks import CALLS
+
+_Result = TypeVar("_Result")
+_Method = Callable[..., Coroutine[Any, Any, Any]]
+
+
+async def offload(work: Callable[[], _Result]) -> _Result:
+    """Cancelling this stops the work's requests and whatever it has not begun, and waits for its clean-up."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(done.set)
+
+    task = CALLS.submit(work, wake)
+    try:
+        await done.wait()
+    except asyncio.CancelledError:
+        task.cancel()
+        await done.wait()
+        raise
+    return task.result()
+
+
+def _twin(name: str) -> _Method:
+    async def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return await offload(partial(getattr(self, name), *args, **kwargs))
+
+    method.__name__ = method.__qualname__ = f"_{name}"
+    method.__doc__ = f"`{name}`, without blocking the event loop."
+    return method
+
+
+class AsyncMethods(Base):
+    _append = _twin("append")
+    _cat = _twin("cat")
+    _cat_file = _twin("cat_file")
+    _cat_ranges = _twin("cat_ranges")
+    _copy = _twin("copy")
+    _cp_file = _twin("cp_file")
+    _du = _twin("du")
+    _exists = _twin("exists")
+    _expand_path = _twin("expand_path")
+    _find = _twin("find")
+    _get = _twin("get")
+    _get_file = _twin("get_file")
+    _getxattr = _twin("getxattr")
+    _glob = _twin("glob")
+    _info = _twin("info")
+    _isdir = _twin("isdir")
+    _isfile = _twin("isfile")
+    _ls = _twin("ls")
+    _makedirs = _twin("makedirs")
+    _merge = _twin("merge")
+    _mkdir = _twin("mkdir")
+    _mv = _twin("mv")
+    _mv_file = _twin("mv_file")
+    _open_region = _twin("open_region")
+    _pipe = _twin("pipe")
+    _pipe_file = _twin("pipe_file")
+    _put = _twin("put")
+    _put_file = _twin("put_file")
+    _rm = _twin("rm")
+    _rm_file = _twin("rm_file")
+    _rmdir = _twin("rmdir")
+    _setxattrs = _twin("setxattrs")
+    _size = _twin("size")
+    _sizes = _twin("sizes")
+    _sweep = _twin("sweep")
+    _touch = _twin("touch")
+
+    async def _walk(self, *args: Any, **kwargs: Any) -> AsyncIterator[tuple[str, Any, Any]]:
+        levels = self.walk(*args, **kwargs)
+        while level := await offload(partial(next, levels, None)):
+            yield level
+
+    async def open_async(self, path: PathLike, mode: str = "rb", **kwargs: Any) -> AsyncFile:
+        if "b" not in mode or kwargs.get("compression"):
+            raise ValueError("open_async takes binary modes, and no compression")
+        return AsyncFile(await offload(partial(self.open, path, mode, **kwargs)))
+
+
+class AsyncFile:
+    """An open file whose methods that can wait are coroutines. The others, `seek` and `tell` too, are its own."""
+
+    _WAITING = frozenset({
+        "close", "commit", "discard", "flush", "read", "read_at", "readinto", "readline", "sync", "truncate", "write",
+    })  # fmt: skip
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self._file, name)
+        if name not in self._WAITING:
+            return attribute
+        return lambda *args: offload(partial(attribute, *args))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await offload(partial(self._file.__exit__, *exception))

@@ -1,0 +1,82 @@
+"""An object's times, identity, metadata and URLs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from fsspec.utils import tokenize
+
+from stitchfs.errors import failure
+from stitchfs.files.info import as_info
+from stitchfs.filesystem.base import Base
+from stitchfs.ops import tree
+from stitchfs.ops.tree import Directory
+from stitchfs.options import checks
+from stitchfs.options.writing import custom_metadata, fixed_fields
+from stitchfs.paths import PathLike
+from stitchfs.service import endpoint, objects
+from stitchfs.service.api import signing_in
+from stitchfs.service.resources import ObjectInfo, object_route
+
+
+class AttributeMethods(Base):
+    def modified(self, path: PathLike) -> datetime:
+        return self._object(path).updated
+
+    def created(self, path: PathLike) -> datetime:
+        """When this generation was made. Every append makes one."""
+        return self._object(path).created
+
+    def ukey(self, path: PathLike) -> str:
+        """Changes exactly when the contents are replaced or added to."""
+        entry = tree.lookup(self._store, self._store.parse(path))
+        return str(tokenize(entry.name, None if isinstance(entry, Directory) else entry.generation))
+
+    def checksum(self, path: PathLike) -> int:
+        """`ukey` as a number. The CRC32C of the contents is `info(path)["crc32c"]`."""
+        return int(self.ukey(path), 16)
+
+    def getxattr(self, path: PathLike, attr: str) -> str:
+        return str(as_info(self._object(path)).get("metadata", {})[attr])
+
+    def setxattrs(
+        self,
+        path: PathLike,
+        /,
+        content_type: str | None = None,
+        content_encoding: str | None = None,
+        fixed_key_metadata: Mapping[str, Any] | None = None,
+        **custom: str | None,
+    ) -> dict[str, str]:
+        """Set fields and custom metadata (`None` removes a key), and return the custom metadata."""
+        parsed = self._file(path)
+        named = {"content_type": content_type, "content_encoding": content_encoding}
+        fields = fixed_fields({**(fixed_key_metadata or {}), **{k: v for k, v in named.items() if v is not None}})
+        if custom:
+            fields["metadata"] = custom_metadata(custom)
+        try:
+            return dict(as_info(objects.patch(self._store.api, parsed, fields)).get("metadata", {}))
+        finally:
+            self._store.stats.forget(parsed)
+
+    def url(self, path: PathLike, generation: Any = None) -> str:
+        """Where the object's bytes are, for whoever is allowed to read them."""
+        api, parsed = self._store.api, self._file(path, generation)
+        return api.url + api.target(
+            f"/download{object_route(parsed)}", {"alt": "media", "generation": parsed.generation}
+        )
+
+    def sign(self, path: PathLike, expiration: float | timedelta = 100, **kwargs: Any) -> str:
+        """A V4 signed URL, valid for `expiration` seconds. Other options go to the SDK's `generate_signed_url`."""
+        api, parsed = self._store.api, self._file(path, kwargs.pop("generation", None))
+        lifetime = timedelta(seconds=checks.seconds("expiration", expiration, positive=True))
+        with signing_in(parsed):
+            return endpoint.sign(api.identity, api.url, parsed, lifetime, **kwargs)
+
+    def _object(self, path: PathLike) -> ObjectInfo:
+        entry = tree.lookup(self._store, self._store.parse(path))
+        if isinstance(entry, Directory):
+            raise failure(IsADirectoryError, entry.path, "Is a directory")
+        return entry

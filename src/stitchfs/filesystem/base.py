@@ -1,0 +1,131 @@
+"""Construction, paths, and the options that every method shares."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from fsspec.asyn import AsyncFileSystem, get_loop
+from fsspec.spec import AbstractFileSystem
+
+from stitchfs import paths
+from stitchfs.filesystem.instances import CredentialsHandle, Instances
+from stitchfs.metrics import Metrics
+from stitchfs.ops.store import Store
+from stitchfs.options import Options, WriteOptions, checks, reject_unknown
+from stitchfs.paths import ObjectPath, PathLike
+
+# gcsfs's positional arguments, in its order.
+_POSITIONAL = (
+    "project", "access", "token", "block_size", "consistency", "cache_timeout", "secure_serialize",
+    "check_connection", "requests_timeout", "requester_pays", "asynchronous", "session_kwargs", "loop",
+    "timeout", "endpoint_url", "default_location", "version_aware", "cache_type",
+)  # fmt: skip
+# Passed to methods by gcsfs's users and by fsspec's wrappers, with nothing to govern here.
+_IGNORED = frozenset({
+    "batchsize", "block_size", "cache_options", "cache_type", "chunk_size", "chunksize", "consistency",
+    "max_prefetch_size", "refresh", "size", "update_cache", "use_experimental_adaptive_prefetching",
+})  # fmt: skip
+_EVERYWHERE = _IGNORED | {"timeout", "concurrency", "batch_size"}
+# Real generations are times in microseconds. A shorter number after a `#` is part of a name.
+_SMALLEST_GENERATION = 10**9
+
+
+class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
+    protocol = paths.PROTOCOLS
+    mirror_sync_methods = False  # the core is synchronous; it is the coroutines that wrap it
+    _extra_tokenize_attributes = ("_environment",)
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        if len(args) > len(_POSITIONAL) or options.keys() & _POSITIONAL[: len(args)]:
+            raise TypeError("GCSFileSystem got too many arguments, or one of them twice")
+        options = {**dict(zip(_POSITIONAL, args, strict=False)), **options}
+        if isinstance(token := options.get("token"), CredentialsHandle):
+            options["token"] = token.credentials
+        self._store = Store(Options.parse(options))
+        self._loop = options.get("loop")
+        self.asynchronous = bool(options.get("asynchronous"))
+        self.batch_size = self._store.options.batch_size
+        self.version_aware = self._store.options.version_aware
+        self.requester_pays = self._store.options.requester_pays
+        self.append_mode = self._store.options.append_mode.value
+        AbstractFileSystem.__init__(self)  # the async base would start an event loop, which we do not need
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop | None:
+        return self._loop or (None if self.asynchronous else get_loop())
+
+    @property
+    def fsid(self) -> str:
+        endpoint = self._store.options.endpoint_url
+        return f"gcs:{endpoint}" if endpoint else "gcs"
+
+    @property
+    def metrics(self) -> Metrics:
+        return self._store.api.metrics
+
+    @property
+    def project(self) -> str | None:
+        return self._store.api.project
+
+    @property
+    def base(self) -> str:
+        return f"{self._store.api.url}/storage/v1/"
+
+    @property
+    def on_google(self) -> bool:
+        return self._store.api.url.endswith(".googleapis.com")
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        if isinstance(path, list):
+            return [cls._strip_protocol(each) for each in path]
+        return paths.strip_scheme(path).rstrip("/")
+
+    @staticmethod
+    def _get_kwargs_from_urls(path: str) -> dict[str, Any]:
+        _, generation = paths.split_generation(path)
+        return {"version_aware": True} if (generation or 0) >= _SMALLEST_GENERATION else {}
+
+    def split_path(self, path: PathLike) -> tuple[str, str, str | None]:
+        """Bucket, key, and generation (only if `version_aware`)."""
+        parsed = self._store.parse(path)
+        return parsed.bucket, parsed.key, None if parsed.generation is None else str(parsed.generation)
+
+    def invalidate_cache(self, path: PathLike | None = None) -> None:
+        """Drop what the opt-in caches hold about a path and all under it, or about everything."""
+        parsed = self._store.parse(path or "")
+        self._store.forget(parsed)
+        self._store.forget(parsed.as_directory())
+
+    def _call(self, method: str, given: Mapping[str, Any], *known: Collection[str]) -> Store:
+        """Check one call's options, and give the store that carries its timeout and concurrency."""
+        if not given:
+            return self._store
+        reject_unknown(given, _EVERYWHERE.union(*known), f"{method}()")
+        return self._store.tuned(given.get("timeout"), given.get("concurrency"))
+
+    def _jobs(self, given: Mapping[str, Any]) -> int:
+        return checks.integer("batch_size", given.get("batch_size") or self.batch_size, positive=True)
+
+    def _file(self, path: PathLike, generation: Any = None) -> ObjectPath:
+        return self._store.parse(path, generation).as_file()
+
+    def _write_options(self, given: Mapping[str, Any], mode: str = "overwrite") -> WriteOptions:
+        options = WriteOptions.parse(self._store.options, given)
+        if checks.choice("mode", mode, ("overwrite", "create")) == "overwrite":
+            return options
+        if options.if_generation_match:
+            raise ValueError("A file that must be new cannot also match a generation")
+        return replace(options, if_generation_match=0)
+
+
+def check_depth(maxdepth: int | None) -> None:
+    if maxdepth is not None and maxdepth < 1:
+        raise ValueError("maxdepth must be at least 1")
+
+
+def as_list(path: Any) -> list[Any]:
+    return [path] if isinstance(path, str) or not isinstance(path, Iterable) else list(path)

@@ -1,0 +1,200 @@
+"""Whole objects to and from memory and single local files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from fsspec.utils import isfilelike
+
+from stitchfs.filesystem.base import Base, as_list
+from stitchfs.ops import append, copy, directories, globbing, listing, local_files, ranges, tree, upload
+from stitchfs.ops.download import read_bytes
+from stitchfs.ops.store import Store
+from stitchfs.ops.tree import Directory
+from stitchfs.options import WriteOptions, checks
+from stitchfs.paths import ObjectPath, PathLike
+from stitchfs.service import objects
+from stitchfs.service.payload import Payload, byte_view
+from stitchfs.service.tasks import FILES
+
+READ_OPTIONS = ("generation", "raw")
+
+
+class ContentMethods(Base):
+    def cat_file(self, path: PathLike, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
+        store = self._call("cat_file", kwargs, READ_OPTIONS)
+        parsed = self._file(path, kwargs.get("generation"))
+        return read_bytes(store, parsed, *checks.bounds(start, end), raw=bool(kwargs.get("raw")))
+
+    def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
+        """The bytes of one file, or a dict of them by name for a list, a pattern or a directory."""
+        store = self._call("cat", kwargs, READ_OPTIONS, ["start", "end"])
+        checks.choice("on_error", on_error, ("raise", "omit", "return"))
+        bounds, raw = checks.bounds(kwargs.get("start"), kwargs.get("end")), bool(kwargs.get("raw"))
+        named: dict[str, ObjectPath] = {}
+        for each in as_list(path):
+            if recursive or globbing.is_pattern(store, each):
+                found = globbing.expand(store, each, recursive=recursive, fields=listing.NAMES)
+                named |= {entry.name: entry.path for entry in found if not isinstance(entry, Directory)}
+            else:
+                named[self._strip_protocol(each)] = store.parse(each, kwargs.get("generation"))
+
+        def read(name: str) -> bytes | Exception:
+            try:
+                return read_bytes(store, named[name].as_file(), *bounds, raw=raw)
+            except Exception as error:
+                if single or on_error == "raise":
+                    raise
+                return error
+
+        names = sorted(named)
+        listed = as_list(path) != [path]
+        single = not listed and names == [self._strip_protocol(path)]
+        if not names and not (listed and not path):
+            raise tree.not_found(path)
+        results = dict(zip(names, FILES.gather(read, names, self._jobs(kwargs)), strict=True))
+        if single:
+            return results[names[0]]
+        return {name: data for name, data in results.items() if on_error == "return" or isinstance(data, bytes)}
+
+    def cat_ranges(
+        self,
+        paths: Sequence[PathLike],
+        starts: Any,
+        ends: Any,
+        max_gap: int | None = None,
+        on_error: str = "return",
+        **kwargs: Any,
+    ) -> list[bytes | Exception]:
+        """Ranges of one object that lie within `max_gap` bytes (64 KiB) of each other share a request."""
+        store = self._call("cat_ranges", kwargs, READ_OPTIONS)
+        if not isinstance(paths, list | tuple):
+            raise TypeError("paths must be a list")
+        starts, ends = (list(edge) if hasattr(edge, "__len__") else [edge] * len(paths) for edge in (starts, ends))
+        if not len(paths) == len(starts) == len(ends):
+            raise ValueError("paths, starts and ends must be of one length")
+        wanted = [
+            (store.parse(path, kwargs.get("generation")), *checks.bounds(start, end))
+            for path, start, end in zip(paths, starts, ends, strict=True)
+        ]
+        gap = ranges.DEFAULT_MAX_GAP if max_gap is None else checks.integer("max_gap", max_gap)
+        return ranges.read_ranges(
+            store,
+            wanted,
+            max_gap=gap,
+            limit=self._jobs(kwargs),
+            raw=bool(kwargs.get("raw")),
+            keep_going=on_error == "return",
+        )
+
+    def head(self, path: PathLike, size: int = 1024) -> bytes:
+        return self.cat_file(path, 0, None if size < 0 else size)
+
+    def tail(self, path: PathLike, size: int = 1024) -> bytes:
+        return self.cat_file(path, -size, None if size else 0)
+
+    def pipe_file(self, path: PathLike, value: Any, mode: str = "overwrite", **kwargs: Any) -> None:
+        self.pipe([(path, value)], mode=mode, **kwargs)
+
+    def pipe(self, path: Any, value: Any = None, **kwargs: Any) -> None:
+        """Write one value, or a dict of values by path."""
+        store = self._call("pipe", kwargs, WriteOptions.NAMES, ["mode", "callback"])
+        mode = kwargs.pop("mode", "overwrite")
+        options = self._write_options(kwargs, mode)
+        pairs = path.items() if isinstance(path, Mapping) else path if isinstance(path, list) else [(path, value)]
+        writes = [(name, self._file(name), byte_view(data)) for name, data in pairs]
+        if not self._intrans:
+            FILES.gather(
+                lambda write: upload.from_payload(store, write[1], options, Payload([write[2]])),
+                writes,
+                self._jobs(kwargs),
+            )
+            return
+        for name, _, data in writes:
+            self._stage(name, "xb" if options.if_generation_match == 0 else "wb", data, kwargs)
+
+    def append(self, path: PathLike, data: Any, **kwargs: Any) -> None:
+        """Add bytes to the end of an object, whole and exactly once. A missing object is created."""
+        store, flat = self._call("append", kwargs, WriteOptions.NAMES), byte_view(data)
+        if self._intrans:
+            self._stage(path, "ab", flat, kwargs)
+        else:
+            append.append(store, self._file(path), self._write_options(kwargs), Payload([flat]))
+
+    def touch(self, path: PathLike, truncate: bool = True, **kwargs: Any) -> None:
+        """Make an empty file. With `truncate=False`, one that exists only has its modification time set."""
+        if truncate:
+            self.pipe_file(path, b"", **kwargs)
+            return
+        parsed = self._file(path)
+        try:
+            objects.patch(self._call("touch", kwargs, WriteOptions.NAMES).api, parsed, {})
+            self._store.stats.forget(parsed)
+        except FileNotFoundError:
+            with suppress(FileExistsError):
+                self.pipe_file(path, b"", mode="create", **kwargs)
+
+    def get_file(
+        self, rpath: PathLike, lpath: Any = None, callback: Any = None, outfile: Any = None, **kwargs: Any
+    ) -> None:
+        store = self._call("get_file", kwargs, READ_OPTIONS)
+        path, raw = store.parse(rpath, kwargs.get("generation")), bool(kwargs.get("raw"))
+        if (stream := lpath if outfile is None and isfilelike(lpath) else outfile) is not None:
+            local_files.get_to_stream(store, path.as_file(), stream.write, raw=raw, progress=callback)
+            return
+        local = os.path.abspath(_local_path(lpath))
+        os.makedirs(os.path.dirname(local), exist_ok=True)
+        try:
+            local_files.get_file(store, path.as_file(), local, raw=raw, progress=callback)
+        except (FileNotFoundError, IsADirectoryError):
+            if not _is_only_a_directory(store, path):
+                raise
+            os.makedirs(local, exist_ok=True)
+
+    def put_file(
+        self, lpath: PathLike, rpath: PathLike, callback: Any = None, mode: str = "overwrite", **kwargs: Any
+    ) -> None:
+        store, options = self._call("put_file", kwargs, WriteOptions.NAMES), self._write_options(kwargs, mode)
+        if not os.path.isdir(local := _local_path(lpath)):
+            local_files.put_file(store, local, self._file(rpath), options, progress=callback)
+        elif (directory := store.parse(rpath)).key:
+            directories.mark(store, directory)
+
+    def cp_file(self, path1: PathLike, path2: PathLike, **kwargs: Any) -> None:
+        store = self._call("cp_file", kwargs, WriteOptions.NAMES, ["generation", "mode"])
+        source, target = store.parse(path1, kwargs.get("generation")), store.parse(path2)
+        try:
+            copy.copy(store, source.as_file(), target, self._write_options(kwargs, kwargs.get("mode", "overwrite")))
+        except (FileNotFoundError, IsADirectoryError):
+            if not _is_only_a_directory(store, source):
+                raise
+            if target.key:
+                directories.mark(store, target)
+
+    def mv_file(self, path1: PathLike, path2: PathLike, **kwargs: Any) -> None:
+        store = self._call("mv_file", kwargs, WriteOptions.NAMES, ["mode"])
+        target, options = self._file(path2), self._write_options(kwargs, kwargs.get("mode", "overwrite"))
+        copy.move(store, objects.stat(store.api, self._file(path1)), target, options)
+
+    def merge(self, path: PathLike, paths: Sequence[PathLike], acl: str | None = None, **kwargs: Any) -> None:
+        """Concatenate any number of objects of one bucket into `path`, inside the service."""
+        store = self._call("merge", kwargs, WriteOptions.NAMES)
+        target, options = self._file(path), self._write_options({**kwargs, "acl": acl})
+        copy.merge(store, [store.parse(source) for source in as_list(paths)], target, options)
+
+    def _stage(self, path: PathLike, mode: str, data: memoryview, options: Mapping[str, Any]) -> None:
+        with self.open(path, mode, **{name: value for name, value in options.items() if name != "callback"}) as file:
+            file.write(data)
+
+
+def _local_path(path: PathLike) -> str:
+    return os.path.expanduser(os.fspath(path).removeprefix("file://"))
+
+
+def _is_only_a_directory(store: Store, path: ObjectPath) -> bool:
+    with suppress(FileNotFoundError, PermissionError):
+        return isinstance(tree.lookup(store, path), Directory)
+    return False

@@ -1,0 +1,57 @@
+"""Making fsspec's instance cache and its cloning through JSON safe for our options."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from typing import Any
+
+from fsspec.spec import _Cached
+
+from stitchfs.options import ENVIRONMENT
+
+_HANDLE_PREFIX = "credentials-object:"
+
+
+class CredentialsHandle(str):
+    """A Credentials object, as text that names it within this process.
+
+    fsspec tells instances apart by the text of their options, and zarr clones them through JSON.
+    This survives both without spelling out a secret. Pickled, it carries the object itself.
+    """
+
+    credentials: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _handle_for, (self.credentials, str(self))
+
+
+_handles: weakref.WeakValueDictionary[str | int, CredentialsHandle] = weakref.WeakValueDictionary()
+
+
+def _handle_for(credentials: Any, text: str | None = None) -> CredentialsHandle:
+    if (handle := _handles.get(text or id(credentials))) is None:
+        handle = CredentialsHandle(text or _HANDLE_PREFIX + os.urandom(16).hex())
+        handle.credentials = credentials
+        _handles[str(handle)] = _handles[id(credentials)] = handle
+    return handle
+
+
+def _as_handle(token: Any) -> Any:
+    if type(token) is str and token.startswith(_HANDLE_PREFIX):
+        if (handle := _handles.get(token)) is None:
+            raise ValueError("A Credentials object does not travel between processes as JSON: use pickle")
+        return handle
+    return _handle_for(token) if hasattr(token, "refresh") else token
+
+
+class Instances(_Cached):  # type: ignore[misc]
+    def __call__(cls, *args: Any, **options: Any) -> Any:
+        if "token" in options:
+            options["token"] = _as_handle(options["token"])
+        return super().__call__(*map(_as_handle, args), **options)
+
+    @property
+    def _environment(cls) -> tuple[str | None, ...]:
+        """Part of the cache's key, so that a changed variable is not answered with an old instance."""
+        return tuple(map(os.environ.get, ENVIRONMENT))

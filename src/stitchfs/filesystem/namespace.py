@@ -1,0 +1,139 @@
+"""Making and removing names: directories, buckets, files, and stranded temporaries."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from datetime import timedelta
+from itertools import chain
+from typing import Any
+
+from stitchfs.errors import failure
+from stitchfs.filesystem.base import Base, as_list, check_depth
+from stitchfs.ops import delete, directories, globbing, listing, tree
+from stitchfs.ops.store import Store
+from stitchfs.ops.tree import Directory, Entry
+from stitchfs.options import checks
+from stitchfs.options.writing import predefined_acl
+from stitchfs.paths import ObjectPath, PathLike
+from stitchfs.service import buckets
+
+_BUCKET_OPTIONS = (
+    "acl", "default_acl", "location", "enable_versioning", "enable_object_retention",
+    "iam_configuration", "enable_hierarchical_namespace", "placement",
+)  # fmt: skip
+
+
+class NamespaceMethods(Base):
+    def mkdir(self, path: PathLike, create_parents: bool = True, **kwargs: Any) -> None:
+        """Make a directory that lists as empty, or, given a bare bucket name, that bucket."""
+        store = self._call("mkdir", kwargs, _BUCKET_OPTIONS, ["mode", "exist_ok"])
+        parsed = _named(store.parse(path))
+        try:
+            if parsed.key:
+                directories.make(store, parsed)
+            else:
+                directories.make_bucket(store, parsed.bucket, *_bucket_request(store, kwargs))
+        except FileExistsError:
+            if not kwargs.get("exist_ok"):
+                raise
+
+    def makedirs(self, path: PathLike, exist_ok: bool = False) -> None:
+        """With `exist_ok`, this sends no request: libraries call it before every write, and none needs it."""
+        parsed = self._store.parse(path)
+        if exist_ok:
+            return
+        if parsed.key:
+            directories.make(self._store, parsed)
+        elif tree.is_directory(self._store, parsed):
+            raise failure(FileExistsError, parsed, "File exists")
+        else:
+            raise failure(FileNotFoundError, parsed, "No such bucket; only mkdir makes one")
+
+    def rmdir(self, path: PathLike) -> None:
+        """Remove an empty directory, or, given a bare bucket name, that empty bucket."""
+        parsed = _named(self._store.parse(path))
+        if parsed.key:
+            directories.remove(self._store, parsed)
+        else:
+            directories.remove_bucket(self._store, parsed.bucket)
+
+    def make_bucket_requester_pays(self, path: PathLike, state: bool = True) -> None:
+        buckets.patch(self._store.api, _named(self._store.parse(path)).bucket, {"billing": {"requesterPays": state}})
+
+    def rm_file(self, path: PathLike, **kwargs: Any) -> None:
+        """Delete the one object of this very name."""
+        store = self._call("rm_file", kwargs, ["generation"])
+        delete.raise_first(delete.remove_names(store, [_named(store.parse(path, kwargs.get("generation")))]))
+
+    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
+        """Delete files, patterns or trees. Everything is tried before the first failure is raised."""
+        check_depth(maxdepth)
+        store = self._call("rm", kwargs)
+        for each in (given := as_list(path)):
+            if not globbing.has_wildcards(each):
+                _named(store.parse(each))
+        expanding = [recursive or globbing.is_pattern(store, each) for each in given]
+        names = dict.fromkeys(store.parse(each) for each, expand in zip(given, expanding, strict=True) if not expand)
+        trees = [each for each, expand in zip(given, expanding, strict=True) if expand]
+        missing: list[delete.Outcome] = []
+
+        def listed() -> Iterator[Entry | ObjectPath]:
+            for each in trees:
+                if not (yield from _doomed(store, each, recursive, maxdepth)):
+                    missing.append((ObjectPath(""), tree.not_found(each)))
+
+        with closing(delete.remove(store, listed())) as outcomes:
+            delete.raise_first(chain(delete.remove_names(store, list(names)), outcomes, missing))
+
+    def sweep(self, path: PathLike, older_than: float | timedelta = timedelta(days=1)) -> list[str]:
+        """Remove the temporary objects that killed writers left in a bucket, and return their names.
+
+        `older_than` is in seconds or a `timedelta`. Keep it above the length of your longest upload.
+        """
+        age = timedelta(seconds=checks.seconds("older_than", older_than))
+        return delete.sweep(self._store, _named(self._store.parse(path)), age)
+
+
+def _doomed(
+    store: Store, path: PathLike, recursive: bool, maxdepth: int | None
+) -> Generator[Entry | ObjectPath, None, bool]:
+    """What `rm` takes under one argument. Returns whether that named anything."""
+    found = False
+    version = None if globbing.has_wildcards(path) else store.parse(path)
+    if version and version.generation is not None:
+        yield version
+        return True
+    for entry in globbing.expand(
+        store, path, recursive=recursive, maxdepth=maxdepth, fields=listing.IDENTITY, hidden=True
+    ):
+        found = True
+        # A directory that is not emptied keeps its marker.
+        if (recursive and maxdepth is None) or not isinstance(entry, Directory):
+            yield entry
+    return found
+
+
+def _named(path: ObjectPath) -> ObjectPath:
+    if not path.bucket:
+        raise ValueError("The path must name a bucket")
+    return path
+
+
+def _bucket_request(store: Store, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The fields and query of a new bucket, from gcsfs's options."""
+    folders, placement = given.get("enable_hierarchical_namespace"), given.get("placement")
+    fields = {
+        "location": given.get("location") or store.options.default_location,
+        "versioning": given.get("enable_versioning") and {"enabled": True},
+        "hierarchicalNamespace": folders and {"enabled": True},
+        "iamConfiguration": given.get("iam_configuration")
+        or (folders and {"uniformBucketLevelAccess": {"enabled": True}}),
+        "customPlacementConfig": placement and {"dataLocations": as_list(placement)},
+    }
+    query = {
+        "predefinedAcl": predefined_acl(given.get("acl")),
+        "predefinedDefaultObjectAcl": predefined_acl(given.get("default_acl")),
+        "enableObjectRetention": given.get("enable_object_retention") or None,
+    }
+    return {name: value for name, value in fields.items() if value}, query

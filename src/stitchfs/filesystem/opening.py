@@ -1,0 +1,121 @@
+"""Open files and regions."""
+
+from __future__ import annotations
+
+import io
+from contextlib import suppress
+from typing import Any
+
+from fsspec.compression import compr
+from fsspec.core import get_compression
+
+from stitchfs.errors import failure
+from stitchfs.files.publishing import PublishingFile
+from stitchfs.files.random_access import RandomAccessFile
+from stitchfs.files.region import ReadOnlyRegion
+from stitchfs.files.updatable import UpdatableFile
+from stitchfs.files.wrappers import CompressedFile, TextFile
+from stitchfs.files.writable import WritableFile
+from stitchfs.filesystem.base import Base
+from stitchfs.ops import regions, tree
+from stitchfs.ops.opening import open_reader
+from stitchfs.ops.publisher import Publisher
+from stitchfs.ops.store import Store
+from stitchfs.ops.updates import Staging
+from stitchfs.options import WriteOptions, checks
+from stitchfs.paths import ObjectPath, PathLike
+
+_TEXT_OPTIONS = ("encoding", "errors", "newline")
+_OPEN_OPTIONS = ("generation", "follow", "flush_interval", "autocommit", "compression", *_TEXT_OPTIONS)
+
+
+class OpeningMethods(Base):
+    def open(
+        self,
+        path: PathLike,
+        mode: str = "rb",
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: str | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Open an object in one of the modes `r`, `w`, `x` and `a`, each with or without `+` and `b`.
+
+        To read: `generation`, `raw` (stored bytes, even if gzip-encoded) and `follow` (tail an object that
+        grows). To write: `flush_interval`, `append_mode`, `content_type`, `metadata`, `if_generation_match`
+        and more; see `docs/files.md`.
+        """
+        _, updating, binary = _parse_mode(mode)
+        text = {name: kwargs.pop(name) for name in _TEXT_OPTIONS if name in kwargs}
+        if not binary:
+            io.TextIOWrapper(io.BytesIO(), **text)  # a bad encoding fails before any request
+        codec = compr[name] if (name := get_compression(str(path), compression)) else None
+        if codec and updating:
+            raise ValueError(f"A compressed file cannot be opened in mode {mode!r}")
+        autocommit = kwargs.pop("autocommit", not self._intrans)
+
+        file = self._open(path, mode, block_size, autocommit, **kwargs)
+        if not isinstance(file, PublishingFile):
+            decoded = codec(file, mode="r") if codec else file
+            return decoded if binary else io.TextIOWrapper(decoded, **text)
+        if not autocommit:
+            self.transaction.files.append(file)
+        encoded = CompressedFile(file, codec) if codec else file
+        return encoded if binary else TextFile(encoded, **text)
+
+    def open_region(self, path: PathLike, start: int = 0, end: int | None = None, **kwargs: Any) -> ReadOnlyRegion:
+        """`[start, end)` of one generation, as read-only memory. The bounds mean what they do in a slice."""
+        store = self._call("open_region", kwargs, ["generation", "raw"])
+        parsed = self._file(path, kwargs.get("generation"))
+        backing = regions.load(store, parsed, *checks.bounds(start, end), raw=bool(kwargs.get("raw")))
+        return ReadOnlyRegion(parsed.name, backing)
+
+    def _open(
+        self, path: PathLike, mode: str = "rb", block_size: Any = None, autocommit: bool = True, **kwargs: Any
+    ) -> RandomAccessFile | PublishingFile:
+        kind, updating, _ = _parse_mode(mode)
+        store = self._call("open", kwargs, _OPEN_OPTIONS, WriteOptions.NAMES)
+        parsed = self._file(path, kwargs.get("generation"))
+        block_size = block_size if isinstance(block_size, int) and block_size > 0 else store.options.block_size
+        if kind == "r" and not updating:
+            return self._open_to_read(store, parsed, block_size, bool(kwargs.get("raw")), bool(kwargs.get("follow")))
+
+        options = self._write_options(kwargs, "create" if kind == "x" else "overwrite")
+        if updating:
+            staging = Staging(store, parsed, options, kind)
+            return UpdatableFile(self, parsed, f"{kind}+b", block_size, staging, autocommit=autocommit)
+        interval = kwargs.get("flush_interval", store.options.flush_interval)
+        if interval == "by mode":  # zipfile and text wrappers flush unasked, so `w` must not publish then
+            interval = 0 if kind == "a" else None
+        interval = None if interval is None else checks.seconds("flush_interval", interval)
+        publisher = Publisher(store, parsed, options, appending=kind == "a")
+        return WritableFile(
+            self, parsed, f"{kind}b", block_size, publisher, autocommit=autocommit, flush_interval=interval
+        )
+
+    def _open_to_read(
+        self, store: Store, path: ObjectPath, block_size: int, raw: bool, follow: bool
+    ) -> RandomAccessFile:
+        if follow and path.generation is not None:
+            raise ValueError("One generation never grows: pass either follow= or generation=")
+        try:
+            reader = open_reader(store, path, raw=raw, follow=follow)
+        except FileNotFoundError:
+            directory = False
+            with suppress(PermissionError):
+                directory = tree.is_directory(store, path)
+            if directory:
+                raise failure(IsADirectoryError, path, "Is a directory") from None
+            raise
+        return RandomAccessFile(self, reader, block_size, raw=raw, follow=follow)
+
+
+def _parse_mode(mode: str) -> tuple[str, bool, bool]:
+    """One of `rwxa`, whether it has a `+`, and whether it is binary."""
+    kinds, flags = (
+        [char for char in mode if char in "rwxa"],
+        sorted(char for char in mode if char not in "rwxa"),
+    )
+    if len(kinds) != 1 or "".join(flags) not in ("", "b", "t", "+", "+b", "+t"):
+        raise ValueError(f"invalid mode {mode!r}: use r, w, x or a, with or without + and b")
+    return kinds[0], "+" in flags, "b" in flags
