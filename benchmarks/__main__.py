@@ -1,0 +1,142 @@
+"""`python -m benchmarks`: chooses the sections, rows and clients, runs them, and prints the tables."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from importlib.util import find_spec
+from pathlib import Path
+
+from benchmarks import clients, environment
+from benchmarks.clients import Client
+from benchmarks.report import chart, page, tables
+from benchmarks.runner import run_row
+from benchmarks.sections import SECTIONS
+from benchmarks.sections.base import Result, Row, Section
+from benchmarks.sites import bucket, model, nginx
+from benchmarks.sites.base import Site
+
+
+def main() -> int:
+    args = _parse()
+    failed = False
+    for section in args.sections:
+        with tempfile.TemporaryDirectory(prefix="stitchfs-bench-") as scratch:
+            failed |= any(result.failed for result in _run_section(section, args, Path(scratch)))
+    return int(failed)
+
+
+def _parse() -> argparse.Namespace:
+    rows = {name: [row.name for row in section.rows(int)] for name, section in SECTIONS.items()}
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description="Measure stitchfs beside its peers. Tables go to stdout, and each trial to stderr.",
+        epilog="rows:\n" + "\n".join(f"  {name}: {' '.join(names)}" for name, names in rows.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("sections", nargs="*", type=str.lower, metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--rows", type=_names, metavar="A,B", help="only these rows")
+    parser.add_argument("--clients", type=_names, metavar="A,B", help=f"only these of {', '.join(clients.NAMES)}")
+    parser.add_argument("--repeats", type=int, default=3, metavar="N", help="runs of each timed trial (default: 3)")
+    parser.add_argument("--scale", type=float, default=1.0, metavar="X", help="multiply every size and count")
+    parser.add_argument("--bucket", metavar="gs://BUCKET/PREFIX", help="run in a new prefix there, then remove it")
+    parser.add_argument("--write", action="store_true", help="put the results into docs/performance.md")
+    args = parser.parse_args()
+
+    def check(kind: str, given: Sequence[str] | None, known: Sequence[str]) -> None:
+        if unknown := [name for name in given or () if name not in known]:
+            parser.error(f"no {kind} {unknown[0]!r}; choose from {', '.join(dict.fromkeys(known))}")
+
+    usable = [name for name, section in SECTIONS.items() if section.suits_a_bucket or args.bucket is None]
+    check("section" if args.bucket is None else "section for a bucket", args.sections, usable)
+    check("row", args.rows, [row for name in args.sections or usable for row in rows[name]])
+    check("client", args.clients, clients.NAMES)
+    if args.repeats < 1 or not 0 < args.scale < math.inf:
+        parser.error("--repeats and --scale must be above zero")
+    if args.bucket is not None and not re.fullmatch(r"gs://[\w.-]+(/[^*?\[#]*)?", args.bucket, re.IGNORECASE):
+        parser.error("--bucket takes gs://BUCKET or gs://BUCKET/PREFIX, with no wildcard")
+    if args.write and (args.rows or args.clients or args.bucket):
+        parser.error("--write records whole sections on the local servers: leave out --rows, --clients and --bucket")
+    args.sections = [SECTIONS[name] for name in args.sections or usable]
+    return args
+
+
+def _names(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()
+
+
+def _run_section(section: Section, args: argparse.Namespace, scratch: Path) -> list[Result]:
+    rows = section.rows(lambda full: math.ceil(full * args.scale))
+    rows = [row for row in rows if (not args.rows or row.name in args.rows) and _has_modules(row)]
+    versions = _installed(rows, args.clients, scratch)
+    heats = [(row, chosen) for row in rows if (chosen := [client for client in row.clients if client in versions])]
+    if not heats:
+        return []
+    if section.over_tls and not (nginx.PROGRAM and find_spec("trustme")):
+        _skip(section.name, f"it needs nginx (`apt install nginx`) and trustme ({Client.how_to_get})")
+        return []
+
+    repeats = args.repeats if section.timed else 1
+    with _open_site(section, args.bucket, scratch) as site:
+        results = [run_row(site, row, chosen, repeats, section.timed) for row, chosen in heats]
+    conditions = page.conditions(site.description, dict.fromkeys(versions.values()), repeats, args.scale)
+    _report(section, results, conditions, args.write)
+    return results
+
+
+def _open_site(section: Section, url: str | None, scratch: Path) -> AbstractContextManager[Site]:
+    if url:
+        return bucket.borrow(scratch, url)
+    return nginx.start(scratch) if section.over_tls else model.start(scratch)
+
+
+def _has_modules(row: Row) -> bool:
+    if missing := [module for module in row.needs if not find_spec(module)]:
+        _skip(row.name, f"{missing[0]} is not installed: {Client.how_to_get}")
+    return not missing
+
+
+def _installed(rows: Sequence[Row], wanted: list[str] | None, scratch: Path) -> dict[type[Client], str]:
+    """The version of each client that is wanted and present."""
+    offline = environment.for_endpoint("http://127.0.0.1:0", str(scratch))
+    versions = {}
+    for client in dict.fromkeys(each for row in rows for each in row.clients if not wanted or each.name in wanted):
+        if version := client.version(offline):
+            versions[client] = version
+        else:
+            _skip(client.name, f"it is not installed: {client.how_to_get}")
+    return versions
+
+
+def _skip(name: str, reason: str) -> None:
+    print(f"Skipping {name}: {reason}", file=sys.stderr)
+
+
+def _report(section: Section, results: list[Result], conditions: str, write: bool) -> None:
+    blocks = {section.name: f"{tables.markdown(section.table(results))}\n\n{conditions}"}
+    if any(len(result.row.clients) > 1 for result in results):
+        blocks[f"{section.name} wins"] = tables.peer_wins(section.name, results)
+    print(f"## {section.name}", "\n\nWhere a peer wins:\n".join(blocks.values()), "", sep="\n\n", end="", flush=True)
+    if not write:
+        return
+    if any(result.failed for result in results):
+        _skip(f"--write for {section.name}", "a trial failed")
+        return
+    for name, text in blocks.items():
+        page.replace_block(page.PAGE, name, text)
+    if section.name == "throughput":
+        chart.draw(results, page.CHART)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except OSError as error:
+        sys.exit(f"benchmarks: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,23 @@
+"""The contestants. Each imports its library only when it is made, which happens in the process of a trial."""
+
+from benchmarks.clients.base import Client
+from benchmarks.clients.filesystems import Gcsfs, GcsfsTuned, Stitchfs
+from benchmarks.clients.obstore import Obstore
+from benchmarks.clients.programs import Gcloud, Rclone, SdkCommand, StitchfsCommand
+from benchmarks.clients.sdk import Sdk
+
+NAMES = [client.name for client in (Stitchfs, Gcsfs, GcsfsTuned, Sdk, Obstore, Gcloud, Rclone)]
+
+__all__ = [
+    "NAMES",
+    "Client",
+    "Gcloud",
+    "Gcsfs",
+    "GcsfsTuned",
+    "Obstore",
+    "Rclone",
+    "Sdk",
+    "SdkCommand",
+    "Stitchfs",
+    "StitchfsCommand",
+]

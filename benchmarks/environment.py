@@ -1,0 +1,57 @@
+"""The variables under which every client runs."""
+
+import os
+
+_QUIET = {
+    "DO_NOT_TRACK": "1",
+    "DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA": "true",
+    # gcsfs's experimental class calls Google's gRPC hosts whatever the endpoint.
+    "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+    "CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK": "true",
+    "CLOUDSDK_CORE_DISABLE_USAGE_REPORTING": "true",
+    "CLOUDSDK_CORE_DISABLE_PROMPTS": "true",
+    "CLOUDSDK_SURVEY_DISABLE_PROMPTS": "true",
+}
+
+
+def for_endpoint(url: str, scratch: str) -> dict[str, str]:
+    """Anonymous, blind to the user's settings, and in contact with nothing but `url`."""
+    settings = ("GCS_", "GCSFS_", "FSSPEC_", "GOOGLE_", "CLOUDSDK_", "RCLONE_")
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(settings) and not name.lower().endswith("_proxy")
+    }
+    return {
+        **inherited,
+        **_QUIET,
+        "STORAGE_EMULATOR_HOST": url,
+        "NO_GCE_CHECK": "true",
+        "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE": f"{url}/storage/v1/",
+        "CLOUDSDK_AUTH_DISABLE_CREDENTIALS": "true",
+        "CLOUDSDK_CONFIG": f"{scratch}/gcloud",
+        "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",
+        "CLOUDSDK_CORE_PROJECT": "bench",
+        "RCLONE_CONFIG": f"{scratch}/rclone.conf",
+        "RCLONE_GCS_ANONYMOUS": "true",
+        "RCLONE_GCS_ENDPOINT": f"{url}/storage/v1/",
+    }
+
+
+def for_google() -> dict[str, str]:
+    """The user's own credentials. Those of a VM come from its metadata server, and need NO_GCE_CHECK=false."""
+    on_a_vm = os.environ.get("NO_GCE_CHECK", "").lower() == "false"
+    return {
+        **os.environ,
+        **_QUIET,
+        "NO_GCE_CHECK": str(not on_a_vm).lower(),
+        "CLOUDSDK_CORE_CHECK_GCE_METADATA": str(on_a_vm).lower(),
+        "RCLONE_GCS_BUCKET_POLICY_ONLY": "true",
+        "RCLONE_GCS_ENV_AUTH": "true",
+    }
+
+
+def endpoint() -> str | None:
+    """Where the clients of this process are to connect, if not to Google."""
+    host = os.environ.get("STORAGE_EMULATOR_HOST", "").strip().rstrip("/")
+    return (host if "://" in host else f"http://{host}") if host else None

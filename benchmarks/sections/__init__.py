@@ -1,0 +1,5 @@
+"""The rows of the benchmark, with their floors and limits, and the table that each section prints."""
+
+from benchmarks.sections import cli, growth, memory, throughput, tls
+
+SECTIONS = {module.SECTION.name: module.SECTION for module in (throughput, tls, memory, growth, cli)}

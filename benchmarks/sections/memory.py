@@ -1,0 +1,46 @@
+"""The peak resident size of a fresh process."""
+
+from collections.abc import Sequence
+
+from benchmarks.clients import Stitchfs, StitchfsCommand
+from benchmarks.content import GiB, KiB, MiB, size_text
+from benchmarks.report import tables
+from benchmarks.sections.base import Limit, Result, Row, Scale, Section, Table
+from benchmarks.workloads import large, small, startup, trees
+
+_BOUNDED = Limit(lambda result: result.ours.peak_bytes / MiB, 400, " MiB")
+_ONE_COPY = Limit(lambda result: result.ours.peak_bytes / result.row.workload.size, 1.3, "x the object")
+_LIGHT = Limit(lambda result: result.ours.added_bytes / MiB, 20, " MiB added")
+# Anything that held the listing would be several times larger.
+_FLAT = Limit(lambda result: result.ours.peak_bytes / result.baseline.peak_bytes, 1.25, "x the peak at a tenth")
+
+
+def _rows(scale: Scale) -> list[Row]:
+    def streams(name, verb, kind, per_folder, client=Stitchfs) -> Row:
+        tenth, full = kind(scale(per_folder // 10)), kind(10 * scale(per_folder // 10))
+        return Row(name, f"{verb}, {full.count:,} objects", full, (client,), limit=_FLAT, baseline=tenth, delayed=False)
+
+    huge, whole, each, readers = scale(2 * GiB), scale(512 * MiB), scale(64 * MiB), scale(100)
+    together = f"16 readers and 16 writers at once, {size_text(each)} each"
+    return [
+        Row("read", f"`read(1 MiB)` through {size_text(huge)}", large.ReadStream(huge), limit=_BOUNDED),
+        Row("write", f"`write(1 MiB)` through {size_text(huge)}", large.WriteStream(huge), limit=_BOUNDED),
+        Row("open_files", together, large.CopyThroughOpenFiles(16, each), limit=_BOUNDED),
+        Row("cat_file", f"`cat_file`, {size_text(whole)}", large.CatFile(whole), limit=_ONE_COPY),
+        Row("readers", f"{readers} open readers of 1 KiB objects", small.HoldReaders(readers, KiB), limit=_LIGHT),
+        streams("rm", "`rm`", trees.Delete, 8000),
+        streams("copy", "`copy`", trees.Copy, 8000),
+        streams("plan", "`stitchfs cp -r --dry-run`", trees.Plan, 40_000, StitchfsCommand),
+        Row("help", "`stitchfs --help`, checked not to load the SDK", startup.HelpWithoutSdk(), (StitchfsCommand,)),
+    ]
+
+
+def _table(results: Sequence[Result]) -> Table:
+    table = [["workload", "peak", "peak at a tenth of the size", "measured", "limit"]]
+    for result in results:
+        peaks = [f"{sample.peak_bytes / MiB:.0f} MiB" if sample else "" for sample in (result.ours, result.baseline)]
+        table.append([result.row.title, *peaks, *tables.against_limit(result)])
+    return table
+
+
+SECTION = Section("memory", _rows, _table, timed=False)

@@ -1,0 +1,60 @@
+"""The project's local server, in a process of its own, as a model of the service."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from benchmarks.clients.base import key_of
+from benchmarks.sites.bucket import Bucket
+from benchmarks.sites.meters import control, server_usage
+
+LATENCY = 0.04
+BANDWIDTH = 100e6
+_BUCKET = "bench"
+
+
+class Model(Bucket):
+    def __init__(self, scratch: Path, url: str) -> None:
+        super().__init__(scratch, f"{_BUCKET}/run", url)
+        self.description = f"the local server, at {LATENCY * 1e3:g} ms a request and {BANDWIDTH / 1e6:g} MB/s a stream"
+        self.meter = partial(server_usage, url)
+        self._control = partial(control, url, "POST")
+
+    def empty(self) -> None:
+        self._control("reset")
+        self.fill(self.root, "makes-the-bucket", 1, 0)
+        super().empty()
+
+    def fill(self, folder: str, pattern: str, count: int, size: int) -> None:
+        self._control("seed", bucket=_BUCKET, pattern=f"{key_of(folder)}/{pattern}", count=count, size=size)
+
+    def reserve(self, size: int) -> None:
+        if size:
+            self._control("reserve", size=size * 3 // 2)
+
+    @contextmanager
+    def delays(self, wanted: bool) -> Iterator[None]:
+        if wanted:
+            self._control("settings", latency=LATENCY, bandwidth=BANDWIDTH)
+        try:
+            yield
+        finally:
+            self._control("settings", latency=0, bandwidth=None)
+
+
+@contextmanager
+def start(scratch: Path) -> Iterator[Model]:
+    command = [sys.executable, "-m", "stitchfs.testing", "--no-md5"]
+    # In a session of its own, Ctrl-C does not stop it before the clean-up that needs it.
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as server:
+        try:
+            if not (url := server.stdout.readline().strip()):
+                raise OSError("The local server did not start")
+            yield Model(scratch, url)
+        finally:
+            server.kill()

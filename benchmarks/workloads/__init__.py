@@ -1,0 +1,1 @@
+"""What the clients are asked to do, and how it is checked that they did."""

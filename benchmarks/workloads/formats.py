@@ -1,0 +1,112 @@
+"""Reads and writes whose pattern a data library decides."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from benchmarks import content
+from benchmarks.workloads.base import Action, Place, Workload, expect
+
+if TYPE_CHECKING:
+    from benchmarks.sites.base import Site
+
+COLUMNS = 20
+WANTED_COLUMNS = (3, 14)
+ZARR_CHUNK = 64 * content.KiB
+# At zarr's default of 10, every client spends the same time waiting for the latency.
+_ZARR_CONCURRENCY = 64
+
+
+@dataclass(frozen=True)
+class ParquetColumns(Workload):
+    rows: int
+
+    @property
+    def size(self) -> int:
+        return self.rows * COLUMNS * 8
+
+    def column(self, index: int) -> Any:
+        import numpy
+
+        return numpy.random.default_rng(index).random(self.rows)
+
+    def seed(self, site: Site, place: Place) -> None:
+        import pyarrow.parquet
+
+        table, file = pyarrow.table({str(index): self.column(index) for index in range(COLUMNS)}), io.BytesIO()
+        pyarrow.parquet.write_table(table, file, row_group_size=-(-self.rows // 8), use_dictionary=False)
+        site.put(place.input, {"table.parquet": file.getvalue()})
+
+    def action(self, client: Any, place: Place) -> Action:
+        import pyarrow.dataset  # read_table would import it on the clock
+        import pyarrow.parquet
+
+        path, columns = f"{place.input}/table.parquet", list(map(str, WANTED_COLUMNS))
+        return lambda: pyarrow.parquet.read_table(path, columns=columns, filesystem=client.fs)
+
+    def evidence(self, result: Any) -> str:
+        return content.crc(column.to_numpy().tobytes() for column in result.columns)
+
+    def verify(self, site: Site, place: Place, evidence: str) -> None:
+        expect(evidence, content.crc(self.column(index).tobytes() for index in WANTED_COLUMNS))
+
+
+@dataclass(frozen=True)
+class _Zarr(Workload):
+    chunks: int
+
+    @property
+    def footprint(self) -> int:
+        return self.chunks * ZARR_CHUNK
+
+    def values(self) -> Any:
+        import numpy
+
+        return numpy.random.default_rng(0).integers(256, size=self.footprint, dtype="uint8")
+
+    def write(self, store: Any, values: Any) -> None:
+        import zarr
+
+        zarr.create_array(store, shape=values.shape, dtype="uint8", chunks=(ZARR_CHUNK,), compressors=None)[:] = values
+
+    def objects(self) -> dict[str, bytes]:
+        """What zarr stores, with no filesystem involved."""
+        buffers: dict[str, Any] = {}
+        self.write(buffers, self.values())
+        return {name: buffer.to_bytes() for name, buffer in buffers.items()}
+
+
+class ZarrRead(_Zarr):
+    def seed(self, site: Site, place: Place) -> None:
+        site.put(place.input, self.objects())
+
+    def action(self, client: Any, place: Place) -> Action:
+        import zarr
+
+        zarr.config.set({"async.concurrency": _ZARR_CONCURRENCY})
+        store = client.zarr_store(place.input, read_only=True)
+        return lambda: zarr.open_array(store, mode="r", zarr_format=3)[:]
+
+    def evidence(self, result: Any) -> str:
+        return content.crc([result.tobytes()])
+
+    def verify(self, site: Site, place: Place, evidence: str) -> None:
+        expect(evidence, self.evidence(self.values()))
+
+
+class ZarrWrite(_Zarr):
+    @property
+    def uploaded(self) -> int:
+        return self.footprint
+
+    def action(self, client: Any, place: Place) -> Action:
+        import zarr
+
+        zarr.config.set({"async.concurrency": _ZARR_CONCURRENCY})
+        store, values = client.zarr_store(place.output, read_only=False), self.values()
+        return lambda: self.write(store, values)
+
+    def verify(self, site: Site, place: Place, evidence: None) -> None:
+        expect(site.checksums(place.output), content.crcs(self.objects()))
