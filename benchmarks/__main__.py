@@ -15,9 +15,9 @@ from pathlib import Path
 from benchmarks import clients, environment
 from benchmarks.clients import Client
 from benchmarks.report import chart, page, tables
+from benchmarks.rows import Result, Row, Section
 from benchmarks.runner import run_row
 from benchmarks.sections import SECTIONS
-from benchmarks.sections.base import Result, Row, Section
 from benchmarks.sites import bucket, model, nginx
 from benchmarks.sites.base import Site
 

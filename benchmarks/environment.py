@@ -2,7 +2,10 @@
 
 import os
 
-_QUIET = {
+_COMMON = {
+    # pip has compiled the peers, but not a checkout, which would be compiled again at every start.
+    "PYTHONDONTWRITEBYTECODE": "",
+    "PYTHONUNBUFFERED": "",
     "DO_NOT_TRACK": "1",
     "DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA": "true",
     # gcsfs's experimental class calls Google's gRPC hosts whatever the endpoint.
@@ -24,7 +27,7 @@ def for_endpoint(url: str, scratch: str) -> dict[str, str]:
     }
     return {
         **inherited,
-        **_QUIET,
+        **_COMMON,
         "STORAGE_EMULATOR_HOST": url,
         "NO_GCE_CHECK": "true",
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE": f"{url}/storage/v1/",
@@ -43,7 +46,7 @@ def for_google() -> dict[str, str]:
     on_a_vm = os.environ.get("NO_GCE_CHECK", "").lower() == "false"
     return {
         **os.environ,
-        **_QUIET,
+        **_COMMON,
         "NO_GCE_CHECK": str(not on_a_vm).lower(),
         "CLOUDSDK_CORE_CHECK_GCE_METADATA": str(on_a_vm).lower(),
         "RCLONE_GCS_BUCKET_POLICY_ONLY": "true",

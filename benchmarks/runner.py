@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import astuple
 
 from benchmarks.clients import Client
-from benchmarks.sections.base import Result, Row
+from benchmarks.rows import Result, Row
 from benchmarks.sites.base import Site
 from benchmarks.trial import Sample, Trial, TrialError
 from benchmarks.workloads.base import Place, Workload, WrongResult

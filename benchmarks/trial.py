@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import mmap
 import pickle
 import re
 import resource
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,9 +77,7 @@ class Trial:
         action = self.workload.action(client, self.place)
         gc.collect()
         if self.timed:
-            # A virtual machine's first touch of a page costs far more than later ones, whoever makes it.
-            _ = b"\1" * (2 * self.workload.footprint)
-            del _
+            _touch_memory(2 * self.workload.footprint)
         resident, before = _status("VmRSS"), self.meter()
         cpu, start = _cpu_seconds(), time.perf_counter()
         result = action()
@@ -100,6 +100,15 @@ class Trial:
 def serve() -> None:
     trial, reply = pickle.load(sys.stdin.buffer)
     reply.write_bytes(pickle.dumps(trial.measure()))
+
+
+def _touch_memory(size: int) -> None:
+    """A virtual machine's first touch of a page can cost several times a later one, whoever makes it."""
+    with mmap.mmap(-1, size + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as memory:
+        with suppress(OSError):  # huge pages only make this quicker
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, size, mmap.PAGESIZE):
+            memory[offset] = 1
 
 
 def _cpu_seconds() -> float:

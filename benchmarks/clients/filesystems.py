@@ -12,6 +12,7 @@ from benchmarks.content import MiB
 
 class _Filesystem(Client):
     reading: ClassVar[dict[str, Any]] = {}
+    streaming: ClassVar[dict[str, Any]] = {}
     writing: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, root: str) -> None:
@@ -35,7 +36,7 @@ class _Filesystem(Client):
         self.fs.put_file(str(local), path)
 
     def reader(self, path: str) -> BinaryIO:
-        return self.fs.open(path, "rb", **self.reading)
+        return self.fs.open(path, "rb", **self.streaming)
 
     def writer(self, path: str) -> BinaryIO:
         return self.fs.open(path, "wb", **self.writing)
@@ -82,4 +83,6 @@ class Gcsfs(_Filesystem):
 class GcsfsTuned(Gcsfs):
     name, title = "gcsfs-tuned", "tuned gcsfs"
     reading: ClassVar = {"concurrency": 16}
+    # Its default cache, the adaptive one, gains nothing from more concurrency when reads are of a MiB.
+    streaming: ClassVar = {"concurrency": 16, "cache_type": "readahead", "block_size": 64 * MiB}
     writing: ClassVar = {"block_size": 64 * MiB}

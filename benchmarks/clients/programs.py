@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks import environment
 from benchmarks.clients.base import Client
 from benchmarks.clients.filesystems import Stitchfs
 from benchmarks.clients.sdk import Sdk
@@ -72,6 +74,12 @@ class Gcloud(_OnPath):
     name, title = "gcloud", "gcloud storage"
     how_to_get = "put it on PATH, for example with `conda install -c conda-forge google-cloud-sdk`"
     command = ("gcloud", "storage")
+
+    def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        if environment.endpoint() and arguments[-1].startswith(self.scheme):
+            # It rejects an upload that comes back with no MD5, and computing one would slow the local server.
+            os.environ["CLOUDSDK_STORAGE_CHECK_HASHES"] = "never"
+        return super().run(*arguments)
 
 
 class Rclone(_OnPath):

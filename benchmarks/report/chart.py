@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.clients import Gcsfs, GcsfsTuned, Obstore, Sdk, Stitchfs
-from benchmarks.sections.base import Result
+from benchmarks.rows import Result
 
 _PEERS = ((GcsfsTuned, "o", "#d55e00"), (Sdk, "s", "#e6b800"), (Obstore, "D", "#009e73"))
 

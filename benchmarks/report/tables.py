@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from benchmarks import clients
 from benchmarks.clients import Client
-from benchmarks.sections.base import Floor, Result, Table
+from benchmarks.rows import Floor, Result, Table
 
 _MISSED = "**missed**"
 
@@ -70,12 +70,12 @@ def peer_wins(section: str, results: Sequence[Result]) -> str:
     lines = []
     for result in filter(lambda result: result.ours, results):
         measures = [("seconds", "time", seconds)]
-        measures += [("cpu_seconds", "CPU", seconds)] if section == "tls" else []
+        measures += [("cpu_seconds", "CPU", seconds)] if result.row.counts_cpu else []
         measures += [("bytes_moved", "bytes moved", _megabytes)] if result.row.counts_bytes else []
         for field, label, show in measures:
             ours = getattr(result.ours, field)
             costs = [(peer.title, getattr(sample, field)) for peer, sample in result.peers]
-            if winners := ", ".join(f"{title} in {show(cost)}" for title, cost in costs if cost < ours):
+            if winners := ", ".join(f"{title} at {show(cost)}" for title, cost in costs if cost < ours):
                 lines.append(f"- {section}: {result.row.title}, {label}: {winners}, against {show(ours)}.")
     return "\n".join(lines) or f"- {section}: none of the peers that ran."
 

@@ -3,7 +3,7 @@
 from benchmarks.clients import Gcloud, Rclone, SdkCommand, StitchfsCommand
 from benchmarks.content import MiB, size_text
 from benchmarks.report.tables import race
-from benchmarks.sections.base import Floor, Row, Scale, Section
+from benchmarks.rows import Floor, Row, Scale, Section
 from benchmarks.workloads import large, small, startup
 
 _PROGRAMS = (StitchfsCommand, Gcloud, Rclone, SdkCommand)

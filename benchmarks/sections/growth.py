@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from benchmarks.content import GiB, MiB, size_text
 from benchmarks.report import tables
-from benchmarks.sections.base import Limit, Result, Row, Scale, Section, Table
+from benchmarks.rows import Limit, Result, Row, Scale, Section, Table
 from benchmarks.workloads import large, small, trees
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from benchmarks.clients import Stitchfs, StitchfsCommand
 from benchmarks.content import GiB, KiB, MiB, size_text
 from benchmarks.report import tables
-from benchmarks.sections.base import Limit, Result, Row, Scale, Section, Table
+from benchmarks.rows import Limit, Result, Row, Scale, Section, Table
 from benchmarks.workloads import large, small, startup, trees
 
 _BOUNDED = Limit(lambda result: result.ours.peak_bytes / MiB, 400, " MiB")

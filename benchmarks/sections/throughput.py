@@ -3,7 +3,7 @@
 from benchmarks.clients import Gcsfs, GcsfsTuned, Obstore, Sdk, Stitchfs
 from benchmarks.content import MiB, size_text
 from benchmarks.report.tables import race
-from benchmarks.sections.base import Floor, Row, Scale, Section
+from benchmarks.rows import Floor, Row, Scale, Section
 from benchmarks.workloads import formats, large, small, trees
 
 

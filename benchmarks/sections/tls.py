@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from benchmarks.clients import Gcsfs, GcsfsTuned, Obstore, Sdk, Stitchfs
 from benchmarks.content import MiB, size_text
 from benchmarks.report import tables
-from benchmarks.sections.base import Result, Row, Scale, Section, Table
+from benchmarks.rows import Result, Row, Scale, Section, Table
 from benchmarks.workloads import large, small
 
 
@@ -13,9 +13,9 @@ def _rows(scale: Scale) -> list[Row]:
     size, many = scale(256 * MiB), scale(3000)
     big, readers = size_text(size), (Stitchfs, Gcsfs, GcsfsTuned, Obstore)
     return [
-        Row("cat_file", f"`cat_file`, {big}", large.CatFile(size), readers),
-        Row("get_file", f"`get_file`, {big}", large.GetFile(size), (Stitchfs, Gcsfs, GcsfsTuned, Sdk, Obstore)),
-        Row("read", f"`read(1 MiB)` through {big}", large.ReadStream(size), readers),
+        Row("cat_file", f"`cat_file`, {big}", large.CatFile(size), readers, counts_cpu=True),
+        Row("get_file", f"`get_file`, {big}", large.GetFile(size), (*readers, Sdk), counts_cpu=True),
+        Row("read", f"`read(1 MiB)` through {big}", large.ReadStream(size), readers, counts_cpu=True),
         Row("cat", f"`cat`, {many:,} objects of 4 KiB", small.Cat(many), (Stitchfs, Gcsfs, Sdk, Obstore)),
     ]
 

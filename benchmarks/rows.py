@@ -40,7 +40,8 @@ class Row:
     limit: Limit | None = None
     baseline: Workload | None = None  # the same work at a smaller size, for stitchfs alone
     delayed: bool = True
-    counts_bytes: bool = False
+    counts_bytes: bool = False  # whether a peer can win by this too, and not only by time
+    counts_cpu: bool = False
     needs: tuple[str, ...] = ()  # modules
 
 
