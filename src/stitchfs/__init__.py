@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from stitchfs.files.region import ReadOnlyRegion
     from stitchfs.files.updatable import UpdatableFile
     from stitchfs.files.writable import WritableFile
-    from stitchfs.filesystem import GCSFileSystem
+    from stitchfs.filesystem import GCSFileSystem, GCSMap
     from stitchfs.log_handler import LogHandler
 
 __all__ = [
     "ChecksumError",
     "ConflictError",
     "GCSFileSystem",
+    "GCSMap",
     "LogHandler",
     "ObjectChangedError",
     "RandomAccessFile",
@@ -31,6 +32,7 @@ __all__ = [
 # Loaded on first use: pytest imports this package for its fixtures, and the command for its help.
 _HOMES = {
     "GCSFileSystem": "filesystem",
+    "GCSMap": "filesystem",
     "LogHandler": "log_handler",
     "RandomAccessFile": "files.random_access",
     "ReadOnlyRegion": "files.region",

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from bisect import bisect_left
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 _COUNTERS = {
@@ -108,8 +108,10 @@ def _instruments() -> dict[str, Any]:
     from opentelemetry.metrics import get_meter
 
     meter = get_meter("stitchfs")
-    duration = meter.create_histogram(
-        "stitchfs.request.duration", "s", explicit_bucket_boundaries_advisory=_LATENCY_BOUNDS[:-1]
-    )
+    histogram = partial(meter.create_histogram, "stitchfs.request.duration", "s")
+    try:
+        duration = histogram(explicit_bucket_boundaries_advisory=_LATENCY_BOUNDS[:-1])
+    except TypeError:  # an older OpenTelemetry, whose version we do not choose, must not fail every request
+        duration = histogram()
     counters = {name: meter.create_counter(f"stitchfs.{name}", unit) for name, unit in _COUNTERS.items()}
     return {"duration": duration, **counters}

@@ -53,6 +53,9 @@ class RandomAccessFile(ObjectFile):
     def info(self) -> Info:
         return as_info(self._reader.snapshot.info())
 
+    def url(self) -> str:
+        return str(self.fs.url(self.path, generation=None if self._follow else self.generation))
+
     def readable(self) -> bool:
         return True
 

@@ -1,5 +1,7 @@
 """The fsspec adapter. It parses arguments and delegates; each module holds one group of methods."""
 
+from fsspec import FSMap
+
 from stitchfs.filesystem.asynchronous import AsyncMethods
 from stitchfs.filesystem.attributes import AttributeMethods
 from stitchfs.filesystem.browsing import BrowsingMethods
@@ -31,3 +33,8 @@ class GCSFileSystem(
     """
 
     __module__ = "stitchfs"  # pickles and JSON name the class by it
+
+
+def GCSMap(root: str, gcs: GCSFileSystem | None = None, check: bool = False, create: bool = False) -> FSMap:
+    """gcsfs's spelling of `gcs.get_mapper(root)`. Without `gcs`, the filesystem made last is used."""
+    return (gcs or GCSFileSystem.current()).get_mapper(root, check=check, create=create)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
@@ -62,6 +63,7 @@ class AsyncMethods(Base):
     _isdir = _twin("isdir")
     _isfile = _twin("isfile")
     _ls = _twin("ls")
+    _make_bucket_requester_pays = _twin("make_bucket_requester_pays")
     _makedirs = _twin("makedirs")
     _merge = _twin("merge")
     _mkdir = _twin("mkdir")
@@ -96,7 +98,8 @@ class AsyncFile:
     """An open file whose methods that can wait are coroutines. The others, `seek` and `tell` too, are its own."""
 
     _WAITING = frozenset({
-        "close", "commit", "discard", "flush", "read", "read_at", "readinto", "readline", "sync", "truncate", "write",
+        "close", "commit", "discard", "flush", "read", "read1", "read_at", "readinto", "readline", "readlines", "sync",
+        "truncate", "write", "writelines",
     })  # fmt: skip
 
     def __init__(self, file: Any) -> None:
@@ -107,6 +110,11 @@ class AsyncFile:
         if name not in self._WAITING:
             return attribute
         return lambda *args: offload(partial(attribute, *args))
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while lines := await self.readlines(io.DEFAULT_BUFFER_SIZE * 8):
+            for line in lines:
+                yield line
 
     async def __aenter__(self) -> Self:
         return self

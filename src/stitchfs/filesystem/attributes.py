@@ -20,6 +20,8 @@ from stitchfs.service import endpoint, objects
 from stitchfs.service.api import signing_in
 from stitchfs.service.resources import ObjectInfo, object_route
 
+_LONGEST_V4_SIGNATURE = timedelta(days=7)
+
 
 class AttributeMethods(Base):
     def modified(self, path: PathLike) -> datetime:
@@ -69,9 +71,10 @@ class AttributeMethods(Base):
         )
 
     def sign(self, path: PathLike, expiration: float | timedelta = 100, **kwargs: Any) -> str:
-        """A V4 signed URL, valid for `expiration` seconds. Other options go to the SDK's `generate_signed_url`."""
+        """A signed URL, valid for `expiration` seconds. Other options go to the SDK's `generate_signed_url`."""
         api, parsed = self._store.api, self._file(path, kwargs.pop("generation", None))
         lifetime = timedelta(seconds=checks.seconds("expiration", expiration, positive=True))
+        kwargs.setdefault("version", "v4" if lifetime <= _LONGEST_V4_SIGNATURE else "v2")
         with signing_in(parsed):
             return endpoint.sign(api.identity, api.url, parsed, lifetime, **kwargs)
 

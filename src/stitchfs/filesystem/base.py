@@ -11,10 +11,12 @@ from fsspec.asyn import AsyncFileSystem, get_loop
 from fsspec.spec import AbstractFileSystem
 
 from stitchfs import paths
-from stitchfs.filesystem.instances import CredentialsHandle, Instances
+from stitchfs.filesystem.instances import CredentialsHandle, Instances, as_json
+from stitchfs.filesystem.login import Login
 from stitchfs.metrics import Metrics
 from stitchfs.ops.store import Store
 from stitchfs.options import Options, WriteOptions, checks, reject_unknown
+from stitchfs.options.filesystem import NAMES, TOKEN_METHODS
 from stitchfs.paths import ObjectPath, PathLike
 
 # gcsfs's positional arguments, in its order.
@@ -25,10 +27,12 @@ _POSITIONAL = (
 )  # fmt: skip
 # Passed to methods by gcsfs's users and by fsspec's wrappers, with nothing to govern here.
 _IGNORED = frozenset({
-    "batchsize", "block_size", "cache_options", "cache_type", "chunk_size", "chunksize", "consistency",
+    "anon", "batchsize", "block_size", "cache_options", "cache_type", "callback", "chunk_size", "chunksize",
+    "consistency", "default_cache_type", "default_fill_cache", "fill_cache", "finalize_on_close",
     "max_prefetch_size", "refresh", "size", "update_cache", "use_experimental_adaptive_prefetching",
 })  # fmt: skip
 _EVERYWHERE = _IGNORED | {"timeout", "concurrency", "batch_size"}
+_OF_ONE_FILE = (WriteOptions.NAMES | {"generation", "follow"}) - NAMES
 # Real generations are times in microseconds. A shorter number after a `#` is part of a name.
 _SMALLEST_GENERATION = 10**9
 
@@ -42,15 +46,17 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
         if len(args) > len(_POSITIONAL) or options.keys() & _POSITIONAL[: len(args)]:
             raise TypeError("GCSFileSystem got too many arguments, or one of them twice")
         options = {**dict(zip(_POSITIONAL, args, strict=False)), **options}
+        if misplaced := sorted(options.keys() & _OF_ONE_FILE):
+            raise TypeError(
+                f"{misplaced[0]!r} is an option of one file: pass it to fs.open(). "
+                "fsspec.open() and storage_options hand their options to the filesystem"
+            )
         if isinstance(token := options.get("token"), CredentialsHandle):
             options["token"] = token.credentials
         self._store = Store(Options.parse(options))
         self._loop = options.get("loop")
         self.asynchronous = bool(options.get("asynchronous"))
         self.batch_size = self._store.options.batch_size
-        self.version_aware = self._store.options.version_aware
-        self.requester_pays = self._store.options.requester_pays
-        self.append_mode = self._store.options.append_mode.value
         AbstractFileSystem.__init__(self)  # the async base would start an event loop, which we do not need
 
     @property
@@ -61,6 +67,22 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
     def fsid(self) -> str:
         endpoint = self._store.options.endpoint_url
         return f"gcs:{endpoint}" if endpoint else "gcs"
+
+    @property
+    def version_aware(self) -> bool:
+        return self._store.options.version_aware
+
+    @property
+    def requester_pays(self) -> bool | str:
+        return self._store.options.requester_pays
+
+    @property
+    def append_mode(self) -> str:
+        return self._store.options.append_mode.value
+
+    @property
+    def credentials(self) -> Login:
+        return Login(self._store)
 
     @property
     def metrics(self) -> Metrics:
@@ -100,6 +122,20 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
         self._store.forget(parsed)
         self._store.forget(parsed.as_directory())
 
+    def to_dict(self, *, include_password: bool = True) -> dict[str, Any]:
+        """As fsspec's, for every value that an option can have. The password here is `token`."""
+
+        def saved(name: str, value: Any) -> Any:
+            secret = name == "token" and self._store.options.token not in TOKEN_METHODS
+            return None if name in ("loop", "session_kwargs") or (secret and not include_password) else as_json(value)
+
+        return {
+            "cls": f"{type(self).__module__}:{type(self).__name__}",
+            "protocol": paths.PROTOCOLS[0],
+            "args": [saved(name, value) for name, value in zip(_POSITIONAL, self.storage_args, strict=False)],
+            **{name: saved(name, value) for name, value in self.storage_options.items()},
+        }
+
     def _call(self, method: str, given: Mapping[str, Any], *known: Collection[str]) -> Store:
         """Check one call's options, and give the store that carries its timeout and concurrency."""
         if not given:
@@ -108,7 +144,7 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
         return self._store.tuned(given.get("timeout"), given.get("concurrency"))
 
     def _jobs(self, given: Mapping[str, Any]) -> int:
-        return checks.integer("batch_size", given.get("batch_size") or self.batch_size, positive=True)
+        return checks.batch_size("batch_size", given.get("batch_size") or self.batch_size)
 
     def _file(self, path: PathLike, generation: Any = None) -> ObjectPath:
         return self._store.parse(path, generation).as_file()

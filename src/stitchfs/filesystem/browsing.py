@@ -12,17 +12,23 @@ from stitchfs.ops import globbing, listing, tree
 from stitchfs.ops.store import Store
 from stitchfs.ops.tree import Directory, Entry
 from stitchfs.paths import ObjectPath, PathLike
+from stitchfs.service import buckets
 from stitchfs.service.tasks import FILES
 
 
 class BrowsingMethods(Base):
     def info(self, path: PathLike, generation: Any = None, **kwargs: Any) -> Info:
         store = self._call("info", kwargs)
-        return as_info(tree.lookup(store, store.parse(path, generation)))
+        entry = tree.lookup(store, store.parse(path, generation))
+        if entry.name and not entry.key:
+            with suppress(FileNotFoundError, PermissionError):  # most roles may list a bucket but not see its settings
+                return as_info(entry) | buckets.get(store.api, entry.name)
+        return as_info(entry)
 
-    def exists(self, path: PathLike, **kwargs: Any) -> bool:
+    def exists(self, path: PathLike, generation: Any = None, **kwargs: Any) -> bool:
+        store = self._call("exists", kwargs)
         with suppress(FileNotFoundError):
-            return bool(self.info(path, **kwargs))
+            return bool(tree.lookup(store, store.parse(path, generation)))
         return False
 
     def isfile(self, path: PathLike) -> bool:
@@ -43,7 +49,8 @@ class BrowsingMethods(Base):
         parsed = store.parse(path)
         store.parse(parsed.name + prefix)
         entries = tree.ls(store, parsed, fields=_fields(detail, versions), versions=versions, prefix=prefix)
-        return [(as_info if detail else entry_name)(entry, versions) for entry in entries]
+        pinned = versions or parsed.generation is not None
+        return [(as_info if detail else entry_name)(entry, pinned) for entry in entries]
 
     @property
     def buckets(self) -> list[str]:
@@ -60,21 +67,25 @@ class BrowsingMethods(Base):
         **kwargs: Any,
     ) -> Any:
         check_depth(maxdepth)
-        store, fields = self._call("find", kwargs), _fields(detail, versions)
+        store = self._call("find", kwargs)
         parsed = store.parse(path)
+        fields = _fields(detail, versions)
         found: Iterable[Entry]
         if prefix:
             start = store.parse(f"{parsed.bucket}/{parsed.as_directory().key}{prefix}")
             found = tree.descendants(store, start, maxdepth=maxdepth, fields=fields, versions=versions)
         else:
             found = tree.find(store, parsed, maxdepth=maxdepth, fields=fields, versions=versions, folders=withdirs)
-        return _collected(found, withdirs, detail, versions)
+        return _collected(found, withdirs, detail, versions or parsed.generation is not None)
 
     def glob(self, path: PathLike, maxdepth: int | None = None, **kwargs: Any) -> Any:
         check_depth(maxdepth)
-        store, detail = self._call("glob", kwargs, ["detail", "withdirs"]), kwargs.get("detail", False)
-        found = globbing.glob(store, path, maxdepth=maxdepth, fields=_fields(detail))
-        return _collected(found, kwargs.get("withdirs", True), detail)
+        store, detail = self._call("glob", kwargs, ["detail", "withdirs", "versions"]), kwargs.get("detail", False)
+        withdirs, versions = kwargs.get("withdirs", True), kwargs.get("versions", False)
+        pinned = versions or globbing.is_version(store, path)
+        fields = _fields(detail, pinned)
+        found = globbing.glob(store, path, maxdepth=maxdepth, fields=fields, versions=versions, folders=withdirs)
+        return _collected(found, withdirs, detail, pinned)
 
     def expand_path(
         self,

@@ -36,7 +36,7 @@ class ContentMethods(Base):
         bounds, raw = checks.bounds(kwargs.get("start"), kwargs.get("end")), bool(kwargs.get("raw"))
         named: dict[str, ObjectPath] = {}
         for each in as_list(path):
-            if recursive or globbing.is_pattern(store, each):
+            if (recursive and not globbing.is_version(store, each)) or globbing.is_pattern(store, each):
                 found = globbing.expand(store, each, recursive=recursive, fields=listing.NAMES)
                 named |= {entry.name: entry.path for entry in found if not isinstance(entry, Directory)}
             else:
@@ -96,12 +96,13 @@ class ContentMethods(Base):
     def tail(self, path: PathLike, size: int = 1024) -> bytes:
         return self.cat_file(path, -size, None if size else 0)
 
-    def pipe_file(self, path: PathLike, value: Any, mode: str = "overwrite", **kwargs: Any) -> None:
+    def pipe_file(self, path: PathLike, value: Any = None, mode: str = "overwrite", **kwargs: Any) -> None:
+        value = kwargs.pop("data", None) if value is None else value  # gcsfs's name for it
         self.pipe([(path, value)], mode=mode, **kwargs)
 
     def pipe(self, path: Any, value: Any = None, **kwargs: Any) -> None:
         """Write one value, or a dict of values by path."""
-        store = self._call("pipe", kwargs, WriteOptions.NAMES, ["mode", "callback"])
+        store = self._call("pipe", kwargs, WriteOptions.NAMES, ["mode"])
         mode = kwargs.pop("mode", "overwrite")
         options = self._write_options(kwargs, mode)
         pairs = path.items() if isinstance(path, Mapping) else path if isinstance(path, list) else [(path, value)]
@@ -186,7 +187,7 @@ class ContentMethods(Base):
         copy.merge(store, [store.parse(source) for source in as_list(paths)], target, options)
 
     def _stage(self, path: PathLike, mode: str, data: memoryview, options: Mapping[str, Any]) -> None:
-        with self.open(path, mode, **{name: value for name, value in options.items() if name != "callback"}) as file:
+        with self.open(path, mode, **options) as file:
             file.write(data)
 
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
+from fsspec.config import apply_config
 from fsspec.spec import _Cached
 
 from stitchfs.options import ENVIRONMENT
@@ -45,8 +48,17 @@ def _as_handle(token: Any) -> Any:
     return _handle_for(token) if hasattr(token, "refresh") else token
 
 
+def as_json(option: Any) -> Any:
+    if isinstance(option, timedelta):
+        return option.total_seconds()
+    if isinstance(option, os.PathLike):
+        return os.fspath(option)
+    return dict(option) if isinstance(option, Mapping) else option
+
+
 class Instances(_Cached):  # type: ignore[misc]
     def __call__(cls, *args: Any, **options: Any) -> Any:
+        options = apply_config(cls, options)
         if "token" in options:
             options["token"] = _as_handle(options["token"])
         return super().__call__(*map(_as_handle, args), **options)

@@ -100,9 +100,8 @@ def _doomed(
 ) -> Generator[Entry | ObjectPath, None, bool]:
     """What `rm` takes under one argument. Returns whether that named anything."""
     found = False
-    version = None if globbing.has_wildcards(path) else store.parse(path)
-    if version and version.generation is not None:
-        yield version
+    if globbing.is_version(store, path) and not globbing.is_pattern(store, path):
+        yield store.parse(path)
         return True
     for entry in globbing.expand(
         store, path, recursive=recursive, maxdepth=maxdepth, fields=listing.IDENTITY, hidden=True

@@ -49,7 +49,7 @@ class OpeningMethods(Base):
         text = {name: kwargs.pop(name) for name in _TEXT_OPTIONS if name in kwargs}
         if not binary:
             io.TextIOWrapper(io.BytesIO(), **text)  # a bad encoding fails before any request
-        codec = compr[name] if (name := get_compression(str(path), compression)) else None
+        codec = compr[name] if (name := get_compression(self._store.parse(path).key, compression)) else None
         if codec and updating:
             raise ValueError(f"A compressed file cannot be opened in mode {mode!r}")
         autocommit = kwargs.pop("autocommit", not self._intrans)
@@ -58,9 +58,9 @@ class OpeningMethods(Base):
         if not isinstance(file, PublishingFile):
             decoded = codec(file, mode="r") if codec else file
             return decoded if binary else io.TextIOWrapper(decoded, **text)
-        if not autocommit:
-            self.transaction.files.append(file)
         encoded = CompressedFile(file, codec) if codec else file
+        if not autocommit:
+            self.transaction.files.append(encoded)
         return encoded if binary else TextFile(encoded, **text)
 
     def open_region(self, path: PathLike, start: int = 0, end: int | None = None, **kwargs: Any) -> ReadOnlyRegion:

@@ -86,7 +86,12 @@ def rename(store: Store, source: ObjectPath, target: ObjectPath) -> bool:
 
 
 def make_bucket(store: Store, bucket: str, fields: Json, query: Json) -> None:
-    store.forget(ObjectPath(bucket))
+    path = ObjectPath(bucket)
+    # Libraries call mkdir on the parent of whatever they write, with roles that cannot make buckets.
+    with suppress(PermissionError):
+        if tree.is_directory(store, path):
+            raise failure(FileExistsError, path, "File exists")
+    store.forget(path)
     buckets.create(store.api, bucket, fields, query)
 
 

@@ -6,8 +6,7 @@ import fnmatch
 import re
 from collections.abc import Generator
 from contextlib import closing, suppress
-
-from fsspec.utils import glob_translate
+from itertools import accumulate
 
 from stitchfs import paths
 from stitchfs.ops import tree
@@ -22,6 +21,11 @@ _PLAIN_ENDING = re.compile(r"(?<=[*?/])[\w.=-]+\Z", re.ASCII)
 
 def has_wildcards(path: PathLike) -> bool:
     return _MAGIC.search(paths.strip_scheme(path)) is not None
+
+
+def is_version(store: Store, path: PathLike) -> bool:
+    """Whether a path names one generation. What it expands to must then name that generation too."""
+    return store.options.version_aware and paths.split_generation(paths.strip_scheme(path))[1] is not None
 
 
 def is_pattern(store: Store, path: PathLike) -> bool:
@@ -39,15 +43,26 @@ def is_pattern(store: Store, path: PathLike) -> bool:
 
 
 def matches(
-    store: Store, pattern: PathLike, *, maxdepth: int | None = None, fields: str | None = EVERYTHING
+    store: Store,
+    pattern: PathLike,
+    *,
+    maxdepth: int | None = None,
+    fields: str | None = EVERYTHING,
+    versions: bool = False,
+    folders: bool = False,
 ) -> Generator[Entry, None, None]:
-    """Files and directories that match, in key order. Only what lies under the literal prefix is listed."""
+    """Files and directories that match, in key order. Only what lies under the literal prefix is listed.
+
+    With `folders`, the empty folders of a hierarchical bucket come last.
+    """
+    from fsspec.utils import glob_translate  # the command starts faster without fsspec
+
     bucket, slash, key = paths.strip_scheme(pattern).partition("/")
     if _MAGIC.search(bucket):
         for candidate in tree.children(store, ObjectPath("")):
             if fnmatch.fnmatchcase(candidate.name, bucket):
                 within = f"{candidate.name}{slash}{key}"
-                yield from glob(store, within, maxdepth=maxdepth, fields=fields)
+                yield from glob(store, within, maxdepth=maxdepth, fields=fields, versions=versions, folders=folders)
         return
 
     magic = _MAGIC.search(key)
@@ -66,9 +81,11 @@ def matches(
     whole_tree = key == "**" or key.endswith("/**")  # which matches the directory above it as well
     if key == "**":
         yield from [Directory(prefix)] if tree.is_directory(store, prefix) else []
-    entries = tree.descendants(store, prefix, maxdepth=depth, fields=fields, match=hint)
+    entries = tree.descendants(store, prefix, maxdepth=depth, fields=fields, versions=versions, match=hint)
     with suppress(FileNotFoundError), closing(entries):
-        for entry in entries:
+        deep = folders and depth != 1 and store.has_folders(bucket)  # one level's listing has them already
+        above = ObjectPath(bucket, prefix.key[:root])
+        for entry in tree.with_empty_folders(store, above, entries, depth) if deep else entries:
             if isinstance(entry, Directory):
                 if expression.match(entry.key if whole_tree else entry.key[:-1]):
                     yield entry
@@ -77,11 +94,19 @@ def matches(
 
 
 def glob(
-    store: Store, path: PathLike, *, maxdepth: int | None = None, fields: str | None = EVERYTHING
+    store: Store,
+    path: PathLike,
+    *,
+    maxdepth: int | None = None,
+    fields: str | None = EVERYTHING,
+    versions: bool = False,
+    folders: bool = False,
 ) -> Generator[Entry, None, None]:
     """What a pattern matches, or the one thing that a name means."""
     if is_pattern(store, path):
-        yield from matches(store, path, maxdepth=maxdepth, fields=fields)
+        yield from matches(store, path, maxdepth=maxdepth, fields=fields, versions=versions, folders=folders)
+    elif versions and (parsed := store.parse(path)).could_be_file and (found := tree.versions_of(store, parsed)):
+        yield from found
     else:
         with suppress(FileNotFoundError):
             yield tree.lookup(store, store.parse(path))
@@ -114,12 +139,12 @@ def expand_pattern(
     maxdepth: int | None = None,
     fields: str | None = EVERYTHING,
 ) -> Generator[Entry, None, None]:
-    covered = None
-    for entry in matches(store, path, maxdepth=maxdepth, fields=fields):
-        if covered and entry.path.name.startswith(covered):
+    covered: set[str] = set()
+    for entry in matches(store, path, maxdepth=maxdepth, fields=fields, folders=recursive):
+        if covered and not covered.isdisjoint(accumulate(f"{part}/" for part in entry.path.name.split("/")[:-1])):
             continue
         if isinstance(entry, Directory) and recursive and maxdepth != 1 and not (maxdepth and "**" in str(path)):
-            covered = f"{entry.name}/"
+            covered.add(f"{entry.name}/")
             yield from tree.find(store, entry.path, maxdepth=maxdepth and maxdepth - 1, fields=fields, folders=True)
         else:
             yield entry

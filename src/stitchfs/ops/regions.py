@@ -7,7 +7,8 @@ import hashlib
 import mmap
 import os
 import tempfile
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -54,24 +55,46 @@ def _load_shared(
     folder = cache / hashlib.sha256(f"{store.api.url}/{path.name}".encode()).hexdigest()[:32]
     for _ in range(RESTARTS):
         info = store.stat(path)
-        file = folder / f"{info.generation}.{start}_{'' if end is None else end}{'.raw' if raw else ''}"
-        folder.mkdir(parents=True, exist_ok=True)
-        with open(folder / "lock", "ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            try:
-                found = file.exists()
-                metrics.count(store.api.metrics, "region_cache_hits" if found else "region_cache_misses")
-                if not found:
-                    _fill(store, info.pinned, start, end, raw, file)
-                    if path.generation is None:
-                        _evict_older(folder, info.generation)
+        if info.gzip and not raw:
+            file, size = folder / f"{info.generation}.decoded.{start}_{end}", None
+        else:
+            span = range(info.size)[start:end]
+            file, size = folder / f"{info.generation}.{span.start}_{span.stop}", len(span)
+        try:
+            if (found := _cached(store, file, size)) is not None:
+                return found
+            with _locked(folder):
+                if (found := _cached(store, file, size)) is not None:
+                    return found
+                metrics.count(store.api.metrics, "region_cache_misses")
+                _fill(store, info.pinned, start, end, raw, file)
+                if path.generation is None:
+                    _evict_older(folder, info.generation)
                 with file.open("rb") as opened:
                     return _mapped(opened)
-            except (FileNotFoundError, ObjectChangedError):
-                store.forget(path)
-            finally:
-                fcntl.flock(lock, fcntl.LOCK_UN)  # closing would not do, had we forked meanwhile
+        except (FileNotFoundError, ObjectChangedError):
+            store.forget(path)
     raise media.changed(path)
+
+
+def _cached(store: Store, file: Path, size: int | None) -> bytes | mmap.mmap | None:
+    """A file gets its name only when whole, so this needs no lock, and no right to write."""
+    with suppress(FileNotFoundError), file.open("rb") as opened:
+        if size in (None, os.fstat(opened.fileno()).st_size):
+            metrics.count(store.api.metrics, "region_cache_hits")
+            return _mapped(opened)
+    return None
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # closing would not do, had we forked meanwhile
 
 
 def _fill(store: Store, path: ObjectPath, start: int, end: int | None, raw: bool, file: Path) -> None:

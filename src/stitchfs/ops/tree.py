@@ -177,7 +177,7 @@ def find(
         if not path.key:
             yield Directory(path)
         entries = chain([head], under) if head else iter(())
-        yield from (_with_empty_folders(store, directory, entries, maxdepth) if kind and kind.result() else entries)
+        yield from (with_empty_folders(store, directory, entries, maxdepth) if kind and kind.result() else entries)
 
 
 def versions_of(store: Store, path: ObjectPath) -> list[ObjectInfo]:
@@ -265,7 +265,7 @@ def _with_directories(prefix: ObjectPath, found: Iterable[ObjectInfo]) -> Iterat
         previous = key
 
 
-def _with_empty_folders(
+def with_empty_folders(
     store: Store, directory: ObjectPath, entries: Iterable[Entry], maxdepth: int | None
 ) -> Iterator[Entry]:
     implied = set()

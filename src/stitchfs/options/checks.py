@@ -24,16 +24,23 @@ def choice(name: str, value: object, valid: Collection[str]) -> str:
     for candidate in valid:
         if isinstance(value, str) and value.strip().lower() == candidate.lower():
             return candidate
-    raise ValueError(f"{name} must be one of {', '.join(valid)}; got {value!r}")
+    raise ValueError(f"{name} must be one of {', '.join(valid)}; got {shown(value)}")
+
+
+def shown(value: object) -> str:
+    """For messages. A key that was passed in the wrong place must not be spelt out."""
+    return (
+        repr(value) if isinstance(value, int | float | str | None) and len(str(value)) <= 64 else type(value).__name__
+    )
 
 
 def number(name: str, value: object, *, positive: bool = False) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float | str):
-        raise TypeError(f"{name} must be a number; got {value!r}")
+        raise TypeError(f"{name} must be a number; got {shown(value)}")
     try:
         parsed = float(value)
     except ValueError:
-        raise ValueError(f"{name} must be a number; got {value!r}") from None
+        raise ValueError(f"{name} must be a number; got {shown(value)}") from None
     if not math.isfinite(parsed) or parsed < 0 or (positive and parsed == 0):
         raise ValueError(f"{name} must be {'more than zero' if positive else 'zero or more'}; got {value!r}")
     return parsed
@@ -49,6 +56,11 @@ def integer(name: str, value: object, *, positive: bool = False) -> int:
         raise ValueError(f"{name} must be a whole number; got {value!r}")
     # Generations can exceed what a float holds exactly.
     return int(value) if isinstance(value, int | str) and str(value).strip().isdigit() else int(parsed)
+
+
+def batch_size(name: str, value: object) -> int:
+    """In fsspec, -1 lifts the limit. Here the thread pools then set it."""
+    return 2**16 if str(value).strip() == "-1" else integer(name, value, positive=True)
 
 
 def bounds(start: Any, end: Any) -> tuple[int, int | None]:

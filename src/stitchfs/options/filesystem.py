@@ -13,13 +13,15 @@ from stitchfs.options import checks
 from stitchfs.options.checks import AppendMode
 
 ACCESS_SCOPES = ("full_control", "read_write", "read_only")
+TOKEN_METHODS = ("anon", "cloud", "google_default")
 
-# gcsfs's and fsspec's options that have nothing to govern here.
+# Options that code written for gcsfs passes, and that have nothing to govern here.
 _IGNORED = frozenset({
-    "cache_timeout", "cache_type", "check_connection", "consistency", "fast_lro_polling",
-    "finalize_on_close", "listings_expiry_time", "max_mrd_pool_cache_queue_size", "max_paths",
-    "mrd_pool_cache_size", "parallel_upload_segment_size", "parallel_upload_threshold",
-    "rcu_rapid_write", "secure_serialize", "session_kwargs", "use_listings_cache",
+    "auto_mkdir", "cache_options", "cache_timeout", "cache_type", "check_connection", "consistency",
+    "default_block_size", "default_cache_type", "default_fill_cache", "fast_lro_polling", "finalize_on_close",
+    "listings_expiry_time", "max_mrd_pool_cache_queue_size", "max_paths", "mrd_pool_cache_size",
+    "parallel_upload_segment_size", "parallel_upload_threshold", "rcu_rapid_write", "secure_serialize",
+    "session_kwargs", "use_listings_cache",
 })  # fmt: skip
 _ALIASES = {"requests_timeout": "timeout", "parallel_upload": "parallel_uploads"}
 _VARIABLES = {
@@ -31,11 +33,12 @@ _VARIABLES = {
     "stat_cache_max_age": "GCS_STAT_CACHE_MAX_AGE",
     "stat_cache_max_entries": "GCS_STAT_CACHE_MAX_ENTRIES",
 }
-# Every variable that changes how a filesystem behaves.
+# The variables that stand in for options.
 ENVIRONMENT = (
     *_VARIABLES.values(),
     "STORAGE_EMULATOR_HOST",
     "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_CLOUD_PROJECT",
     "GOOGLE_CLOUD_UNIVERSE_DOMAIN",
 )
 
@@ -68,9 +71,11 @@ class Options:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Options:
-        known = {*_CHECKS, *_IGNORED, *_ALIASES, "anon", "asynchronous", "loop", "skip_instance_cache"}
-        checks.reject_unknown(given, known, "GCSFileSystem")
-        chosen = {name: value for name, value in given.items() if value is not None}
+        checks.reject_unknown(given, NAMES, "GCSFileSystem")
+        # An empty setting is one left out, but an empty token must not become another identity.
+        chosen = {
+            name: value for name, value in given.items() if value is not None and (value != "" or name == "token")
+        }
         for alias, name in _ALIASES.items():
             if alias in chosen:
                 chosen.setdefault(name, chosen[alias])
@@ -92,8 +97,13 @@ class Options:
 
 def _text(name: str, value: object) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{name} must be text; got {value!r}")
+        raise TypeError(f"{name} must be text; got {checks.shown(value)}")
     return value.strip()
+
+
+def _project(name: str, value: object) -> str:
+    """An id, or a number."""
+    return str(value) if type(value) is int else _text(name, value)
 
 
 def _endpoint(name: str, value: object, scheme: str = "https") -> str:
@@ -114,12 +124,12 @@ def _token(name: str, value: object) -> object:
         raise ValueError(
             f"token={method!r} is not supported: run `gcloud auth application-default login` and leave `token` out"
         )
-    return method if method in ("anon", "cloud", "google_default") else value.strip()
+    return method if method in TOKEN_METHODS else value.strip()
 
 
 def _payer(name: str, value: object) -> bool | str:
     is_flag = str(value).lower() in ("true", "false", "1", "0")
-    return checks.flag(name, value) if is_flag else _text(name, value)
+    return checks.flag(name, value) if is_flag else _project(name, value)
 
 
 def _temp_prefix(name: str, value: object) -> str:
@@ -132,7 +142,7 @@ def _temp_prefix(name: str, value: object) -> str:
 _positive_integer = partial(checks.integer, positive=True)
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    "project": _text,
+    "project": _project,
     "access": partial(checks.choice, valid=ACCESS_SCOPES),
     "token": _token,
     "endpoint_url": _endpoint,
@@ -141,7 +151,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "version_aware": checks.flag,
     "timeout": partial(checks.seconds, positive=True),
     "concurrency": _positive_integer,
-    "batch_size": _positive_integer,
+    "batch_size": checks.batch_size,
     "block_size": checks.integer,
     "append_mode": checks.append_mode,
     "flush_interval": checks.seconds,
@@ -156,3 +166,4 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "stat_cache_max_entries": checks.integer,
     "cache_dir": lambda _, value: os.path.abspath(os.path.expanduser(value)),
 }
+NAMES = frozenset({*_CHECKS, *_IGNORED, *_ALIASES, "anon", "asynchronous", "loop", "skip_instance_cache"})
