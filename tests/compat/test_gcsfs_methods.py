@@ -65,7 +65,7 @@ def test_ls_gives_names_and_takes_a_prefix(server, fs):
     assert fs.ls("bkt/d", prefix="a") == ["bkt/d/aa", "bkt/d/ab"]
     assert fs.ls("bkt/d", prefix="z") == []
     assert fs.ls("bkt/d/b") == ["bkt/d/b"]
-    assert fs.find("bkt/d", prefix="a", update_cache=False) == ["bkt/d/aa", "bkt/d/ab/c"]
+    assert fs.find("bkt/d", prefix="a", update_cache=False, on_error="raise") == ["bkt/d/aa", "bkt/d/ab/c"]
     assert fs.find("bkt/d", prefix="a", withdirs=True, maxdepth=1) == ["bkt/d/aa", "bkt/d/ab"]
     assert fs.ls("") == fs.ls("/") == fs.buckets == ["bkt"]
 

@@ -5,6 +5,7 @@ import pytest
 from upath import UPath
 
 import stitchfs
+from tests.support import python
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -23,6 +24,12 @@ def test_the_bucket_is_the_drive(root):
     assert path.parent.parent == path.parent.parent.parent == root
     assert str(path.relative_to(root)) == "d/a b#1.txt"
     assert pickle.loads(pickle.dumps(path)) == path
+
+
+def test_our_own_scheme_works_as_the_first_use_in_a_process():
+    done = python("from upath import UPath; print(UPath('stitchfs://bkt/a').drive)")
+
+    assert (done.stdout, done.stderr) == ("bkt\n", "")
 
 
 def test_write_append_and_read(root):

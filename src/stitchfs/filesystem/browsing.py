@@ -67,7 +67,7 @@ class BrowsingMethods(Base):
         **kwargs: Any,
     ) -> Any:
         check_depth(maxdepth)
-        store = self._call("find", kwargs)
+        store = self._call("find", kwargs, ["on_error"])  # fsspec hands it to `walk`; here a denial always raises
         parsed = store.parse(path)
         fields = _fields(detail, versions)
         found: Iterable[Entry]
