@@ -1,7 +1,193 @@
 """Copying and moving many files."""
 
-from stitchfs.filesystem.base import Base
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from fsspec.callbacks import NoOpCallback
+from fsspec.implementations.local import make_path_posix
+from fsspec.utils import stringify_path
+
+from stitchfs import paths
+from stitchfs.filesystem.base import Base, as_list, check_depth
+from stitchfs.ops.local_files import Progress
+from stitchfs.options import WriteOptions, checks
+from stitchfs.transfer import fsspec_rules
+from stitchfs.transfer.cloud import Cloud
+from stitchfs.transfer.ends import Location
+from stitchfs.transfer.items import as_folder
+from stitchfs.transfer.job import Job
+from stitchfs.transfer.local import LOCAL
+from stitchfs.transfer.run import Watcher, run
+from stitchfs.transfer.steps import NOT_A_FILE, Copy, Result, Status, Step
+
+logger = logging.getLogger("stitchfs")
+
+_SHARED = ("callback", "client", "mode", "on_error")
+_FAILURES_NAMED = 20
 
 
 class BulkMethods(Base):
-    pass
+    """Each of these tries every file, and then raises the first failure with notes that name the others.
+
+    All take `callback`, `batch_size` (files at once), `mode="create"`, `on_error="ignore"` (for missing
+    sources) and `client` (a `dask.distributed.Client` whose workers do the copying).
+    """
+
+    def get(
+        self,
+        rpath: Any,
+        lpath: Any,
+        recursive: bool = False,
+        callback: Any = None,
+        maxdepth: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Download files, patterns or trees. Nothing is ever written outside `lpath`."""
+        cloud = self._cloud("get", kwargs, ["generation", "raw"])
+        self._transfer(cloud, rpath, _local, lpath, recursive, maxdepth, {**kwargs, "callback": callback})
+
+    def put(
+        self,
+        lpath: Any,
+        rpath: Any,
+        recursive: bool = False,
+        callback: Any = None,
+        maxdepth: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Upload files, patterns or trees, with the write options of `open`."""
+        cloud = self._cloud("put", kwargs, WriteOptions.NAMES)
+        self._transfer(_local, lpath, cloud, rpath, recursive, maxdepth, {**kwargs, "callback": callback})
+
+    def copy(
+        self,
+        path1: Any,
+        path2: Any,
+        recursive: bool = False,
+        maxdepth: int | None = None,
+        on_error: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Copy inside the service. A missing source is an error, even with `recursive`."""
+        cloud = self._cloud("copy", kwargs, [*WriteOptions.NAMES, "generation"])
+        self._transfer(cloud, path1, cloud, path2, recursive, maxdepth, {**kwargs, "on_error": on_error})
+
+    def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
+        """Move atomically where the service can. Otherwise only a generation that was copied is deleted."""
+        cloud = self._cloud("mv", kwargs, WriteOptions.NAMES)
+        self._transfer(cloud, path1, cloud, path2, recursive, maxdepth, kwargs, move=True)
+
+    def _cloud(self, method: str, given: dict[str, Any], known: Iterable[str]) -> Callable[[Any], Location]:
+        cloud = Cloud(self._call(method, given, _SHARED, list(known)), bool(given.get("raw")), given.get("generation"))
+        return lambda path: Location(cloud, paths.strip_scheme(path))
+
+    def _transfer(
+        self,
+        locate_source: Callable[[Any], Location],
+        source: Any,
+        locate_destination: Callable[[Any], Location],
+        destination: Any,
+        recursive: bool,
+        maxdepth: int | None,
+        given: dict[str, Any],
+        *,
+        move: bool = False,
+    ) -> None:
+        check_depth(maxdepth)
+        forgiving = checks.choice("on_error", given.get("on_error") or "raise", ("raise", "ignore")) == "ignore"
+        write, client = self._write_options(given, given.get("mode", "overwrite")), given.get("client")
+        job = Job(write, recursive, maxdepth, move=move, cluster_run="" if client is None else os.urandom(4).hex())
+        sources = [locate_source(each) for each in as_list(source)]
+        destinations = [locate_destination(each) for each in as_list(destination)]
+
+        plan: Iterator[Step]
+        if paired := _is_list(destination):
+            sources = sources if _is_list(source) else fsspec_rules.expanded(job, sources[0])
+            plan = fsspec_rules.pairs(job, sources, destinations)
+        elif _is_list(source):
+            plan = fsspec_rules.into_folder(job, sources, destinations[0])
+        else:
+            plan = fsspec_rules.one_source(job, sources[0], destinations[0])
+
+        callback = given.get("callback")
+        watcher = None if callback is None or isinstance(callback, NoOpCallback) else _Callbacks(callback)
+        failures = _Failures()
+        with closing(run(job, plan, self._jobs(given), watcher, client)) as results:
+            for result in results:
+                if watcher and result.destination and result.status is not Status.FAILED and not result.is_folder:
+                    watcher.finished()
+                if result.status is Status.IGNORED:
+                    logger.warning("%r was not copied: it is %s", result.source, result.reason)
+                elif result.reason == NOT_A_FILE and paired and result.destination:  # fsspec makes the folder
+                    end, name = locate_destination(result.destination)
+                    end.prepare(name, len(name) + 1)
+                    end.make_folder(as_folder(name))
+                elif result.error and not (forgiving and isinstance(result.error, FileNotFoundError)):
+                    failures.add(result)
+        failures.raise_first()
+
+
+def _is_list(path: Any) -> bool:
+    return as_list(path) != [path]
+
+
+def _local(path: Any) -> Location:
+    text = stringify_path(path)
+    name = make_path_posix(text.removeprefix("file://").removeprefix("local://"))
+    return Location(LOCAL, as_folder(name.rstrip("/")) if text.endswith("/") else name)
+
+
+class _Callbacks(Watcher):
+    """fsspec's protocol: the callback counts files, and a branch of it counts each file's bytes."""
+
+    wants_totals = True
+
+    def __init__(self, callback: Any) -> None:
+        self._callback = callback
+        self._lock = threading.Lock()
+
+    def planned(self, files: int, size: int, complete: bool) -> None:
+        with self._lock:
+            self._callback.set_size(files)
+
+    def finished(self) -> None:
+        with self._lock:
+            self._callback.relative_update(1)
+
+    @contextmanager
+    def watch(self, step: Copy) -> Iterator[Progress | None]:
+        if step.item.is_folder:
+            yield None
+            return
+        with self._lock:
+            branch = self._callback.branched(step.item.name, step.name)
+        with branch as progress:
+            yield progress
+
+
+class _Failures:
+    def __init__(self) -> None:
+        self._first: Exception | None = None
+        self._others: list[str] = []
+        self._count = 0
+
+    def add(self, result: Result) -> None:
+        self._count += 1
+        if self._first is None:
+            self._first = result.error
+        elif len(self._others) < _FAILURES_NAMED:
+            self._others.append(f"{result.source!r} failed too: {result.error}")
+
+    def raise_first(self) -> None:
+        if self._first is None:
+            return
+        unnamed = self._count - 1 - len(self._others)
+        for note in self._others + [f"{unnamed:,} more failed"] * bool(unnamed):
+            self._first.add_note(note)
+        raise self._first

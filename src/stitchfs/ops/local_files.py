@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Protocol
 
 from stitchfs.crc32c import Bytes
@@ -24,7 +26,8 @@ from stitchfs.service.media import Piece
 from stitchfs.service.payload import FileSpan, Payload
 from stitchfs.service.resources import ObjectInfo
 
-PARTIAL_SUFFIX = ".stitchfs-partial"
+_PARTIAL = re.compile(r"\.[0-9a-f]{16}\.stitchfs-partial")
+_RECORD_EVERY = 2 * 2**20
 
 
 class Progress(Protocol):
@@ -35,17 +38,85 @@ class Progress(Protocol):
     def relative_update(self, inc: int) -> None: ...
 
 
+class TooLarge(Exception):
+    """The first reply showed that the object is over the caller's limit."""
+
+
+def partial_beside(local: str, tag: str = "") -> str:
+    """A new temporary name in the same folder. It starts with `tag`, which is a few hex digits."""
+    return os.path.join(os.path.dirname(local), f".{(tag + os.urandom(8).hex())[:16]}.stitchfs-partial")
+
+
+def is_partial(name: str) -> bool:
+    return _PARTIAL.fullmatch(name) is not None
+
+
+def is_special(local: str) -> bool:
+    """Whether this is a device or pipe, which is written to and never replaced, or else a folder."""
+    return os.path.exists(local) and not os.path.isfile(local)
+
+
+@dataclass(frozen=True, slots=True)
+class Landing:
+    """How a finished file takes its name."""
+
+    exclusive: bool = False  # only if nothing has the name
+    durable: bool = False  # on the disk before we go on, as it is about to be the only copy
+    mtime: float | None = None
+    tag: str = ""  # see `partial_beside`
+
+
+_PLAINLY = Landing()
+
+
+@contextmanager
+def replacing(local: str, landing: Landing = _PLAINLY, kept: str | None = None) -> Iterator[int]:
+    """A descriptor whose file is renamed to `local` on success. On failure it goes, unless it is the file `kept`."""
+    final = os.path.realpath(local) if os.path.islink(local) else local
+    partial = kept or partial_beside(final, landing.tag)
+    try:
+        descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        try:
+            with suppress(FileNotFoundError):  # a private file stays private
+                os.fchmod(descriptor, stat.S_IMODE(os.stat(final).st_mode) & 0o777 | (0o600 if kept else 0))
+            yield descriptor
+            if landing.mtime is not None:
+                os.utime(descriptor, (landing.mtime, landing.mtime))
+            if landing.durable:
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        if landing.exclusive:  # claim the name: not every filesystem has hard links
+            os.close(os.open(final, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+        os.replace(partial, final)
+        if landing.durable:
+            _sync_folder(os.path.dirname(final) or ".")
+    except BaseException as error:
+        if not kept:
+            with suppress(OSError):
+                os.unlink(partial)
+        if isinstance(error, OSError) and error.errno and error.filename in (None, partial):
+            raise type(error)(error.errno, error.strerror, local) from None
+        raise
+
+
 def get_file(
-    store: Store, path: ObjectPath, local: str, *, raw: bool = False, progress: Progress | None = None
+    store: Store,
+    path: ObjectPath,
+    local: str,
+    *,
+    raw: bool = False,
+    progress: Progress | None = None,
+    landing: Landing = _PLAINLY,
+    limit: int | None = None,
 ) -> None:
     """Download under a temporary name, and rename once verified. The folder must exist."""
-    if os.path.exists(local) and not os.path.isfile(local):  # a device or pipe must not be replaced
+    if is_special(local):
         with open(local, "wb") as stream:
             get_to_stream(store, path, stream.write, raw=raw, progress=progress)
         return
-    partial = os.path.join(os.path.dirname(local), f".{os.urandom(8).hex()}{PARTIAL_SUFFIX}")
-    with _replacing(local, partial, keep=False) as descriptor:
-        download(store, path, _Reporting(descriptor, progress), raw=raw)
+    with replacing(local, landing) as descriptor:
+        download(store, path, _Reporting(descriptor, progress, limit), raw=raw)
 
 
 def get_to_stream(
@@ -74,22 +145,34 @@ def resume_get_file(
     local: str,
     partial: str,
     journal: Journal,
+    *,
     progress: Progress | None = None,
+    landing: Landing = _PLAINLY,
 ) -> None:
     """Download the stored bytes into `partial`, which is kept for a rerun unless the download ends."""
-    with _replacing(local, partial, keep=True) as descriptor:
+    with replacing(local, landing, kept=partial) as descriptor:
         # The CRCs come from the disk, not the journal: after a power cut, the two may disagree.
         on_disk = os.fstat(descriptor).st_size
         spans = _merged((record["start"], min(record["end"], on_disk, info.size)) for record in journal.records)
         have = [Piece(*span, Payload([FileSpan(descriptor, local, *span)]).crc) for span in spans]
-        target = _Reporting(descriptor, progress)
+        target, lock = _Reporting(descriptor, progress), threading.Lock()
         target.announce(info.size, sum(end - start for start, end in spans))
+        unrecorded: dict[int, int] = {}  # each stream's latest bytes: where they start, by where they end
 
         def write(offset: int, data: Bytes) -> None:
             target.write(offset, data)
-            journal.record(start=offset, end=offset + len(data))
+            with lock:
+                start, end = unrecorded.pop(offset, offset), offset + len(data)
+                if end - start < _RECORD_EVERY:
+                    unrecorded[end] = start
+                else:
+                    journal.record(start=start, end=end)
 
-        Snapshot.of(store, info).fill(write, have)
+        try:
+            Snapshot.of(store, info).fill(write, have)
+        finally:
+            for end, start in unrecorded.items():
+                journal.record(start=start, end=end)
         os.ftruncate(descriptor, info.size)
 
 
@@ -122,8 +205,9 @@ def put_file(
 
 
 class _Reporting(FileTarget):
-    def __init__(self, descriptor: int, progress: Progress | None) -> None:
+    def __init__(self, descriptor: int, progress: Progress | None, limit: int | None = None) -> None:
         super().__init__(descriptor)
+        self._limit = limit
         self._progress = progress
         self._lock = threading.Lock()
         self._size: int | None = None
@@ -136,6 +220,8 @@ class _Reporting(FileTarget):
             self._report(done - self._done)
 
     def reserve(self, size: int | None) -> None:
+        if self._limit and (size or 0) > self._limit:
+            raise TooLarge
         super().reserve(size)
         self.announce(size)
 
@@ -153,24 +239,12 @@ class _Reporting(FileTarget):
                     self._progress.relative_update(size)
 
 
-@contextmanager
-def _replacing(local: str, partial: str, *, keep: bool) -> Iterator[int]:
+def _sync_folder(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        try:
-            with suppress(FileNotFoundError):  # a private file stays private
-                os.fchmod(descriptor, stat.S_IMODE(os.stat(local).st_mode) & 0o777 | 0o600 * keep)
-            yield descriptor
-        finally:
-            os.close(descriptor)
-        os.replace(partial, local)
-    except BaseException as error:
-        if not keep:
-            with suppress(OSError):
-                os.unlink(partial)
-        if isinstance(error, OSError) and error.errno and error.filename in (None, partial):
-            raise type(error)(error.errno, error.strerror, local) from None
-        raise
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _merged(spans: Iterator[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -1,0 +1,67 @@
+"""Options that several commands have, and the forms of their values."""
+
+import re
+from datetime import timedelta
+from typing import Annotated
+
+from typer import Argument, Option
+
+Paths = Annotated[list[str], Argument(metavar="SOURCE... DESTINATION", show_default=False)]
+Urls = Annotated[list[str], Argument(metavar="URL...", show_default=False)]
+
+Recursive = Annotated[bool, Option("--recursive", "-r", "-R", help="Take folders, and all that they hold.")]
+NoClobber = Annotated[bool, Option("--no-clobber", "-n", help="Skip files that exist at the destination.")]
+Exact = Annotated[
+    bool, Option("--no-target-directory", "-T", help="The destination is the copy's own name, even if it exists.")
+]
+FromStdin = Annotated[bool, Option("--read-paths-from-stdin", "-I", help="Read names from standard input, one a line.")]
+Exclude = Annotated[list[str] | None, Option(metavar="GLOB", help="Leave out what matches. Repeatable.")]
+Include = Annotated[list[str] | None, Option(metavar="GLOB", help="Take only what matches. Repeatable.")]
+ExcludeRegex = Annotated[
+    list[str] | None, Option("--exclude-regex", "-x", metavar="REGEX", help="Leave out what matches, as gcloud does.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Print what would be done, and change nothing.")]
+Json = Annotated[bool, Option("--json", help="Print a line of JSON for each file.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Print a line for each file.")]
+Jobs = Annotated[int, Option("--jobs", "-j", min=1, metavar="N", help="How many files at once.")]
+Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Copy on the workers of this Dask scheduler.")]
+Raw = Annotated[bool, Option("--raw", help="Take gzip-encoded objects as stored, not decoded.")]
+Readable = Annotated[bool, Option("--readable-sizes", "-h", help="Print sizes such as 1.5 MiB.")]
+KeepGoing = Annotated[bool, Option("--continue-on-error", "-c", hidden=True)]  # gcloud's; we always do
+
+ContentType = Annotated[str | None, Option(metavar="TYPE", help="Default: guessed from the name.")]
+ContentEncoding = Annotated[str | None, Option(metavar="NAME", help="Declare how the files are already encoded.")]
+CacheControl = Annotated[str | None, Option(metavar="TEXT", help="The objects' Cache-Control.")]
+StorageClass = Annotated[str | None, Option(metavar="CLASS", help="Default: the bucket's.")]
+Metadata = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Custom metadata. Repeatable.")]
+IfGeneration = Annotated[
+    int | None, Option(min=0, metavar="N", help="Write only over this generation. 0: only if there is none.")
+]
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = r"(\d+(?:\.\d+)?)\s*([smhd]|$)\s*"
+
+
+def duration(text: str) -> timedelta:
+    tidy = text.strip().lower()
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", tidy):
+        raise ValueError(f"{text!r} is not a duration such as 90s, 15m, 1h30m or 7d")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, tidy))
+    return timedelta(seconds=min(seconds, 10**9))
+
+
+def metadata(pairs: list[str] | None) -> dict[str, str] | None:
+    for pair in pairs or ():
+        if pair.find("=") < 1:
+            raise ValueError(f"--metadata takes KEY=VALUE; got {pair!r}")
+    return dict(pair.split("=", 1) for pair in pairs) if pairs else None
+
+
+def byte_range(text: str) -> tuple[int, int | None]:
+    """HTTP's forms, whose end is inclusive, as the bounds of a slice."""
+    found = re.fullmatch(r"(\d*)-(\d*)", text.strip(), re.ASCII)
+    if not found or not any(found.groups()) or (all(found.groups()) and int(found[1]) > int(found[2])):
+        raise ValueError(f"{text!r} is not a range such as 256-5939, 256- or -5 (the last five bytes)")
+    if not found[1]:
+        return (-int(found[2]), None) if int(found[2]) else (0, 0)
+    return int(found[1]), int(found[2]) + 1 if found[2] else None

@@ -1,0 +1,270 @@
+"""`cp`, `mv` and `sync`."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from stitchfs.cli import arguments as args
+from stitchfs.cli.report import Report
+from stitchfs.cli.session import Session, names_on_stdin, usage
+from stitchfs.options import WriteOptions
+from stitchfs.transfer import resume
+from stitchfs.transfer import sync as syncing
+from stitchfs.transfer.cloud import Cloud
+from stitchfs.transfer.ends import Location
+from stitchfs.transfer.filters import Filter
+from stitchfs.transfer.gcloud_rules import Plan
+from stitchfs.transfer.job import Job
+from stitchfs.transfer.run import run
+from stitchfs.transfer.steps import Result, Step, failed
+from stitchfs.transfer.streams import STDIN, STDOUT
+
+_FIELDS = ("content_type", "content_encoding", "cache_control", "storage_class", "if_generation_match", "append_mode")
+
+
+def cp(
+    session: Session,
+    paths: args.Paths,
+    recursive: args.Recursive = False,
+    no_clobber: args.NoClobber = False,
+    exact: args.Exact = False,
+    from_stdin: args.FromStdin = False,
+    append: Annotated[bool, Option("--append", help="Add to the end of the destination object.")] = False,
+    append_mode: Annotated[
+        str | None, Option(metavar="MODE", help="rewrite, compose or auto. Default: GCS_APPEND_MODE, or rewrite.")
+    ] = None,
+    exclude: args.Exclude = None,
+    include: args.Include = None,
+    exclude_regex: args.ExcludeRegex = None,
+    content_type: args.ContentType = None,
+    content_encoding: args.ContentEncoding = None,
+    cache_control: args.CacheControl = None,
+    storage_class: args.StorageClass = None,
+    metadata: args.Metadata = None,
+    if_generation_match: args.IfGeneration = None,
+    raw: args.Raw = False,
+    dry_run: args.DryRun = False,
+    as_json: args.Json = False,
+    verbose: args.Verbose = False,
+    jobs: args.Jobs = 128,
+    dask: args.Dask = None,
+    keep_going: args.KeepGoing = False,
+) -> None:
+    """Copy files, folders or streams.
+
+    Either end can be a local path, a gs:// URL, another fsspec URL, or - for a stream.
+
+    \b
+    Examples:
+      stitchfs cp report.pdf gs://my-bucket/
+      stitchfs cp -r -T gs://my-bucket/photos photos
+      stitchfs cp 'gs://my-bucket/logs/**.gz' logs/
+      date | stitchfs cp --append - gs://my-bucket/runs.log
+    """
+    _Transfer(**locals()).copy(paths)
+
+
+def mv(
+    session: Session,
+    paths: args.Paths,
+    no_clobber: args.NoClobber = False,
+    exact: args.Exact = False,
+    from_stdin: args.FromStdin = False,
+    exclude: args.Exclude = None,
+    include: args.Include = None,
+    exclude_regex: args.ExcludeRegex = None,
+    content_type: args.ContentType = None,
+    content_encoding: args.ContentEncoding = None,
+    cache_control: args.CacheControl = None,
+    storage_class: args.StorageClass = None,
+    metadata: args.Metadata = None,
+    if_generation_match: args.IfGeneration = None,
+    raw: args.Raw = False,
+    dry_run: args.DryRun = False,
+    as_json: args.Json = False,
+    verbose: args.Verbose = False,
+    jobs: args.Jobs = 128,
+    recursive: Annotated[bool, Option("--recursive", "-r", "-R", hidden=True)] = False,  # it always is
+    keep_going: args.KeepGoing = False,
+) -> None:
+    """Move files or folders.
+
+    A source is removed only once its copy has been verified.
+
+    \b
+    Examples:
+      stitchfs mv gs://my-bucket/draft.txt gs://my-bucket/final.txt
+      stitchfs mv outbox gs://my-bucket/inbox/
+    """
+    _Transfer(**{**locals(), "recursive": True, "move": True}).copy(paths)
+
+
+def sync(
+    session: Session,
+    source: Annotated[str, Argument(metavar="SOURCE")],
+    destination: Annotated[str, Argument(metavar="DESTINATION")],
+    delete: Annotated[
+        bool,
+        Option("--delete", "--delete-unmatched-destination-objects", "-d", help="Delete what the source lacks."),
+    ] = False,
+    checksum: Annotated[
+        bool, Option("--checksum", "--checksums-only", help="Compare by CRC32C, not by size and time.")
+    ] = False,
+    no_clobber: Annotated[bool, Option("--no-clobber", help="Skip files that exist at the destination.")] = False,
+    exclude: args.Exclude = None,
+    include: args.Include = None,
+    exclude_regex: args.ExcludeRegex = None,
+    content_type: args.ContentType = None,
+    content_encoding: args.ContentEncoding = None,
+    cache_control: args.CacheControl = None,
+    storage_class: args.StorageClass = None,
+    metadata: args.Metadata = None,
+    raw: args.Raw = False,
+    dry_run: args.DryRun = False,
+    as_json: args.Json = False,
+    verbose: args.Verbose = False,
+    jobs: args.Jobs = 128,
+    dask: args.Dask = None,
+    recursive: Annotated[bool, Option("--recursive", "-r", "-R", hidden=True)] = False,  # it always is
+    keep_going: Annotated[bool, Option("--continue-on-error", hidden=True)] = False,
+    dry_or_keep: Annotated[bool, Option("-n", hidden=True)] = False,
+    checksum_or_continue: Annotated[bool, Option("-c", hidden=True)] = False,
+) -> None:
+    """Make one folder hold what another does. Also: rsync.
+
+    Only files that differ are sent. --delete deletes nothing if anything failed, and nothing that is excluded.
+
+    \b
+    Examples:
+      stitchfs sync site gs://my-bucket/site
+      stitchfs sync --delete --exclude '*.tmp' gs://my-bucket/data data
+    """
+    transfer = _Transfer(**{**locals(), "recursive": True})
+    with usage():
+        _refuse(dry_or_keep, "-n means two things in gsutil and gcloud: write --dry-run or --no-clobber")
+        _refuse(checksum_or_continue, "-c means two things in gsutil and gcloud: write --checksum, or leave it out")
+        _refuse("-" in (source, destination), "sync takes folders, not streams")
+        origin, target = transfer.locate(source), transfer.locate_destination(destination)
+        job = replace(transfer.job(), keep_mtime=True, checksum=checksum)
+    transfer.run(job, syncing.plan(job, origin, target, delete=delete), target, jobs)
+
+
+class _Transfer:
+    """The arguments of any of the three commands. One that a command lacks reads as `None`."""
+
+    def __init__(self, session: Session, **given: Any) -> None:
+        self._session = session
+        self._get = given.get
+        self._cloud = session.connect(raw=given["raw"])
+
+    def copy(self, paths: list[str]) -> None:
+        get, (*names, last) = self._get, paths
+        with usage():
+            self._check(names, last)
+            destination = self.locate_destination(last)
+            sources = self._listed() if get("from_stdin") else [self.locate(name) for name in names]
+            job = self.job()
+        plan = Plan(job, sources, destination, exact=bool(get("exact")))
+        self.run(job, plan, destination, 1 if plan.concatenates else self._get("jobs", 1))
+
+    def locate(self, text: str) -> Location:
+        if text == "-":
+            return STDIN
+        # A chain of filesystems can hide that the source is the destination.
+        _refuse(self._get("move") and "::" in text.partition("://")[0] and "://" in text, "mv takes no chained URL")
+        location = self._session.locate(text, absolute=bool(self._get("dask")))
+        _refuse(location == (self._cloud, ""), f"{text!r} names no bucket")
+        return location
+
+    def locate_destination(self, text: str) -> Location:
+        destination = STDOUT if text == "-" else self.locate(text)
+        if isinstance(destination.end, Cloud):
+            path = destination.end.store.parse(destination.name)
+            return Location(destination.end, destination.name if path.key else f"{path.bucket}/")
+        for name in (*_FIELDS, "metadata", "append"):
+            given = self._get(name) is not None and self._get(name) is not False
+            _refuse(given, f"--{name.replace('_', '-')} needs a gs:// destination")
+        return destination
+
+    def job(self) -> Job:
+        get = self._get
+        fields = {name: get(name) for name in _FIELDS} | {"metadata": args.metadata(get("metadata")), "raw": get("raw")}
+        if get("no_clobber"):
+            fields["if_generation_match"] = 0
+        patterns = [get(name) or () for name in ("exclude", "include", "exclude_regex")]
+        local_state = not (get("dry_run") or get("dask"))
+        return Job(
+            WriteOptions.parse(self._cloud.store.options, fields),
+            recursive=bool(get("recursive")),
+            filter=Filter(*patterns) if any(patterns) else None,
+            move=bool(get("move")),
+            append=bool(get("append")),
+            keep_existing=bool(get("no_clobber")),
+            dry_run=bool(get("dry_run")),
+            journals=resume.Journals(resume.default_folder()) if local_state else None,
+            cluster_run=os.urandom(4).hex() if get("dask") else "",
+        )
+
+    def run(self, job: Job, plan: Iterable[Step], destination: Location, jobs: int) -> None:
+        get, session = self._get, self._session
+        report = Report(session, as_json=bool(get("as_json")), verbose=bool(get("verbose")), dry_run=job.dry_run)
+        streaming = destination == STDOUT
+        try:
+            with ExitStack() as stack:
+                client = stack.enter_context(_dask_client(get("dask"))) if get("dask") and not job.dry_run else None
+                display = None
+                shares_terminal = (streaming or report.prints_results) and sys.stdout.isatty()
+                if sys.stderr.isatty() and not (session.quiet or job.dry_run or shares_terminal):
+                    from stitchfs.cli.display import Display
+
+                    display = Display()
+                    stack.enter_context(display.shown())
+                report.add_all(stack.enter_context(closing(run(job, plan, jobs, display, client))))
+        except KeyboardInterrupt:
+            report.summarise(interrupted=True)
+            raise
+        if not streaming:
+            report.summarise()
+
+    def _check(self, sources: list[str], destination: str) -> None:
+        get = self._get
+        streams = "-" in (*sources, destination)
+        _refuse(get("from_stdin") and sources, "with -I, give only the destination")
+        _refuse(not (get("from_stdin") or sources), "give a source and a destination")
+        _refuse("-" in sources and len(sources) > 1, "standard input must be the only source")
+        _refuse(get("exact") and (len(sources) != 1) and not get("append"), "-T takes one source")
+        _refuse(streams and get("move"), "mv takes no streams; use cp")
+        _refuse(streams and get("dask"), "a stream cannot reach Dask's workers")
+        _refuse(destination == "-" and (get("as_json") or get("verbose")), "standard output is taken by the copy")
+        _refuse(get("append") and get("dask"), "--append cannot go with --dask, which may run a batch twice")
+        _refuse(get("append") and get("no_clobber"), "--append cannot go with -n")
+        _refuse(get("append_mode") and not get("append"), "--append-mode needs --append")
+        _refuse(get("no_clobber") and get("if_generation_match"), "-n cannot go with --if-generation-match")
+
+    def _listed(self) -> Iterator[Location | Result]:
+        try:
+            for name in names_on_stdin():
+                try:
+                    yield self.locate("./-" if name == "-" else name)
+                except (ValueError, ImportError) as error:
+                    yield failed(error, name)
+        except ValueError as error:
+            yield failed(error, "-")
+
+
+def _refuse(condition: object, why: str) -> None:
+    if condition:
+        raise ValueError(why)
+
+
+def _dask_client(address: Any) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError("--dask needs an extra: pip install 'stitchfs[dask]'") from None
+    return Client(address, set_as_default=False, timeout=10)

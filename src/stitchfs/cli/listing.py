@@ -1,0 +1,161 @@
+"""`ls`, `stat` and `du`."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Annotated
+
+from typer import Argument, Option
+
+from stitchfs.cli import arguments as args
+from stitchfs.cli import output
+from stitchfs.cli.session import Session, usage
+from stitchfs.ops import globbing, listing, tree
+from stitchfs.ops.tree import Directory, Entry
+from stitchfs.service.resources import ObjectInfo
+from stitchfs.transfer.gcloud_rules import as_glob, no_matches
+
+_LONG = "name,size,updated"
+
+
+def ls(
+    session: Session,
+    urls: Annotated[list[str] | None, Argument(metavar="[URL]...", show_default=False)] = None,
+    long: Annotated[bool, Option("--long", "-l", help="Print sizes and times, and a total.")] = False,
+    recursive: Annotated[bool, Option("--recursive", "-r", "-R", help="Print every file at any depth.")] = False,
+    readable: args.Readable = False,
+    as_json: args.Json = False,
+) -> None:
+    """List files and folders, or with no URL, buckets.
+
+    \b
+    Examples:
+      stitchfs ls gs://my-bucket
+      stitchfs ls -l 'gs://my-bucket/logs/**.gz'
+    """
+    with usage():
+        names = [session.in_bucket(url) for url in urls or ["gs://"]]
+    fields = listing.EVERYTHING if as_json else _LONG if long else listing.NAMES
+    files = size = 0
+    for name in names:
+        with session.attempting(f"gs://{name}"):
+            for entry in entries(session, name, fields, recursive=recursive, inside=True):
+                if isinstance(entry, ObjectInfo):
+                    files, size = files + 1, size + entry.size
+                elif recursive and name:
+                    continue
+                if as_json:
+                    output.emit_json(_record(entry))
+                else:
+                    output.emit(_long_line(entry, readable) if long else _url(entry))
+    if long and files and not as_json:
+        output.emit(f"TOTAL: {files} objects, {size} bytes ({output.size(size)})")
+
+
+def stat(session: Session, urls: args.Urls, as_json: args.Json = False) -> None:
+    """Print all that is known of objects.
+
+    \b
+    Examples:
+      stitchfs stat gs://my-bucket/report.pdf
+      stitchfs -q stat gs://my-bucket/_SUCCESS && echo done
+    """
+    with usage():
+        names = [session.in_bucket(url) for url in urls]
+    for name in names:
+        with session.attempting(f"gs://{name}"):
+            for entry in entries(session, name, listing.EVERYTHING, recursive=False, inside=False):
+                if as_json:
+                    output.emit_json(_record(entry))
+                elif not session.quiet:
+                    _print_fields(entry)
+
+
+def du(
+    session: Session,
+    urls: args.Urls,
+    summarize: Annotated[bool, Option("--summarize", "-s", help="Print only a total for each URL.")] = False,
+    total: Annotated[bool, Option("--total", "-c", help="End with the total of them all.")] = False,
+    readable: args.Readable = False,
+) -> None:
+    """Print the bytes stored in files and folders.
+
+    \b
+    Examples:
+      stitchfs du -sh gs://my-bucket/photos
+    """
+
+    def line(size: int, name: str) -> None:
+        output.emit(f"{output.size(size) if readable else size:<12} {name}")
+
+    with usage():
+        names = [session.in_bucket(url) for url in urls]
+    everything = 0
+    for name in names:
+        with session.attempting(f"gs://{name}"):
+            size = 0
+            folders: list[tuple[str, int]] = []  # those now open, each with the running size at its start
+            for entry in entries(session, name, listing.SIZES, recursive=True, inside=True):
+                if not summarize:
+                    while folders and not _url(entry).startswith(folders[-1][0]):
+                        line(size - folders[-1][1], folders.pop()[0])
+                    if isinstance(entry, Directory):
+                        folders.append((_url(entry), size))
+                    else:
+                        line(entry.size, _url(entry))
+                size += info.size if (info := entry.marker if isinstance(entry, Directory) else entry) else 0
+            for folder, start in [(f"gs://{name}", 0)] if summarize else reversed(folders):
+                line(size - start, folder)
+            everything += size
+    if total:
+        line(everything, "total")
+
+
+def entries(session: Session, name: str, fields: str | None, *, recursive: bool, inside: bool) -> Iterator[Entry]:
+    """What a name or pattern stands for, streamed. With `inside`, a folder that is named stands for its contents."""
+    cloud, store = session.connect(), session.store
+    if cloud.is_pattern(name):
+        found: Iterator[Entry] = globbing.expand_pattern(
+            store, as_glob(name), recursive=recursive and not name.endswith("**"), fields=fields
+        )
+        if name.endswith("**") and not recursive:
+            found = (entry for entry in found if isinstance(entry, ObjectInfo))
+        missing = no_matches(cloud.show(name))
+    else:
+        path = cloud.parse(name)
+        missing = tree.not_found(path)
+        if recursive and path.bucket:
+            found = tree.find(store, path, fields=fields, folders=True)
+        elif isinstance(entry := tree.lookup(store, path), Directory) and inside:
+            return (each for each in tree.children(store, entry.path, fields=fields) if each.path != entry.path)
+        else:
+            found = iter([entry])
+    if (first := next(found, None)) is None:
+        raise missing
+    return chain([first], found)
+
+
+def _url(entry: Entry) -> str:
+    return f"gs://{entry.name}/" if isinstance(entry, Directory) else f"gs://{entry.name}"
+
+
+def _long_line(entry: Entry, readable: bool) -> str:
+    if isinstance(entry, Directory):
+        return f"{'':34}{_url(entry)}"
+    return f"{output.size(entry.size) if readable else entry.size:>10}  {entry.updated:%FT%TZ}  {_url(entry)}"
+
+
+def _record(entry: Entry) -> dict[str, object]:
+    if isinstance(entry, Directory):
+        return {"url": _url(entry), "type": "directory"}
+    return {"url": _url(entry), "type": "file", **entry.resource, "size": entry.size}
+
+
+def _print_fields(entry: Entry) -> None:
+    output.emit(f"{_url(entry)}:")
+    for field, value in _record(entry).items():
+        if isinstance(value, dict):
+            output.emit(f"  {field}:")
+            for key, text in value.items():
+                output.emit(f"    {key}: {text}")
+        elif field not in ("url", "kind", "id", "selfLink", "mediaLink", "name", "bucket"):
+            output.emit(f"  {field + ':':<25}{value}")

@@ -1,0 +1,126 @@
+"""`cat` and `tail`."""
+
+import sys
+import time
+from contextlib import closing
+from typing import Annotated
+
+from typer import Argument, Option
+
+from stitchfs.cli import arguments as args
+from stitchfs.cli import output
+from stitchfs.cli.listing import entries
+from stitchfs.cli.session import Session, usage
+from stitchfs.errors import ObjectChangedError, failure
+from stitchfs.ops import listing, tree
+from stitchfs.ops.opening import open_reader
+from stitchfs.ops.reader import Reader
+from stitchfs.ops.store import Store
+from stitchfs.paths import ObjectPath
+from stitchfs.service.resources import ObjectInfo
+
+_LOOK_BACK = 2**16
+
+
+def cat(
+    session: Session,
+    urls: args.Urls,
+    span: Annotated[
+        str | None, Option("--range", "-r", metavar="RANGE", help="Bytes: 256-5939 (inclusive), 256- or -5.")
+    ] = None,
+    raw: args.Raw = False,
+) -> None:
+    """Write objects to standard output.
+
+    \b
+    Examples:
+      stitchfs cat 'gs://my-bucket/logs/*.txt'
+      stitchfs cat -r 0-99 gs://my-bucket/data.bin
+    """
+    with usage():
+        names = [session.in_bucket(url) for url in urls]
+        start, end = args.byte_range(span) if span else (0, None)
+    cloud = session.connect()
+    for name in names:
+        with session.attempting(f"gs://{name}"):
+            if cloud.is_pattern(name):
+                found = entries(session, name, listing.NAMES, recursive=False, inside=False)
+                paths = (entry.path for entry in found if isinstance(entry, ObjectInfo))
+            else:
+                paths = (path for path in [cloud.parse(name)])
+            for path in paths:
+                with session.attempting(str(path)), closing(_open(cloud.store, path, raw=raw)) as reader:
+                    _print(reader, max(0, reader.size + start) if start < 0 else start, end)
+
+
+def tail(
+    session: Session,
+    url: Annotated[str, Argument(metavar="URL")],
+    lines: Annotated[int, Option("--lines", "-n", min=0, metavar="N", help="Print the last N lines.")] = 10,
+    size: Annotated[int | None, Option("--bytes", "-c", min=0, metavar="N", help="Print the last N bytes.")] = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on printing whatever is appended.")] = False,
+    interval: Annotated[
+        float, Option("--sleep-interval", "-s", min=0.01, max=86400, metavar="SECONDS", help="Time between looks.")
+    ] = 1.0,
+) -> None:
+    """Print the end of an object, and with -f, what is appended to it.
+
+    \b
+    Examples:
+      stitchfs tail -n 100 -f gs://my-bucket/train.log
+    """
+    with usage():
+        name = session.in_bucket(url)
+    store, path = session.store, session.connect().parse(name)
+    reader = _open(store, path, follow=follow)
+    try:
+        position = _start_of_last_lines(reader, lines) if size is None else max(0, reader.size - size)
+        position = _print(reader, position)
+        while follow:
+            time.sleep(interval)
+            try:
+                position = _print(reader, position)
+            except ObjectChangedError:
+                reader.close()
+                reader, position = _open(store, path, follow=True), 0
+                output.say(f"warning: {path} was replaced; following it from its start")
+    finally:
+        reader.close()
+
+
+def _open(store: Store, path: ObjectPath, *, raw: bool = False, follow: bool = False) -> Reader:
+    try:
+        return open_reader(store, path.as_file(), raw=raw, follow=follow)
+    except FileNotFoundError as missing:
+        try:
+            is_folder = tree.is_directory(store, path)
+        except PermissionError:
+            is_folder = False
+        raise (failure(IsADirectoryError, path, "Is a directory") if is_folder else missing) from None
+
+
+def _print(reader: Reader, position: int, end: int | None = None) -> int:
+    """Returns where it stopped."""
+    while end is None or position < end:
+        block = reader.block(position, 1 if end is None else min(end - position, 2**23))
+        data = memoryview(block.data)[position - block.start : None if end is None else end - block.start]
+        if not data:
+            break
+        sys.stdout.buffer.write(data)
+        position += len(data)
+    sys.stdout.buffer.flush()
+    return position
+
+
+def _start_of_last_lines(reader: Reader, lines: int) -> int:
+    size = reader.size
+    end, step = size - 1, _LOOK_BACK  # a line break at the very end starts no line
+    while lines and end > 0:
+        start = max(0, end - step)
+        data = reader.read_at(start, end - start)
+        at = len(data)
+        while (at := data.rfind(b"\n", 0, at)) >= 0:
+            if not (lines := lines - 1):
+                return start + at + 1
+        end, step = start, min(step * 4, 2**24)
+    return 0 if lines else size

@@ -1,0 +1,117 @@
+"""`rm` and `sweep`."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Annotated
+
+from typer import Argument, Option
+
+from stitchfs.cli import arguments as args
+from stitchfs.cli import output
+from stitchfs.cli.report import Report
+from stitchfs.cli.session import Session, names_on_stdin, usage
+from stitchfs.ops import delete, globbing, listing, tree
+from stitchfs.ops.tree import Directory, Entry
+from stitchfs.paths import ObjectPath
+from stitchfs.transfer.gcloud_rules import as_glob, needs_recursion, no_matches
+from stitchfs.transfer.steps import Result, Status, failed
+
+
+def rm(
+    session: Session,
+    urls: Annotated[list[str] | None, Argument(metavar="URL...", show_default=False)] = None,
+    recursive: args.Recursive = False,
+    from_stdin: args.FromStdin = False,
+    force: Annotated[bool, Option("--force", "-f", help="A name that does not exist is no failure.")] = False,
+    dry_run: args.DryRun = False,
+    as_json: args.Json = False,
+    verbose: args.Verbose = False,
+    keep_going: args.KeepGoing = False,
+) -> None:
+    """Delete objects or folders. A bucket itself always stays.
+
+    \b
+    Examples:
+      stitchfs rm gs://my-bucket/old.txt
+      stitchfs rm -r --dry-run gs://my-bucket/scratch
+    """
+    with usage():
+        if from_stdin == bool(urls):
+            raise ValueError("give either URLs or -I")
+        for url in urls or ():
+            if not session.in_bucket(url):
+                raise ValueError(f"{url!r} names no bucket")
+    report = Report(session, as_json=as_json, verbose=verbose, dry_run=dry_run)
+
+    def record(name: object, error: Exception | None) -> None:
+        if isinstance(error, FileNotFoundError) and not recursive and isinstance(name, ObjectPath):
+            error = needs_recursion(str(name)) if session.connect().is_folder(name.name) else error
+        if error is None:
+            report.add(Result(Status.DELETED, None, str(name)))
+        elif not (force and isinstance(error, FileNotFoundError)):
+            report.add(failed(error, name))
+
+    def doomed() -> Iterator[Entry | ObjectPath]:
+        for url in dict.fromkeys(urls) if urls else names_on_stdin():
+            try:
+                yield from _doomed(session, session.in_bucket(url), recursive=recursive, look=dry_run)
+            except (OSError, ValueError) as error:
+                record(url, error)
+
+    if dry_run:
+        for each in doomed():
+            if not isinstance(each, Directory) or each.marker:
+                record(each if isinstance(each, ObjectPath) else each.path, None)
+    else:
+        with closing(delete.remove(session.store, doomed())) as outcomes:
+            for path, error in outcomes:
+                record(path, error)
+    report.summarise()
+
+
+def _doomed(session: Session, name: str, *, recursive: bool, look: bool) -> Iterator[Entry | ObjectPath]:
+    cloud, store, fields = session.connect(), session.store, listing.IDENTITY
+    if cloud.is_pattern(name):
+        found = globbing.expand_pattern(store, as_glob(name), recursive=recursive, fields=fields)
+        missing = no_matches(cloud.show(name))
+    else:
+        path = cloud.parse(name)
+        missing = tree.not_found(path)
+        if not recursive or path.generation is not None:
+            if not path.could_be_file or (look and isinstance(tree.lookup(store, path), Directory)):
+                raise needs_recursion(str(path))
+            yield path
+            return
+        found = tree.find(store, path, fields=fields, hidden=True, folders=True)
+    nothing = True
+    for entry in found:
+        if recursive or not isinstance(entry, Directory):
+            nothing = False
+            yield entry
+    if nothing:
+        raise missing
+
+
+def sweep(
+    session: Session,
+    url: Annotated[str, Argument(metavar="URL")],
+    older_than: Annotated[
+        str, Option(metavar="DURATION", help="Spare younger ones. Keep it above the length of your longest upload.")
+    ] = "1d",
+) -> None:
+    """Remove the temporary objects that killed writers left.
+
+    \b
+    Examples:
+      stitchfs sweep gs://my-bucket
+      stitchfs sweep --older-than 2h gs://my-bucket
+    """
+    with usage():
+        path, age = session.store.parse(session.in_bucket(url)), args.duration(older_than)
+        if not path.bucket:
+            raise ValueError(f"{url!r} names no bucket")
+    removed = delete.sweep(session.store, path, age)
+    for name in removed:
+        output.emit(f"gs://{name}")
+    if not session.quiet:
+        output.say(f"Removed {output.counted(len(removed), 'temporary object')}")

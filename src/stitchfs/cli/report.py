@@ -1,0 +1,98 @@
+"""Telling the user what became of each file, and of them all."""
+
+from __future__ import annotations
+
+import errno
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+from stitchfs.cli import output
+from stitchfs.cli.session import Session
+from stitchfs.errors import failure
+from stitchfs.transfer.gcloud_rules import needs_recursion
+from stitchfs.transfer.steps import NOT_A_FILE, SAME, Result, Status, failed
+
+_VERBS = {Status.COPIED: "copy", Status.MOVED: "move", Status.APPENDED: "append", Status.DELETED: "delete"}
+
+
+class Report:
+    def __init__(self, session: Session, *, as_json: bool, verbose: bool, dry_run: bool) -> None:
+        self._session = session
+        self._as_json = as_json
+        self._dry_run = dry_run
+        self._lists = verbose or dry_run
+        self._counts = Counter[Status]()
+        self._size = 0
+        self._folders = 0
+        self._started = time.monotonic()
+
+    @property
+    def prints_results(self) -> bool:
+        return self._as_json or self._lists
+
+    def add(self, result: Result) -> None:
+        result = _judged(result)
+        if isinstance(result.error, BrokenPipeError) and result.destination == "-":
+            raise result.error
+        if result.is_folder and result.status in _VERBS:
+            self._folders += result.status is not Status.DELETED
+        elif result.source or result.destination:
+            self._counts[result.status] += 1
+        self._size += result.size
+        if result.error:
+            self._session.fail(result.error, result.source)
+        elif result.status is Status.IGNORED:
+            output.say(f"warning: skipped {result.source}: {result.reason}" if result.source else str(result.reason))
+        if self._as_json and (result.source or result.destination):
+            self._print_json(result)
+        elif self._lists and result.status in _VERBS:
+            verb = f"would {_VERBS[result.status]}" if self._dry_run else result.status
+            output.emit(f"{verb} {' -> '.join(filter(None, [result.source, result.destination]))}")
+
+    def add_all(self, results: Iterable[Result]) -> None:
+        for result in results:
+            self.add(result)
+
+    def summarise(self, *, interrupted: bool = False) -> None:
+        if self._session.quiet:
+            return
+        seconds, parts = time.monotonic() - self._started, []
+        for status, verb in _VERBS.items():
+            if count := self._counts[status]:
+                size = "" if status is Status.DELETED else f" ({output.size(self._size)})"
+                parts.append(f"{f'would {verb}' if self._dry_run else status} {output.counted(count, 'file')}{size}")
+        parts += [output.counted(self._folders, "folder")] if self._folders else []
+        skipped = self._counts[Status.SKIPPED] + self._counts[Status.IGNORED]
+        others = {"unchanged": self._counts[Status.UNCHANGED], "skipped": skipped, "failed": self._session.failures}
+        parts += [f"{count:,} {word}" for word, count in others.items() if count]
+        line = ", ".join(parts) or "no files"
+        if not self._dry_run:
+            line += f" in {seconds:.1f} s" + (f", {output.size(self._size / seconds)}/s" if self._size else "")
+        sys.stdout.flush()
+        output.say(f"Interrupted: {line}" if interrupted else line[0].upper() + line[1:])
+
+    def _print_json(self, result: Result) -> None:
+        record: dict[str, object] = {
+            "status": result.status,
+            "source": result.source,
+            "destination": result.destination,
+            "bytes": result.size,
+        }
+        if result.error:
+            record |= {"error": type(result.error).__name__, "reason": output.explain(result.error)}
+        elif result.reason:
+            record["reason"] = result.reason
+        output.emit_json(record | {"dry_run": True} if self._dry_run else record)
+        sys.stdout.flush()
+
+
+def _judged(result: Result) -> Result:
+    """What fsspec passes over in silence is a mistake on a command line."""
+    if result.reason == NOT_A_FILE:
+        return failed(needs_recursion(str(result.source)), result.source, result.destination)
+    if result.reason == SAME:
+        error = failure(OSError, result.source, "The source and the destination are the same", errno.EINVAL)
+        return failed(error, result.source, result.destination)
+    return result

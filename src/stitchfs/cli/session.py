@@ -1,0 +1,108 @@
+"""One run of the command: its connection, what its arguments name, and its failures."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+from stitchfs import paths
+from stitchfs.cli import output
+from stitchfs.ops.store import Store
+from stitchfs.options import Options
+from stitchfs.transfer import foreign
+from stitchfs.transfer.cloud import Cloud
+from stitchfs.transfer.ends import Location
+from stitchfs.transfer.local import LOCAL
+
+_URL = re.compile(r"(?:[a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_MISTYPED = re.compile(r"(?:gs|gcs):(?!//)", re.IGNORECASE)
+
+
+class Session:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.quiet = bool(settings.get("quiet"))
+        self.failures = 0
+        self._settings = settings
+        self._cloud: Cloud | None = None
+
+    def connect(self, *, raw: bool = False, **options: Any) -> Cloud:
+        """No request is made. The first call's options stand."""
+        if self._cloud is None:
+            given = self._settings.get
+            options |= {name: given(name) for name in ("endpoint_url", "timeout", "temp_prefix")}
+            options |= {"anon": given("anonymous"), "requester_pays": given("billing_project")}
+            with usage():
+                self._cloud = Cloud(Store(Options.parse(options)), raw, spots_generations=True)
+        return self._cloud
+
+    @property
+    def store(self) -> Store:
+        return self.connect().store
+
+    def locate(self, text: str, *, absolute: bool = False) -> Location:
+        """A `gs://` URL, a URL of any other fsspec filesystem, or a local path."""
+        if paths.has_scheme(text):
+            return Location(self.connect(), paths.strip_scheme(text))
+        if not text or (_MISTYPED.match(text) and not os.path.lexists(text)):
+            raise ValueError(f"{text!r} is not a path or a URL; an object is gs://BUCKET/NAME")
+        name = text.removeprefix("file://").removeprefix("local://")
+        if _URL.match(name):
+            return foreign.locate(name)
+        if name.startswith("~/"):  # the shell leaves it in a quoted pattern, and in a list of names
+            name = os.path.expanduser(name)
+        name = name.rstrip("/") + "/" if name.endswith("/") else name
+        return Location(LOCAL, os.path.join(os.getcwd(), name) if absolute else name)
+
+    def in_bucket(self, text: str) -> str:
+        """`bucket/key`, for the commands that know only Cloud Storage."""
+        if not paths.has_scheme(text):
+            raise ValueError(f"{text!r} is not a Cloud Storage URL, which starts with gs://")
+        return paths.strip_scheme(text)
+
+    def fail(self, error: BaseException, subject: str | None = None) -> None:
+        self.failures += 1
+        output.say(f"error: {output.explain(error, subject)}")
+
+    @contextmanager
+    def attempting(self, subject: str) -> Iterator[None]:
+        """One argument's failure does not stop the others."""
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except (OSError, ValueError) as error:
+            self.fail(error, subject)
+
+    def print_stats(self) -> None:
+        if not (self._settings.get("stats") and self._cloud):
+            return
+        metrics = self.store.api.metrics
+        for name, count in metrics.counters.items():
+            if count or name in ("requests", "retries"):
+                output.say(f"{name}: {count}")
+        for operation, times in sorted(metrics.latency.items()):
+            output.say(f"{operation}: {times['count']}, mean {times['seconds'] / times['count'] * 1000:.1f} ms")
+
+
+@contextmanager
+def usage() -> Iterator[None]:
+    """What goes wrong in this block is the fault of the arguments: exit status 2."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise typer.BadParameter(output.escape(str(error))) from None
+
+
+def names_on_stdin() -> Iterator[str]:
+    for line in io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig", errors="surrogateescape"):
+        if "\0" in line:
+            raise ValueError("Standard input holds null bytes: -I takes one name a line, in UTF-8 (not UTF-16)")
+        if line.strip():
+            yield line.removesuffix("\n").removeprefix("\ufeff")  # lists that were joined have a BOM each

@@ -1,0 +1,158 @@
+"""`sign`, `doctor` and `emulator`."""
+
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from stitchfs.cli import arguments as args
+from stitchfs.cli import output
+from stitchfs.cli.session import Session, usage
+from stitchfs.ops import tree
+from stitchfs.options import checks
+from stitchfs.service import endpoint
+from stitchfs.service.api import signing_in
+from stitchfs.transfer import resume
+from stitchfs.version import __version__
+
+_LONGEST_SIGNATURE = timedelta(days=7)
+_USER_AND_PASSWORD = re.compile(r"(?<=://)[^/]*@")
+
+
+def sign(
+    session: Session,
+    urls: args.Urls,
+    duration: Annotated[str, Option("--duration", "-d", metavar="DURATION", help="At most 7d.")] = "1h",
+    method: Annotated[str, Option("--http-verb", metavar="METHOD", help="GET, HEAD, PUT or DELETE.")] = "GET",
+) -> None:
+    """Print URLs that work for a time without credentials.
+
+    Signing needs a service account's key, or an impersonated account.
+
+    \b
+    Examples:
+      stitchfs sign -d 15m gs://my-bucket/report.pdf
+    """
+    with usage():
+        names, lifetime = [session.in_bucket(url) for url in urls], args.duration(duration)
+        method = checks.choice("--http-verb", method, ("GET", "HEAD", "PUT", "DELETE"))
+        if not timedelta(seconds=1) <= lifetime <= _LONGEST_SIGNATURE:
+            raise ValueError(f"a signed URL lasts from 1s to 7d, not {duration}")
+    api = session.store.api
+    for name in names:
+        with session.attempting(f"gs://{name}"), signing_in(f"gs://{name}"):
+            path = session.connect().parse(name).as_file()
+            output.emit(endpoint.sign(api.identity, api.url, path, lifetime, method=method))
+
+
+def doctor(session: Session, url: Annotated[str | None, Argument(metavar="[URL]", show_default=False)] = None) -> None:
+    """Show which credentials, endpoint and settings are in force.
+
+    With a URL, also try to reach it. No secret is printed.
+
+    \b
+    Examples:
+      stitchfs doctor gs://my-bucket
+    """
+    with usage():
+        path = None if url is None else session.store.parse(session.in_bucket(url))
+    store = session.store
+
+    def credentials() -> str:
+        with signing_in("credentials"):
+            identity = store.api.identity.find()
+        account = getattr(identity.credentials, "service_account_email", None)
+        return f"{identity.source} ({account})" if account else identity.source
+
+    def reach() -> str:
+        assert path is not None
+        tree.lookup(store, path)
+        return f"{path} can be reached"
+
+    mode_is_set = os.environ.get("GCS_APPEND_MODE", "").strip()
+    findings: dict[str, Callable[[], object]] = {
+        "version": lambda: f"stitchfs {__version__}, Python {sys.version.split()[0]}",
+        "credentials": credentials,
+        "project": lambda: store.api.project or "none",
+        "endpoint": lambda: _USER_AND_PASSWORD.sub("", store.api.url),
+        "append mode": lambda: f"{store.options.append_mode} ({'GCS_APPEND_MODE' if mode_is_set else 'the default'})",
+        "gs:// in fsspec": _serves_gs,
+        "resume files": resume.default_folder,
+        **({"access": reach} if path else {}),
+    }
+    for topic, find in findings.items():
+        try:
+            finding = find()
+        except (OSError, ValueError, ImportError) as error:
+            session.failures += 1
+            finding = f"error: {output.cause_of(error)}"
+        output.emit(f"{topic + ':':<17}{finding}")
+
+
+def _serves_gs() -> str:
+    import fsspec
+
+    served_by = fsspec.get_filesystem_class("gs")
+    return f"{served_by.__module__.partition('.')[0]} ({served_by.__name__})"
+
+
+def emulator(
+    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 0,
+    bucket: Annotated[list[str] | None, Option(metavar="NAME", help="Make this bucket. Repeatable.")] = None,
+    latency: Annotated[float, Option(min=0, metavar="SECONDS", help="Added to each request.")] = 0.0,
+    bandwidth: Annotated[float | None, Option(min=1, metavar="BYTES", help="A second, for each stream.")] = None,
+) -> None:
+    """Run an in-memory Cloud Storage on 127.0.0.1.
+
+    With a command, run that against it, and exit with its status. Otherwise serve until interrupted.
+
+    \b
+    Examples:
+      stitchfs emulator --port 4443 --bucket my-bucket
+      stitchfs emulator --bucket my-bucket -- python train.py
+    """
+    from stitchfs.testing import Emulator
+
+    try:
+        with usage():
+            server = Emulator(port, latency, bandwidth)
+            for name in dict.fromkeys(bucket or ()):
+                server.create_bucket(name)
+        server.requests = _Unlogged()
+        with server:
+            if command:
+                raise typer.Exit(_run(command, server.environ))
+            for name, value in server.environ.items():
+                print(f"export {name}={value}", flush=True)
+            output.say(f"Serving on {server.url}. Ctrl-C stops it, and its contents are lost.")
+            while True:
+                signal.pause()
+    except (OSError, ImportError) as error:
+        output.say(f"error: {output.explain(error)}")
+        raise typer.Exit(1) from None
+    except KeyboardInterrupt:
+        raise typer.Exit(130) from None
+
+
+class _Unlogged(list):  # type: ignore[type-arg]
+    """Nobody can read this server's log of requests, which would grow for as long as it runs."""
+
+    def append(self, record: object) -> None:
+        pass
+
+
+def _run(command: list[str], environ: dict[str, str]) -> int:
+    import subprocess
+
+    signal.signal(signal.SIGINT, lambda *_: None)  # the command gets Ctrl-C too, and decides what it means
+    with subprocess.Popen(command, env={**os.environ, **environ}) as child:
+        signal.signal(signal.SIGTERM, lambda number, _: child.send_signal(number))
+        status = child.wait()
+    return status if status >= 0 else 128 - status

@@ -1,0 +1,29 @@
+"""What holds for every file of one bulk operation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from stitchfs.options import WriteOptions
+from stitchfs.transfer.filters import Filter
+from stitchfs.transfer.resume import Journals
+
+
+@dataclass(frozen=True)
+class Job:
+    write: WriteOptions
+    recursive: bool = False
+    maxdepth: int | None = None
+    filter: Filter | None = None
+    move: bool = False
+    append: bool = False
+    keep_existing: bool = False  # a destination that exists is skipped; needs `write.if_generation_match == 0`
+    keep_mtime: bool = False
+    checksum: bool = False  # compare by contents, whatever the times say
+    dry_run: bool = False
+    journals: Journals | None = None  # without them, an interrupted transfer leaves nothing, and starts again
+    cluster_run: str = ""  # hex digits that name a run whose steps may be carried out twice
+
+    @property
+    def exclusive(self) -> bool:
+        return self.write.if_generation_match == 0

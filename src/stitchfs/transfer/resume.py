@@ -1,0 +1,153 @@
+"""Resume files, by which a large transfer that was interrupted goes on from the bytes already moved.
+
+This is a stored format, described in docs/cli.md. A file holds JSON lines: a header, then the journal's records.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from stitchfs.ops.local_files import is_partial
+from stitchfs.service.tasks import Cancelled, shielded
+
+logger = logging.getLogger("stitchfs")
+
+VERSION = 1
+WORTH_RESUMING = 16 * 2**20
+_LIFETIME = 7 * 86400  # that of an upload session
+_SUFFIX = f".v{VERSION}.jsonl"
+
+Record = dict[str, Any]
+Undo = Callable[[list[Record]], None]
+
+
+def default_folder() -> str:
+    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "stitchfs", "resume")
+
+
+class ResumeFile:
+    """A `Journal`. Whoever holds it holds its lock, which the system frees if the process is killed."""
+
+    def __init__(self, path: str, descriptor: int) -> None:
+        self._path = path
+        self._descriptor = descriptor
+        with open(descriptor, "rb", closefd=False) as file:
+            lines = [record for line in file if (record := _parsed(line))]
+        self.header: Record = lines[0] if lines else {}
+        self.records = lines[1:]
+
+    @classmethod
+    def lock(cls, path: str) -> ResumeFile | None:
+        """`None` if another run has it."""
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+        with suppress(BlockingIOError, FileNotFoundError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.path.samestat(os.fstat(descriptor), os.stat(path)):  # or its last holder has just removed it
+                return cls(path, descriptor)
+        os.close(descriptor)
+        return None
+
+    @property
+    def partial(self) -> str:
+        return str(self.header["partial"])
+
+    def record(self, **facts: Any) -> None:
+        # The line break comes first, so that a line cut short by a kill spoils no other.
+        with suppress(OSError):  # a full disk here costs only the chance to resume
+            os.write(self._descriptor, b"\n" + json.dumps(facts).encode())
+
+    def restart(self, header: Record) -> None:
+        os.ftruncate(self._descriptor, 0)
+        self.header, self.records = header, []
+        self.record(**header)
+
+    def undo(self, undo: Undo | None) -> None:
+        """Remove what the records stand for."""
+        with suppress(OSError), shielded():
+            if is_partial(os.path.basename(self.header.get("partial") or "")):
+                os.unlink(self.partial)
+            elif undo and self.records:
+                undo(self.records)
+
+    def close(self, *, keep: bool) -> None:
+        if not keep:
+            with suppress(FileNotFoundError):
+                os.unlink(self._path)
+        os.close(self._descriptor)
+
+
+class Journals:
+    """The resume files of one user. A transfer is named by its source and destination, in full."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._left: set[str] = set()  # by earlier runs
+        with suppress(OSError):
+            for entry in [entry for entry in os.scandir(folder) if entry.name.endswith(_SUFFIX)]:
+                if entry.stat().st_mtime > time.time() - _LIFETIME:
+                    self._left.add(entry.path)
+                else:
+                    _discard(entry.path, None)
+
+    @property
+    def any_left(self) -> bool:
+        return bool(self._left)
+
+    @contextmanager
+    def open(
+        self, transfer: list[str], source: Record, *, partial: str | None = None, undo: Undo | None = None
+    ) -> Iterator[ResumeFile | None]:
+        """`source` tells one state of the source from another. Gives `None` if the transfer must do without."""
+        if (file := self._lock(transfer)) is None:
+            yield None
+            return
+        keep = False
+        try:
+            if file.header.get("source") != source:
+                file.undo(undo)
+                file.restart({"version": VERSION, "transfer": transfer, "source": source, "partial": partial})
+            yield file
+        except (KeyboardInterrupt, Cancelled, TimeoutError):
+            keep = True
+            raise
+        except BaseException:
+            file.undo(undo)
+            raise
+        finally:
+            file.close(keep=keep)
+
+    def discard(self, transfer: list[str], undo: Undo | None = None) -> None:
+        """Remove what an earlier run left of a transfer that no longer needs it."""
+        if (path := self._path(transfer)) in self._left:
+            _discard(path, undo)
+
+    def _lock(self, transfer: list[str]) -> ResumeFile | None:
+        try:
+            os.makedirs(self._folder, 0o700, exist_ok=True)
+            return ResumeFile.lock(self._path(transfer))
+        except OSError as error:
+            logger.warning("If interrupted, this transfer will start again: %s: %s", self._folder, error.strerror)
+            return None
+
+    def _path(self, transfer: list[str]) -> str:
+        return os.path.join(self._folder, hashlib.sha256(json.dumps(transfer).encode()).hexdigest()[:32] + _SUFFIX)
+
+
+def _discard(path: str, undo: Undo | None) -> None:
+    if file := ResumeFile.lock(path):
+        file.undo(undo)
+        file.close(keep=False)
+
+
+def _parsed(line: bytes) -> Record | None:
+    with suppress(ValueError):
+        return record if isinstance(record := json.loads(line), dict) else None
+    return None

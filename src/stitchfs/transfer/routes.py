@@ -1,0 +1,80 @@
+"""The fast ways between the disk and a bucket: in parallel, and resumable where that is worth it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from functools import partial
+
+from stitchfs.errors import failure
+from stitchfs.ops import local_files, temporaries
+from stitchfs.ops.local_files import Progress, TooLarge
+from stitchfs.ops.store import Store
+from stitchfs.paths import ObjectPath
+from stitchfs.service import objects
+from stitchfs.service.resources import Destination
+from stitchfs.service.uploads import Session
+from stitchfs.transfer.cloud import Cloud, path_of, with_mtime
+from stitchfs.transfer.items import Item
+from stitchfs.transfer.job import Job
+from stitchfs.transfer.local import landing
+from stitchfs.transfer.resume import WORTH_RESUMING, Record
+
+
+def download(job: Job, cloud: Cloud, item: Item, local: str, mtime: float | None, progress: Progress) -> None:
+    store, journals, how = cloud.store, job.journals, landing(job, mtime)
+    # A copy takes whichever generation is live. What is deleted or dated afterwards must be the one listed.
+    path = item.info.pinned if item.info and (job.move or job.keep_mtime) else path_of(item)
+    plainly = partial(local_files.get_file, store, path, local, raw=cloud.raw, progress=progress, landing=how)
+    if journals is None:
+        return plainly()
+
+    def transfer() -> list[str]:
+        return [store.api.url, str(path), os.path.abspath(local)]
+
+    if (item.size or 0) <= WORTH_RESUMING:
+        with suppress(TooLarge):
+            plainly(limit=WORTH_RESUMING)
+            return journals.discard(transfer()) if journals.any_left else None
+    info = item.info if item.info and item.info.size > WORTH_RESUMING else objects.stat(store.api, path)
+    if (info.gzip and not cloud.raw) or local_files.is_special(local):
+        plainly()
+        return journals.discard(transfer())
+    source, beside = {"generation": info.generation}, local_files.partial_beside(os.path.realpath(local))
+    with journals.open(transfer(), source, partial=beside) as journal:
+        if journal is None:
+            return plainly()
+        return local_files.resume_get_file(store, info, local, journal.partial, journal, progress=progress, landing=how)
+
+
+def upload(job: Job, item: Item, cloud: Cloud, name: str, mtime: float | None, progress: Progress) -> int:
+    """Returns the size."""
+    store, journals, path, options = cloud.store, job.journals, path_of(name), with_mtime(job.write, mtime)
+    put = partial(local_files.put_file, store, item.name, path, options, progress=progress)
+    undo, large = partial(_abandon, store, path), (item.size or 0) > WORTH_RESUMING
+    if large and job.exclusive:  # the precondition decides; this only spares sending it all to be refused
+        with suppress(PermissionError):
+            if objects.stat_if_exists(store.api, path):
+                raise failure(FileExistsError, path, "File exists")
+    if journals is None or not (large or journals.any_left):
+        return put().size
+    transfer = [store.api.url, os.path.abspath(item.name), str(path)]
+    if not large:
+        journals.discard(transfer, undo)
+        return put().size
+    now = os.stat(item.name)
+    # A session keeps the fields that it was opened with, so other options make it another upload.
+    source = {"size": now.st_size, "mtime_ns": now.st_mtime_ns, "inode": now.st_ino, "options": repr(options)}
+    with journals.open(transfer, source, undo=undo) as journal:
+        return put(journal=journal).size
+
+
+def _abandon(store: Store, path: ObjectPath, records: list[Record]) -> None:
+    parts = temporaries.Temporaries(store, path)
+    for record in records:
+        if "session" in record:
+            Session(store.api, Destination(path), record["session"]).cancel()
+        elif temporaries.is_reserved(record.get("part", "")):
+            parts.adopt(record["part"])
+    if removal := parts.remove():
+        removal.result()
