@@ -1,0 +1,101 @@
+"""The benchmark runs and verifies, at a tiny scale. Nothing here looks at a time."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.clients import Gcsfs, Obstore, Stitchfs
+from benchmarks.report import page, tables
+from benchmarks.rows import Floor, Result, Row
+from benchmarks.runner import run_row
+from benchmarks.sections import SECTIONS
+from benchmarks.sites import model, nginx
+from benchmarks.trial import Sample
+from benchmarks.workloads import large, small
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
+
+
+def bench(*arguments):
+    command = [sys.executable, "-m", "benchmarks", "--scale=0.001", "--repeats=1", "--clients=stitchfs", *arguments]
+    return subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("section", "rows", "line"),
+    [
+        ("throughput", "get_file,write,find", "| `find`, 50 objects in 25 folders | "),
+        ("memory", "open_files,rm", "| `rm`, 250 objects | "),
+        ("growth", "append", "| compose append of 1 KiB, to 1.024 KiB and 1.024 MiB | "),
+        ("cli", "upload_many", "| upload 1 files of 4 KiB | "),
+        pytest.param(
+            "tls", "cat", "| requests a second | ", marks=pytest.mark.skipif(not nginx.PROGRAM, reason="nginx")
+        ),
+    ],
+)
+def test_a_section_prints_its_table(section, rows, line):
+    run = bench(section, "--rows", rows)
+    assert run.returncode == 0, run.stderr
+    assert line in run.stdout
+
+
+def test_a_borrowed_bucket_is_left_as_it_was(fs, server):
+    fs.pipe_file("bkt/scratch/mine", b"kept")
+    run = bench("throughput", "--rows=pipe", "--bucket=gs://bkt/scratch/")
+    assert run.returncode == 0, run.stderr
+    assert "gs://bkt/scratch/stitchfs-bench-" in run.stdout
+    assert server.names("bkt") == ["scratch/mine"]
+
+
+class Careless(Stitchfs):
+    name = "careless"
+
+    def cat(self, paths):
+        return dict(zip(paths, reversed(super().cat(paths).values()), strict=True))
+
+    def put_file(self, local, path):
+        self.fs.pipe_file(path, local.read_bytes()[:-1])
+
+
+@pytest.mark.parametrize("workload", [small.Cat(2), large.PutFile(100)])
+def test_a_wrong_result_gets_no_time(workload, tmp_path, capsys):
+    with model.start(tmp_path) as site:
+        result = run_row(site, Row("row", "row", workload), [Stitchfs, Careless], repeats=1, timed=False)
+    assert (list(result.medians), result.failed) == (["stitchfs"], ["careless"])
+    assert "careless FAILED: wanted" in capsys.readouterr().err
+
+
+def test_a_missed_floor_and_a_winning_peer_are_reported():
+    row = Row("cat", "cat", small.Cat(1), (Stitchfs, Gcsfs, Obstore), (Floor(4, (Gcsfs,)),))
+    times = {"stitchfs": 2.0, "gcsfs": 7.0, "obstore": 1.0}
+    results = [Result(row, {name: Sample(time, 0, 0, 0, 0.5, 0, 0) for name, time in times.items()}, [])]
+    line = ["cat", "2.00 s", "7.00 s (3.50x)", "1.00 s (0.50x)", "4x gcsfs: **missed**", "50% / 50%"]
+    assert tables.race(results)[1] == line
+    assert tables.peer_wins("throughput", results) == "- throughput: cat, time: obstore at 1.00 s, against 2.00 s."
+
+
+@pytest.mark.parametrize("name", [*SECTIONS, "throughput wins", "tls wins", "cli wins"])
+def test_writing_replaces_one_block_of_the_page(name, tmp_path):
+    copy = Path(shutil.copy(page.PAGE, tmp_path))
+    page.replace_block(copy, name, "new")
+    before, after = copy.read_text().split(f"<!-- begin {name} -->\nnew\n<!-- end {name} -->")
+    assert page.PAGE.read_text().startswith(before)
+    assert page.PAGE.read_text().endswith(after)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--rows=nope"], "no row 'nope'"),
+        (["tls", "--bucket=gs://bkt"], "no section for a bucket 'tls'"),
+        (["--bucket=gs://bkt/*"], "no wildcard"),
+        (["--write"], "whole sections"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message, server):
+    run = bench(*arguments)
+    assert run.returncode == 2
+    assert message in run.stderr
