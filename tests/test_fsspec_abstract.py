@@ -15,9 +15,9 @@ class Fixtures(abstract.AbstractFixtures):
 
     @pytest.fixture
     def supports_empty_directories(self, request):
-        # `mkdir` makes a directory that lasts. One that a copy only implied goes with its last file, and this
+        # `mkdir` makes a directory that lasts. One that `put` only implied goes with its last file, and this
         # test alone expects otherwise of a filesystem with empty directories. It runs with its other expectation.
-        return "directory_without_files_with_same_name_prefix" not in request.node.name
+        return request.node.name != "test_put_directory_without_files_with_same_name_prefix"
 
 
 class TestCopy(abstract.AbstractCopyTests, Fixtures):

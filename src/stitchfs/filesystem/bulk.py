@@ -14,6 +14,7 @@ from fsspec.implementations.local import make_path_posix
 from fsspec.utils import stringify_path
 
 from stitchfs import paths
+from stitchfs.errors import failure
 from stitchfs.filesystem.base import Base, as_list, check_depth
 from stitchfs.ops.local_files import Progress
 from stitchfs.options import WriteOptions, checks
@@ -24,7 +25,7 @@ from stitchfs.transfer.items import as_folder
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.local import LOCAL
 from stitchfs.transfer.run import Watcher, run
-from stitchfs.transfer.steps import NOT_A_FILE, Copy, Result, Status, Step
+from stitchfs.transfer.steps import NOT_A_FILE, Copy, Result, Status, Step, failed
 
 logger = logging.getLogger("stitchfs")
 
@@ -105,6 +106,9 @@ class BulkMethods(Base):
         job = Job(write, recursive, maxdepth, move=move, cluster_run="" if client is None else os.urandom(4).hex())
         sources = [locate_source(each) for each in as_list(source)]
         destinations = [locate_destination(each) for each in as_list(destination)]
+        for end, name in destinations:
+            if isinstance(end, Cloud) and end.store.parse(name).generation is not None:
+                raise ValueError(f"{end.show(name)!r}: a generation cannot be written to; use if_generation_match=")
 
         plan: Iterator[Step]
         if paired := _is_list(destination):
@@ -124,6 +128,9 @@ class BulkMethods(Base):
                     watcher.finished()
                 if result.status is Status.IGNORED:
                     logger.warning("%r was not copied: it is %s", result.source, result.reason)
+                elif result.reason == NOT_A_FILE and move:
+                    cause = "Is a directory; a recursive mv of it alone moves what it holds"
+                    failures.add(failed(failure(IsADirectoryError, result.source, cause), result.source))
                 elif result.reason == NOT_A_FILE and paired and result.destination:  # fsspec makes the folder
                     end, name = locate_destination(result.destination)
                     end.prepare(name, len(name) + 1)

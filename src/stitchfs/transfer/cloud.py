@@ -27,7 +27,7 @@ from stitchfs.transfer.job import Job
 
 MTIME_KEY = "goog-reserved-file-mtime"
 
-_FIELDS = f"name,size,generation,crc32c,contentEncoding,timeCreated,metadata/{MTIME_KEY}"
+_FIELDS = "name,size,generation,crc32c,contentEncoding,timeCreated,metadata"
 _SMALLEST_GENERATION = 10**15  # generations are times in microseconds
 
 

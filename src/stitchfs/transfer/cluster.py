@@ -63,16 +63,18 @@ def run(
                 yield result
 
     try:
-        batch = _Batch(job, jobs)
+        batch, planned = _Batch(job, jobs), 0
         for step in steps:
             if isinstance(step, Result):
                 yield step
                 continue
             batch.steps.append(step)
+            planned += 1
             batch.size += step.item.size or 0
             if step.end == LOCAL:
                 folders.add(os.path.dirname(step.name))
-            if len(batch.steps) >= _BATCH_FILES or batch.size >= _BATCH_BYTES:
+            # Early batches are small, so that a short plan still reaches every worker.
+            if len(batch.steps) >= min(_BATCH_FILES, max(8, planned // window)) or batch.size >= _BATCH_BYTES:
                 submit(batch)
                 batch = _Batch(job, jobs)
                 yield from collect(window - 1)

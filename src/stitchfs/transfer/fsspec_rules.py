@@ -11,7 +11,7 @@ from stitchfs.transfer.ends import End, Location
 from stitchfs.transfer.items import Item, last_part, noting_empty_folders, stem
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.planning import Placer, guarded
-from stitchfs.transfer.steps import Step
+from stitchfs.transfer.steps import NOT_A_FILE, Result, Status, Step
 
 
 def one_source(job: Job, source: Location, destination: Location) -> Iterator[Step]:
@@ -63,7 +63,9 @@ def _one_source(job: Job, source: Location, destination: Location) -> Iterator[S
         return
     items = origin.find(name, job.maxdepth) if job.recursive else iter([_named(job, source)])
     top = next(items)
-    if job.recursive or not top.is_folder:
+    if top.is_folder and not job.recursive:
+        yield Result(Status.SKIPPED, origin.show(top.name), reason=NOT_A_FILE)
+    else:
         into = destination.name.endswith("/") or destination.end.is_folder(destination.name)
         yield from planning.tree(job, origin, chain([top], items), destination, nest=into and not name.endswith("/"))
 
@@ -129,8 +131,8 @@ def _named(job: Job, source: Location) -> Item:
 
 
 def _must_look(job: Job) -> bool:
-    """A move that is run again can tell that it has happened only if it knows what the source held."""
-    return job.move and bool(job.cluster_run)
+    """A step that is run again can tell that it has happened only if it knows what the source held."""
+    return bool(job.cluster_run) and (job.move or job.exclusive)
 
 
 def _parent(name: str) -> str:

@@ -56,7 +56,8 @@ class _Sync:
             rival = next(theirs, None)
 
         for name, folder in our_folders.items():
-            if self._their_folders.pop(name, None) is None:
+            counterpart = self._their_folders.pop(name, None)
+            if counterpart is None or (folder.empty and self._may_vanish(counterpart)):
                 yield from placer.place(folder, "/" + name, name)
         for name, folder in self._their_folders.items():
             yield from self._extra(name, folder)
@@ -65,7 +66,7 @@ class _Sync:
         end, root = self._destination
         listed = False
         try:
-            for item in end.find(root, ordered=True):
+            for item in noting_empty_folders(end.find(root, ordered=True)):
                 listed = True
                 if item.is_folder and not item.problem:
                     self._their_folders[item.name[len(root) :]] = item
@@ -74,6 +75,10 @@ class _Sync:
         except FileNotFoundError:
             if listed:
                 raise
+
+    def _may_vanish(self, folder: Item) -> bool:
+        """A folder without a marker goes with its last object."""
+        return self._delete and not (self._destination.end.has_real_folders or folder.info or folder.empty)
 
     def _compared(self, step: Copy, rival: Item) -> Step:
         if self._job.keep_existing:
