@@ -21,10 +21,6 @@ from stitchfs.service.forking import ForkAware
 _BLOCK_SIZE = MiB
 
 
-class Undecodable(ChecksumError):
-    """The stored bytes are not valid gzip: damaged on the way, or mislabelled."""
-
-
 class DecodedReader(ForkAware):
     """gzip has no index: a seek forward decodes and discards, and a seek back starts again."""
 
@@ -92,7 +88,7 @@ class DecodedReader(ForkAware):
 
     def _undecodable(self, error: Exception) -> OSError:
         cause = f"The bytes are not the gzip that Content-Encoding promises ({error}); raw=True reads them as stored"
-        return failure(Undecodable, self.snapshot.path, cause, errno.EBADMSG)
+        return failure(ChecksumError, self.snapshot.path, cause)
 
 
 class _Stored:

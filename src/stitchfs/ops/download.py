@@ -5,8 +5,7 @@ from __future__ import annotations
 from contextlib import closing
 
 from stitchfs import metrics
-from stitchfs.errors import ObjectChangedError
-from stitchfs.ops.decoding import Undecodable
+from stitchfs.errors import ChecksumError, ObjectChangedError
 from stitchfs.ops.opening import RESTARTS, Opening
 from stitchfs.ops.snapshot import MiB, Snapshot, Span
 from stitchfs.ops.store import Store
@@ -45,16 +44,19 @@ def download(
     raw: bool = False,
 ) -> Snapshot:
     """Fill `target` from one generation, and return that. A whole object is checked against its CRC32C."""
-    # Decoded bytes cannot be mended in place, so damage to a gzip object starts it over too.
-    restarts = {ObjectChangedError: RESTARTS, Undecodable: CHECKSUM_ATTEMPTS - 1}
+    changes = damages = 0
     while True:
+        attempt = _Download(store, path, target, start or 0, end, raw)
         try:
-            return _Download(store, path, target, start or 0, end, raw).run()
-        except (ObjectChangedError, Undecodable) as error:
-            if not restarts[type(error)]:
+            return attempt.run()
+        except ObjectChangedError:
+            if (changes := changes + 1) > RESTARTS:
                 raise
-            restarts[type(error)] -= 1
-            metrics.count(store.api.metrics, "retries")
+        except ChecksumError:
+            # Stored bytes have been fetched again by now. Decoded ones cannot be mended in place.
+            if not attempt.decodes or (damages := damages + 1) >= CHECKSUM_ATTEMPTS:
+                raise
+        metrics.count(store.api.metrics, "retries")
 
 
 class _Download:
@@ -69,6 +71,10 @@ class _Download:
         self._raw = raw
         self._opening: Opening | None = None
         self._rest: Lanes[Span, Piece] | None = None
+
+    @property
+    def decodes(self) -> bool:
+        return self._opening is not None
 
     def run(self) -> Snapshot:
         try:

@@ -67,5 +67,7 @@ class Store:
         """Drop what is cached about an object, or about everything under a directory."""
         self.stats.forget(path)
         self.blocks.forget(path)
-        if not path.key:
+        if not path.bucket:
+            self._layouts.clear()
+        elif not path.key:
             self._layouts.pop(path.bucket, None)

@@ -32,9 +32,8 @@ def _forget_filesystems() -> None:
     """Drop the instances that fsspec has cached, which would keep talking to another test's server."""
     if "fsspec" not in sys.modules:
         return
-    # A class that was imported directly is not in fsspec's registry, so look at every loaded one.
+    # Every loaded class: one imported directly is not in fsspec's registry, and `simplecache::` holds ours.
     classes = [sys.modules["fsspec"].AbstractFileSystem]
     for cls in classes:
         classes.extend(cls.__subclasses__())
-        if cls.protocol == "gs" or (isinstance(cls.protocol, tuple | list) and "gs" in cls.protocol):
-            cls.clear_instance_cache()
+        cls.clear_instance_cache()
