@@ -1,0 +1,36 @@
+# Each target sets up what it needs in a virtual environment of its own. Only Python 3.11+ is assumed.
+PYTHON ?= python3
+TARGET := $(if $(filter command line,$(origin URL)),$(URL))
+
+.PHONY: demo test lint torture bench clean
+
+demo: .venv-emulator/ready
+ifeq ($(TARGET),)
+	.venv-emulator/bin/stitchfs emulator --bucket demo -- .venv-emulator/bin/python examples/tour.py gs://demo
+else
+	.venv-emulator/bin/python examples/tour.py "$$URL"
+endif
+
+test: .venv-dev/ready
+	.venv-dev/bin/pytest -n auto --maxprocesses 8 $(ARGS)
+
+lint: .venv-dev/ready
+	.venv-dev/bin/ruff check .
+	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/mypy
+	.venv-dev/bin/lint-imports
+
+torture: .venv-emulator/ready
+	.venv-emulator/bin/python -m tests.torture $(ARGS)
+	.venv-emulator/bin/python -m tests.torture --without-commit-list --records 1000
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv-emulator .venv-dev .venv-bench
+
+.venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	touch $@
