@@ -1,19 +1,25 @@
 """The commands, and what they all share: options, the handling of errors, and exit statuses."""
 
+import errno
 import functools
+import gc
 import inspect
 import logging
-import os
+import re
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Annotated, Any
 
 import typer
 from typer import Option
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-from stitchfs.cli import Terminated, copying, listing, output, reading, removing, tools
+from stitchfs.cli import copying, listing, output, reading, removing, tools
+from stitchfs.cli.interruption import Interrupted
 from stitchfs.cli.session import Session
+from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.version import __version__
 
 _HELP = """Copy, sync, list and append to files in Google Cloud Storage.
@@ -28,6 +34,7 @@ _COMMANDS: list[Callable[..., None]] = [
     copying.cp, copying.mv, copying.sync, listing.ls, reading.cat, reading.tail, removing.rm,
     listing.stat, listing.du, tools.sign, removing.sweep, tools.doctor,
 ]  # fmt: skip
+_HEADER = re.compile(r"[\w-]+:(?!/)")
 
 
 def _shared(
@@ -80,14 +87,17 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 def _status(session: Session, command: Callable[[], None]) -> int:
     logging.getLogger("stitchfs").addHandler(output.Warnings())
     try:
-        command()
-        sys.stdout.flush()
-    except KeyboardInterrupt as interruption:
-        return 128 + (signal.SIGTERM if isinstance(interruption, Terminated) else signal.SIGINT)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit would flush, and complain
-        return 128 + signal.SIGPIPE
-    except (OSError, ValueError, ImportError) as error:
+        try:
+            command()
+        finally:
+            sys.stdout.flush()
+    except Interrupted as interrupted:
+        return interrupted.status
+    except typer.BadParameter:
+        raise
+    except Exception as error:  # other filesystems and Dask have errors of their own
+        if isinstance(error, OutputFailed) and error.errno == errno.EPIPE:
+            return 128 + signal.SIGPIPE
         session.fail(error)
     finally:
         session.print_stats()
@@ -107,17 +117,39 @@ def _root(
     **shared: Any,
 ) -> None:
     _before_the_command.update(_given(shared))
+    gc.freeze()  # only now has Typer imported all that it needs
+    gc.enable()
 
 
-app = typer.Typer(
-    help=_HELP,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    no_args_is_help=True,
-    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
-)
-app.callback()(_with_shared_options(_root, [inspect.signature(_root).parameters["version"]]))
-for _function in _COMMANDS:
-    app.command()(_command(_function))
-app.command("rsync", hidden=True)(_command(copying.sync))
-app.command(context_settings={"allow_interspersed_args": False})(tools.emulator)
+_VERSION = inspect.signature(_root).parameters["version"]
+
+
+class _Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # Taken for a request for help, it would let a script succeed without copying anything.
+        if "emulator" not in args and any(flag == "-h" and _HEADER.match(value) for flag, value in pairwise(args)):
+            ctx.fail("For gsutil's -h, write --content-type, --content-encoding, --cache-control or --metadata.")
+        return super().parse_args(ctx, args)
+
+
+class _Command(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """The arguments as we spell them, without Typer's braces."""
+        return ["[OPTIONS]", *(str(each.metavar) for each in self.params if isinstance(each, TyperArgument))]
+
+
+def build(arguments: Sequence[str] = ()) -> Any:
+    """The whole program, or where `arguments` start with a command, only that: each option costs start-up time."""
+    app = typer.Typer(
+        cls=_Group,
+        help=_HELP,
+        rich_markup_mode=None,
+        no_args_is_help=True,
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
+    )
+    app.callback()(_with_shared_options(_root, [_VERSION]))
+    commands = {function.__name__: function for function in _COMMANDS} | {"rsync": copying.sync}
+    for name in [name for name in arguments[:1] if name in commands] or commands:
+        app.command(name, cls=_Command, hidden=name == "rsync")(_command(commands[name]))
+    app.command(cls=_Command, context_settings={"allow_interspersed_args": False})(tools.emulator)
+    return typer.main.get_command(app)

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Paths = Annotated[list[str], Argument(metavar="SOURCE... DESTINATION", show_default=False)]
-Urls = Annotated[list[str], Argument(metavar="URL...", show_default=False)]
+Paths = Annotated[list[str], Argument(metavar="SOURCE... DESTINATION", hidden=True)]
+Urls = Annotated[list[str], Argument(metavar="URL...", hidden=True)]
 
 Recursive = Annotated[bool, Option("--recursive", "-r", "-R", help="Take folders, and all that they hold.")]
 NoClobber = Annotated[bool, Option("--no-clobber", "-n", help="Skip files that exist at the destination.")]

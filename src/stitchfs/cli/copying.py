@@ -10,12 +10,14 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from stitchfs.cli import arguments as args
+from stitchfs.cli import output
 from stitchfs.cli.report import Report
 from stitchfs.cli.session import Session, names_on_stdin, usage
 from stitchfs.options import WriteOptions
 from stitchfs.transfer import resume
 from stitchfs.transfer import sync as syncing
 from stitchfs.transfer.cloud import Cloud
+from stitchfs.transfer.concatenation import append_all
 from stitchfs.transfer.ends import Location
 from stitchfs.transfer.filters import Filter
 from stitchfs.transfer.gcloud_rules import Plan
@@ -106,8 +108,8 @@ def mv(
 
 def sync(
     session: Session,
-    source: Annotated[str, Argument(metavar="SOURCE")],
-    destination: Annotated[str, Argument(metavar="DESTINATION")],
+    source: Annotated[str, Argument(metavar="SOURCE", hidden=True)],
+    destination: Annotated[str, Argument(metavar="DESTINATION", hidden=True)],
     delete: Annotated[
         bool,
         Option("--delete", "--delete-unmatched-destination-objects", "-d", help="Delete what the source lacks."),
@@ -151,7 +153,7 @@ def sync(
         _refuse("-" in (source, destination), "sync takes folders, not streams")
         origin, target = transfer.locate(source), transfer.locate_destination(destination)
         job = replace(transfer.job(), keep_mtime=True, checksum=checksum)
-    transfer.run(job, syncing.plan(job, origin, target, delete=delete), target, jobs)
+    transfer.run(job, syncing.plan(job, origin, target, delete=delete), target)
 
 
 class _Transfer:
@@ -167,10 +169,12 @@ class _Transfer:
         with usage():
             self._check(names, last)
             destination = self.locate_destination(last)
-            sources = self._listed() if get("from_stdin") else [self.locate(name) for name in names]
+            sources = self._listed() if get("from_stdin") else [self._source(name) for name in names]
             job = self.job()
         plan = Plan(job, sources, destination, exact=bool(get("exact")))
-        self.run(job, plan, destination, 1 if plan.concatenates else self._get("jobs", 1))
+        self.run(
+            job, plan, destination, concatenate=plan.concatenates, reads_stdin="-" in names or bool(get("from_stdin"))
+        )
 
     def locate(self, text: str) -> Location:
         if text == "-":
@@ -210,7 +214,15 @@ class _Transfer:
             cluster_run=os.urandom(4).hex() if get("dask") else "",
         )
 
-    def run(self, job: Job, plan: Iterable[Step], destination: Location, jobs: int) -> None:
+    def run(
+        self,
+        job: Job,
+        plan: Iterable[Step],
+        destination: Location,
+        *,
+        concatenate: bool = False,
+        reads_stdin: bool = False,
+    ) -> None:
         get, session = self._get, self._session
         report = Report(session, as_json=bool(get("as_json")), verbose=bool(get("verbose")), dry_run=job.dry_run)
         streaming = destination == STDOUT
@@ -219,17 +231,28 @@ class _Transfer:
                 client = stack.enter_context(_dask_client(get("dask"))) if get("dask") and not job.dry_run else None
                 display = None
                 shares_terminal = (streaming or report.prints_results) and sys.stdout.isatty()
+                shares_terminal |= reads_stdin and sys.stdin.isatty()
                 if sys.stderr.isatty() and not (session.quiet or job.dry_run or shares_terminal):
                     from stitchfs.cli.display import Display
 
                     display = Display()
                     stack.enter_context(display.shown())
-                report.add_all(stack.enter_context(closing(run(job, plan, jobs, display, client))))
+                if concatenate and isinstance(destination.end, Cloud):
+                    results = append_all(job, plan, destination.end, destination.name, display)
+                else:
+                    results = run(job, plan, 1 if concatenate else get("jobs", 1), display, client)
+                report.add_all(stack.enter_context(closing(results)))
         except KeyboardInterrupt:
+            if job.append and not job.dry_run:
+                output.say("warning: an append that was under way may have landed, whole; look before you repeat it")
             report.summarise(interrupted=True)
             raise
-        if not streaming:
-            report.summarise()
+        else:
+            if not streaming:
+                report.summarise()
+        finally:
+            if job.journals and job.journals.any_kept and not session.quiet:
+                output.say("Run the same command again to go on from the bytes already moved.")
 
     def _check(self, sources: list[str], destination: str) -> None:
         get = self._get
@@ -246,12 +269,18 @@ class _Transfer:
         _refuse(get("append_mode") and not get("append"), "--append-mode needs --append")
         _refuse(get("no_clobber") and get("if_generation_match"), "-n cannot go with --if-generation-match")
 
+    def _source(self, name: str) -> Location | Result:
+        try:
+            return self.locate(name)
+        except (OSError, ImportError) as error:  # of another filesystem, which is opened here
+            return failed(error, name)
+
     def _listed(self) -> Iterator[Location | Result]:
         try:
             for name in names_on_stdin():
                 try:
-                    yield self.locate("./-" if name == "-" else name)
-                except (ValueError, ImportError) as error:
+                    yield self._source("./-" if name == "-" else name)
+                except ValueError as error:
                     yield failed(error, name)
         except ValueError as error:
             yield failed(error, "-")
@@ -265,6 +294,9 @@ def _refuse(condition: object, why: str) -> None:
 def _dask_client(address: Any) -> Any:
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise ImportError("--dask needs an extra: pip install 'stitchfs[dask]'") from None
+    with usage():
+        get_address_host_port(address, strict=True)
     return Client(address, set_as_default=False, timeout=10)

@@ -20,24 +20,27 @@ from stitchfs.transfer.steps import Copy, Result
 
 _REFRESHES = 8  # a second
 _RATE_OVER = 5  # seconds
+_BAR = 30
+_MARGIN = 3  # for the `^C` that the terminal echoes: if that wrapped, the line could not be erased
 
 
 class Display(Watcher):
     wants_totals = True
 
     def __init__(self) -> None:
+        self._console = Console(stderr=True, soft_wrap=True)
         self._lock = threading.Lock()
         self._files = self._size = 0  # planned
         self._complete = False
         self._files_done = self._size_done = 0
         self._late_size = 0  # of files whose size only their transfer showed
-        self._samples: deque[tuple[float, int]] = deque(maxlen=_REFRESHES * _RATE_OVER)
+        self._samples: deque[tuple[float, int, int]] = deque(maxlen=_REFRESHES * _RATE_OVER)
 
     @contextmanager
     def shown(self) -> Iterator[None]:
         """Meanwhile, messages appear above it."""
         live = Live(
-            console=Console(stderr=True, soft_wrap=True),
+            console=self._console,
             get_renderable=self._render,
             refresh_per_second=_REFRESHES,
             transient=True,
@@ -68,24 +71,27 @@ class Display(Watcher):
 
     def _render(self) -> Table:
         now, files, size, total = time.monotonic(), self._files_done, self._size_done, self._size + self._late_size
-        self._samples.append((now, size))
-        then, size_then = self._samples[0]
-        rate = (size - size_then) / max(now - then, 0.001)
+        self._samples.append((now, size, files))
+        then, size_then, files_then = self._samples[0]
+        seconds = max(now - then, 0.001)
         known = self._complete and size <= total and total > 0
-        left = f"{timedelta(seconds=round((total - size) / rate))} left" if known and rate else ""
+        # Small files go at so many a second and large ones at so many bytes, so the slower estimate is the truer.
+        paces = [(total - size, size - size_then), (self._files - files, files - files_then)]
+        left = max((rest / done * seconds for rest, done in paces if done > 0), default=None)
         more = "" if self._complete else "+"
-
-        row = Table.grid(padding=(0, 2), expand=True)
-        row.add_column(ratio=1)
-        for _ in range(4):
-            row.add_column(no_wrap=True, justify="right")
-        row.add_row(
-            ProgressBar(total if known else None, size),
+        figures = [
             f"{output.size(size)} of {output.size(total)}{more}" if total >= size else output.size(size),
-            f"{files:,} of {self._files:,}{more} files",
-            f"{output.size(rate)}/s",
-            left,
-        )
+            f"{files:,} of {output.counted(self._files, 'file') if self._complete else f'{self._files:,}+ files'}",
+            f"{output.size((size - size_then) / seconds)}/s",
+            *([f"{timedelta(seconds=round(left))} left"] if known and left is not None else []),
+        ]
+        width = self._console.width - _MARGIN
+        while len(figures) > 1 and len("  ".join(figures)) > width:
+            del figures[min(2, len(figures) - 1)]
+        text = "  ".join(figures)
+        bar = min(_BAR, width - len(text) - 2)
+        row = Table.grid(padding=(0, 2))
+        row.add_row(*([ProgressBar(total if known else None, size, width=bar)] if bar > 3 else []), text)
         return row
 
 

@@ -19,7 +19,7 @@ _LONG = "name,size,updated"
 
 def ls(
     session: Session,
-    urls: Annotated[list[str] | None, Argument(metavar="[URL]...", show_default=False)] = None,
+    urls: Annotated[list[str] | None, Argument(metavar="[URL]...", hidden=True)] = None,
     long: Annotated[bool, Option("--long", "-l", help="Print sizes and times, and a total.")] = False,
     recursive: Annotated[bool, Option("--recursive", "-r", "-R", help="Print every file at any depth.")] = False,
     readable: args.Readable = False,
@@ -33,7 +33,7 @@ def ls(
       stitchfs ls -l 'gs://my-bucket/logs/**.gz'
     """
     with usage():
-        names = [session.in_bucket(url) for url in urls or ["gs://"]]
+        names = [session.in_bucket(url, or_root=True) for url in urls or ["gs://"]]
     fields = listing.EVERYTHING if as_json else _LONG if long else listing.NAMES
     files = size = 0
     for name in names:

@@ -9,6 +9,13 @@ from contextlib import suppress
 from typing import Any
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+# Advice from the library names its own options.
+_FLAGS = {
+    "append_mode='auto'": "--append-mode auto",
+    "pass raw=True": "pass --raw",
+    "temp_prefix=": "--temp-prefix",
+    ", set GOOGLE_APPLICATION_CREDENTIALS, or pass `token`": " or set GOOGLE_APPLICATION_CREDENTIALS",
+}
 
 
 def escape(text: str) -> str:
@@ -23,7 +30,7 @@ def _escaped(char: str) -> str:
 
 def say(line: str) -> None:
     """A message, on standard error. Work goes on even if nobody is reading."""
-    with suppress(BrokenPipeError):
+    with suppress(OSError):
         sys.stderr.write(escape(line) + "\n")
 
 
@@ -41,10 +48,16 @@ def emit_json(record: dict[str, Any]) -> None:
 
 def cause_of(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
-        return error.strerror
+        return _with_flags(error.strerror)
     if isinstance(error, FileNotFoundError):  # other filesystems give only the name
         return "No such file or directory"
     return str(error) if isinstance(error, ValueError | ImportError) else f"{type(error).__name__}: {error}"
+
+
+def _with_flags(advice: str) -> str:
+    for option, flag in _FLAGS.items():
+        advice = advice.replace(option, flag)
+    return advice
 
 
 def explain(error: BaseException, subject: str | None = None) -> str:
@@ -70,4 +83,4 @@ def counted(count: int, noun: str) -> str:
 
 class Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"warning: {record.getMessage()}")
+        say(f"warning: {_with_flags(record.getMessage())}")

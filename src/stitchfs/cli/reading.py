@@ -55,7 +55,7 @@ def cat(
 
 def tail(
     session: Session,
-    url: Annotated[str, Argument(metavar="URL")],
+    url: Annotated[str, Argument(metavar="URL", hidden=True)],
     lines: Annotated[int, Option("--lines", "-n", min=0, metavar="N", help="Print the last N lines.")] = 10,
     size: Annotated[int | None, Option("--bytes", "-c", min=0, metavar="N", help="Print the last N bytes.")] = None,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on printing whatever is appended.")] = False,

@@ -19,7 +19,7 @@ from stitchfs.transfer.steps import Result, Status, failed
 
 def rm(
     session: Session,
-    urls: Annotated[list[str] | None, Argument(metavar="URL...", show_default=False)] = None,
+    urls: Annotated[list[str] | None, Argument(metavar="URL...", hidden=True)] = None,
     recursive: args.Recursive = False,
     from_stdin: args.FromStdin = False,
     force: Annotated[bool, Option("--force", "-f", help="A name that does not exist is no failure.")] = False,
@@ -39,8 +39,7 @@ def rm(
         if from_stdin == bool(urls):
             raise ValueError("give either URLs or -I")
         for url in urls or ():
-            if not session.in_bucket(url):
-                raise ValueError(f"{url!r} names no bucket")
+            session.in_bucket(url)
     report = Report(session, as_json=as_json, verbose=verbose, dry_run=dry_run)
 
     def record(name: object, error: Exception | None) -> None:
@@ -94,7 +93,7 @@ def _doomed(session: Session, name: str, *, recursive: bool, look: bool) -> Iter
 
 def sweep(
     session: Session,
-    url: Annotated[str, Argument(metavar="URL")],
+    url: Annotated[str, Argument(metavar="URL", hidden=True)],
     older_than: Annotated[
         str, Option(metavar="DURATION", help="Spare younger ones. Keep it above the length of your longest upload.")
     ] = "1d",
@@ -108,8 +107,6 @@ def sweep(
     """
     with usage():
         path, age = session.store.parse(session.in_bucket(url)), args.duration(older_than)
-        if not path.bucket:
-            raise ValueError(f"{url!r} names no bucket")
     removed = delete.sweep(session.store, path, age)
     for name in removed:
         output.emit(f"gs://{name}")

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from stitchfs.cli import output
 from stitchfs.cli.session import Session
+from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.errors import failure
 from stitchfs.transfer.gcloud_rules import needs_recursion
 from stitchfs.transfer.steps import NOT_A_FILE, SAME, Result, Status, failed
@@ -34,7 +35,7 @@ class Report:
 
     def add(self, result: Result) -> None:
         result = _judged(result)
-        if isinstance(result.error, BrokenPipeError) and result.destination == "-":
+        if isinstance(result.error, OutputFailed):
             raise result.error
         if result.is_folder and result.status in _VERBS:
             self._folders += result.status is not Status.DELETED
@@ -44,12 +45,13 @@ class Report:
         if result.error:
             self._session.fail(result.error, result.source)
         elif result.status is Status.IGNORED:
-            output.say(f"warning: skipped {result.source}: {result.reason}" if result.source else str(result.reason))
+            output.say(f"warning: {f'skipped {result.source}: ' if result.source else ''}{result.reason}")
         if self._as_json and (result.source or result.destination):
             self._print_json(result)
         elif self._lists and result.status in _VERBS:
             verb = f"would {_VERBS[result.status]}" if self._dry_run else result.status
             output.emit(f"{verb} {' -> '.join(filter(None, [result.source, result.destination]))}")
+        sys.stdout.flush()  # whoever reads may be waiting for this file
 
     def add_all(self, results: Iterable[Result]) -> None:
         for result in results:
@@ -70,7 +72,6 @@ class Report:
         line = ", ".join(parts) or "no files"
         if not self._dry_run:
             line += f" in {seconds:.1f} s" + (f", {output.size(self._size / seconds)}/s" if self._size else "")
-        sys.stdout.flush()
         output.say(f"Interrupted: {line}" if interrupted else line[0].upper() + line[1:])
 
     def _print_json(self, result: Result) -> None:
@@ -85,7 +86,6 @@ class Report:
         elif result.reason:
             record["reason"] = result.reason
         output.emit_json(record | {"dry_run": True} if self._dry_run else record)
-        sys.stdout.flush()
 
 
 def _judged(result: Result) -> Result:

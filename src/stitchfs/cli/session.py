@@ -14,6 +14,7 @@ import typer
 
 from stitchfs import paths
 from stitchfs.cli import output
+from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.ops.store import Store
 from stitchfs.options import Options
 from stitchfs.transfer import foreign
@@ -60,11 +61,13 @@ class Session:
         name = name.rstrip("/") + "/" if name.endswith("/") else name
         return Location(LOCAL, os.path.join(os.getcwd(), name) if absolute else name)
 
-    def in_bucket(self, text: str) -> str:
+    def in_bucket(self, text: str, *, or_root: bool = False) -> str:
         """`bucket/key`, for the commands that know only Cloud Storage."""
         if not paths.has_scheme(text):
             raise ValueError(f"{text!r} is not a Cloud Storage URL, which starts with gs://")
-        return paths.strip_scheme(text)
+        if not ((name := paths.strip_scheme(text)) or or_root):
+            raise ValueError(f"{text!r} names no bucket")
+        return name
 
     def fail(self, error: BaseException, subject: str | None = None) -> None:
         self.failures += 1
@@ -75,7 +78,7 @@ class Session:
         """One argument's failure does not stop the others."""
         try:
             yield
-        except BrokenPipeError:
+        except OutputFailed:
             raise
         except (OSError, ValueError) as error:
             self.fail(error, subject)

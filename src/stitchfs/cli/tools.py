@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from stitchfs.cli import arguments as args
 from stitchfs.cli import output
+from stitchfs.cli.interruption import Interrupted
 from stitchfs.cli.session import Session, usage
 from stitchfs.ops import tree
 from stitchfs.options import checks
@@ -51,7 +52,7 @@ def sign(
             output.emit(endpoint.sign(api.identity, api.url, path, lifetime, method=method))
 
 
-def doctor(session: Session, url: Annotated[str | None, Argument(metavar="[URL]", show_default=False)] = None) -> None:
+def doctor(session: Session, url: Annotated[str | None, Argument(metavar="[URL]", hidden=True)] = None) -> None:
     """Show which credentials, endpoint and settings are in force.
 
     With a URL, also try to reach it. No secret is printed.
@@ -103,7 +104,7 @@ def _serves_gs() -> str:
 
 
 def emulator(
-    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
+    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", hidden=True)] = None,
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 0,
     bucket: Annotated[list[str] | None, Option(metavar="NAME", help="Make this bucket. Repeatable.")] = None,
     latency: Annotated[float, Option(min=0, metavar="SECONDS", help="Added to each request.")] = 0.0,
@@ -137,8 +138,8 @@ def emulator(
     except (OSError, ImportError) as error:
         output.say(f"error: {output.explain(error)}")
         raise typer.Exit(1) from None
-    except KeyboardInterrupt:
-        raise typer.Exit(130) from None
+    except Interrupted as interrupted:
+        raise typer.Exit(interrupted.status) from None
 
 
 class _Unlogged(list):  # type: ignore[type-arg]

@@ -53,7 +53,9 @@ def is_partial(name: str) -> bool:
 
 def is_special(local: str) -> bool:
     """Whether this is a device or pipe, which is written to and never replaced, or else a folder."""
-    return os.path.exists(local) and not os.path.isfile(local)
+    with suppress(OSError):
+        return not stat.S_ISREG(os.stat(local).st_mode)
+    return False
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,13 +74,15 @@ _PLAINLY = Landing()
 @contextmanager
 def replacing(local: str, landing: Landing = _PLAINLY, kept: str | None = None) -> Iterator[int]:
     """A descriptor whose file is renamed to `local` on success. On failure it goes, unless it is the file `kept`."""
-    final = os.path.realpath(local) if os.path.islink(local) else local
+    taken = os.path.lexists(local)
+    final = os.path.realpath(local) if taken and os.path.islink(local) else local
     partial = kept or partial_beside(final, landing.tag)
     try:
         descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         try:
-            with suppress(FileNotFoundError):  # a private file stays private
-                os.fchmod(descriptor, stat.S_IMODE(os.stat(final).st_mode) & 0o777 | (0o600 if kept else 0))
+            if taken:
+                with suppress(FileNotFoundError):  # a private file stays private
+                    os.fchmod(descriptor, stat.S_IMODE(os.stat(final).st_mode) & 0o777 | (0o600 if kept else 0))
             yield descriptor
             if landing.mtime is not None:
                 os.utime(descriptor, (landing.mtime, landing.mtime))
@@ -86,9 +90,7 @@ def replacing(local: str, landing: Landing = _PLAINLY, kept: str | None = None) 
                 os.fsync(descriptor)
         finally:
             os.close(descriptor)
-        if landing.exclusive:  # claim the name: not every filesystem has hard links
-            os.close(os.open(final, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
-        os.replace(partial, final)
+        (_rename_unless_taken if landing.exclusive else os.replace)(partial, final)
         if landing.durable:
             _sync_folder(os.path.dirname(final) or ".")
     except BaseException as error:
@@ -237,6 +239,18 @@ class _Reporting(FileTarget):
                 self._done += size
                 if size:
                     self._progress.relative_update(size)
+
+
+def _rename_unless_taken(partial: str, final: str) -> None:
+    try:
+        os.link(partial, final)
+    except FileExistsError:
+        raise
+    except OSError:  # without hard links, an empty file has to hold the name for a moment
+        os.close(os.open(final, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+        os.replace(partial, final)
+    else:
+        os.unlink(partial)
 
 
 def _sync_folder(folder: str) -> None:

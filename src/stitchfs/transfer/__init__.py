@@ -1,5 +1,5 @@
 """Bulk copies, for the filesystem and the command alike.
 
-A plan (`conventions`, `sync`) is a stream of steps between two ends (`local`, `cloud`, `foreign`, `streams`).
-`run` carries the steps out (`actions`), here or on a `cluster`, and streams a result for each.
+A plan (`fsspec_rules`, `gcloud_rules`, `sync`) is a stream of steps between two ends (`local`, `cloud`, `foreign`,
+`streams`). `run` carries the steps out (`actions`), here or on a `cluster`, and streams a result for each.
 """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import pickle
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -110,10 +111,13 @@ class Cloud(End):
 
     @contextmanager
     def receive(self, name: str, job: Job, mtime: float | None) -> Iterator[Write]:
+        if job.gather:
+            yield job.gather
+            return
         path, options = path_of(name), with_mtime(job.write, mtime)
         if job.append:  # whole or not at all, and a conflict means sending the bytes again
             with closing(Spool()) as spool:
-                yield spool.write
+                yield keeping_in(spool)
                 append.append(self.store, path, options, spool.payload())
             return
         with closing(Stream(self.store, destinations.plan(path, options), parallel=options.parallel_uploads)) as stream:
@@ -157,6 +161,17 @@ def with_mtime(options: WriteOptions, mtime: float | None) -> WriteOptions:
         return options
     metadata = {MTIME_KEY: str(int(mtime)), **options.fields.get("metadata", {})}
     return replace(options, fields={**options.fields, "metadata": metadata})
+
+
+def keeping_in(spool: Spool) -> Write:
+    def write(data: bytes) -> None:
+        try:
+            spool.write(data)
+        except OSError as error:
+            cause = f"{error.strerror}; bytes to append wait in this folder, which TMPDIR can move"
+            raise OSError(error.errno, cause, tempfile.gettempdir()) from None
+
+    return write
 
 
 def _split(name: str) -> tuple[str, str]:

@@ -19,8 +19,20 @@ from stitchfs.transfer.job import Job
 def locate(url: str) -> Location:
     from fsspec.core import url_to_fs
 
-    fs, name = url_to_fs(url)
+    try:
+        fs, name = url_to_fs(url)
+    except (OSError, ValueError, ImportError):
+        raise
+    except Exception as error:  # a damaged archive, say
+        raise failure(OSError, url, f"{type(error).__name__}: {error}") from None
+    if not name:  # `tar -c .` puts everything in a folder named `.`
+        return Location(Foreign(fs), "././" if fs.isdir(".") else "./")
     return Location(Foreign(fs), as_folder(name) if url.partition("::")[0].endswith("/") else name)
+
+
+def _own(name: str) -> str:
+    """An archive's root has no name. We call it `./`."""
+    return name.removeprefix("./")
 
 
 @dataclass(frozen=True)
@@ -37,18 +49,20 @@ class Foreign(End):
         return "http" in self.fs.protocol
 
     def show(self, name: str) -> str:
-        return str(self.fs.unstrip_protocol(name))
+        return str(self.fs.unstrip_protocol(_own(name)))
 
     def look(self, name: str) -> Item:
-        info = self.fs.info(name)
+        if not _own(name):
+            return Item(name)
+        info = self.fs.info(_own(name))
         return Item(as_folder(name)) if info["type"] == "directory" else Item(name, info.get("size"))
 
     def is_pattern(self, name: str) -> bool:
         return not self._is_web and super().is_pattern(name)
 
     def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Iterator[Item]:
-        root = "" if name in ("./", "/") else name  # an archive's root has no name
-        yield (top := self.look(name) if root else Item(name))
+        root = _own(name)
+        yield (top := self.look(name))
         if not top.is_folder:
             return
         inside, skip = [], len(stem(self.fs._strip_protocol(root)))
@@ -60,18 +74,19 @@ class Foreign(End):
 
     def send(self, item: Item, write: Write, progress: Progress | None = None) -> None:
         # With no block size, a web server need not serve ranges.
-        with self.fs.open(item.name.removeprefix("./"), "rb", **({"block_size": 0} if self._is_web else {})) as file:
+        with self.fs.open(_own(item.name), "rb", **({"block_size": 0} if self._is_web else {})) as file:
             size = pump(file.read, write, progress)
         if item.size not in (None, size):
             cause = f"It was listed with {item.size:,} bytes, but {size:,} were read"
             raise failure(ObjectChangedError, self.show(item.name), cause)
 
     def prepare(self, name: str, named: int) -> None:
-        if parent := stem(name).rpartition("/")[0]:
+        if parent := stem(_own(name)).rpartition("/")[0]:
             self.fs.makedirs(parent, exist_ok=True)
 
     @contextmanager
     def receive(self, name: str, job: Job, mtime: float | None) -> Iterator[Write]:
+        name = _own(name)
         if job.exclusive and self.fs.exists(name):
             raise failure(FileExistsError, self.show(name), "File exists")
         partial, size, crc = local_files.partial_beside(name), 0, 0
@@ -98,16 +113,17 @@ class Foreign(End):
         self.fs.rm_file(partial)
 
     def make_folder(self, name: str) -> None:
-        self.fs.makedirs(stem(name), exist_ok=True)
+        self.fs.makedirs(stem(_own(name)), exist_ok=True)
 
     def remove(self, item: Item) -> None:
-        if self.fs.size(item.name) != item.size:
+        if self.fs.size(_own(item.name)) != item.size:
             cause = "The file has changed since it was listed, so it stays"
             raise failure(ObjectChangedError, self.show(item.name), cause)
-        self.fs.rm_file(item.name)
+        self.fs.rm_file(_own(item.name))
 
     def prune(self, folder: Item) -> None:
         # At the top, the folder of an object store is a bucket.
+        name = stem(_own(folder.name))
         with suppress(FileNotFoundError):
-            if "/" in stem(folder.name) and not self.fs.ls(folder.name):
-                self.fs.rmdir(stem(folder.name))
+            if "/" in name and not self.fs.ls(name):
+                self.fs.rmdir(name)

@@ -114,6 +114,8 @@ class Plan:
         job, destination, top = self._job, self._destination, next(items)
         if top.is_folder and not (job.recursive or top.problem):
             raise needs_recursion(origin.show(top.name))
+        if self._exact and destination.name.endswith("/") and not top.is_folder:
+            raise failure(IsADirectoryError, destination, "With -T, a file needs a destination that is no folder")
         nest = not self.concatenates and (several or self._into_folder)
         if nest and origin is STDIN.end:
             raise failure(IsADirectoryError, destination, "Standard input needs the name of a file to go to")

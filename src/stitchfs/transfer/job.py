@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from stitchfs.options import WriteOptions
@@ -17,6 +18,7 @@ class Job:
     filter: Filter | None = None
     move: bool = False
     append: bool = False
+    gather: Callable[[bytes], object] | None = None  # takes the bytes of appends that the caller will commit together
     keep_existing: bool = False  # a destination that exists is skipped; needs `write.if_generation_match == 0`
     keep_mtime: bool = False
     checksum: bool = False  # compare by contents, whatever the times say

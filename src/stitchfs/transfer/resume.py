@@ -89,6 +89,7 @@ class Journals:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self.any_kept = False  # by this run, for the next
         self._left: set[str] = set()  # by earlier runs
         with suppress(OSError):
             for entry in [entry for entry in os.scandir(folder) if entry.name.endswith(_SUFFIX)]:
@@ -116,7 +117,7 @@ class Journals:
                 file.restart({"version": VERSION, "transfer": transfer, "source": source, "partial": partial})
             yield file
         except (KeyboardInterrupt, Cancelled, TimeoutError):
-            keep = True
+            keep = self.any_kept = True
             raise
         except BaseException:
             file.undo(undo)

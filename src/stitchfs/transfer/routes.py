@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 from contextlib import suppress
 from functools import partial
@@ -10,6 +12,7 @@ from stitchfs.errors import failure
 from stitchfs.ops import local_files, temporaries
 from stitchfs.ops.local_files import Progress, TooLarge
 from stitchfs.ops.store import Store
+from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.service import objects
 from stitchfs.service.resources import Destination
@@ -64,9 +67,14 @@ def upload(job: Job, item: Item, cloud: Cloud, name: str, mtime: float | None, p
         return put().size
     now = os.stat(item.name)
     # A session keeps the fields that it was opened with, so other options make it another upload.
-    source = {"size": now.st_size, "mtime_ns": now.st_mtime_ns, "inode": now.st_ino, "options": repr(options)}
+    source = {"size": now.st_size, "mtime_ns": now.st_mtime_ns, "inode": now.st_ino, "options": _digest(options)}
     with journals.open(transfer, source, undo=undo) as journal:
         return put(journal=journal).size
+
+
+def _digest(options: WriteOptions) -> str:
+    facts = [options.fields, options.kms_key_name, options.acl, options.if_generation_match]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
 def _abandon(store: Store, path: ObjectPath, records: list[Record]) -> None:

@@ -1,0 +1,38 @@
+"""Ctrl-C and its kin: unwind, which cleans up, and be gone in about a second whatever hangs."""
+
+import _thread
+import os
+import signal
+import time
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SECONDS_TO_CLEAN_UP = 1.25  # a request that has left in full is given a second to be answered
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, status: int) -> None:
+        self.status = status
+
+
+def listen() -> None:
+    for number in _SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _interrupt)
+
+
+def _interrupt(number: int, frame: object) -> None:
+    for each in _SIGNALS:
+        signal.signal(each, signal.SIG_IGN)
+    # Not `threading`: starting its threads takes a lock that the interrupted code may hold.
+    _thread.start_new_thread(_abandon, (128 + number,))
+    raise Interrupted(128 + number)
+
+
+def _abandon(status: int) -> None:
+    """This is safe, since nothing half-written has a final name."""
+    time.sleep(_SECONDS_TO_CLEAN_UP)
+    try:
+        if os.isatty(2):
+            os.write(2, b"\x1b[?25h\n")  # the progress display hides the cursor
+    finally:
+        os._exit(status)
