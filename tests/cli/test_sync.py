@@ -1,0 +1,117 @@
+import gzip
+import os
+
+import pytest
+
+from stitchfs.testing import Fault
+from tests.support import ops
+from tests.transfer.trees import contents, numbered, read_tree, seed, write_tree
+
+# Sorted as whole names, `a.b` and `a-` come before `a/`, and `a0` after it.
+TREE = {"a-": b"1", "a.b": b"2", "a/x": b"3", "a0": b"4", "é/y": b"5", "empty/": b""}
+
+
+def rewrite_in_secret(path, data):
+    before = path.stat()
+    path.write_bytes(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_a_second_run_sends_nothing_in_any_direction(stitchfs, server, here):
+    write_tree(here / "up", TREE)
+    os.utime(here / "up/a0", (1_600_000_000, 1_600_000_000))
+    server.page_size = 2
+    for pair in [("up", "gs://bkt/d"), ("gs://bkt/d", "gs://bkt/e"), ("gs://bkt/e", "down")]:
+        stitchfs("sync", *pair)
+        server.requests.clear()
+        assert stitchfs("rsync", "-r", "--delete", *pair).err.startswith("5 unchanged in")
+        assert set(ops(server)) <= {"list", "storage_layout"}
+    assert read_tree(here / "down") == TREE
+    assert server.stat("bkt/d/a0")["metadata"] == {"goog-reserved-file-mtime": "1600000000"}
+    assert (here / "down/a0").stat().st_mtime == 1_600_000_000
+
+
+def test_changes_are_found_by_size_time_or_checksum(stitchfs, server, here):
+    write_tree(here / "d", dict.fromkeys(["size", "time", "secret", "same"], b"old"))
+    for path in (here / "d").iterdir():
+        os.utime(path, (1000, 1000))
+    stitchfs("sync", "d", "gs://bkt")
+    rewrite_in_secret(here / "d/size", b"longer")
+    rewrite_in_secret(here / "d/secret", b"new")
+    (here / "d/time").write_bytes(b"new")
+    assert sorted(stitchfs("sync", "-v", "d", "gs://bkt").lines) == [
+        "copied d/size -> gs://bkt/size",
+        "copied d/time -> gs://bkt/time",
+    ]
+    assert stitchfs("sync", "-v", "--checksum", "d", "gs://bkt").lines == ["copied d/secret -> gs://bkt/secret"]
+    assert contents(server) == read_tree(here / "d")
+
+
+def test_a_change_within_the_second_of_the_last_copy_is_found(stitchfs, server, here):
+    created = server.put("bkt/x", b"old", metadata={"goog-reserved-file-mtime": "4000000000"})
+    write_tree(here / "d", {"x": b"new"})
+    os.utime(here / "d/x", (4_000_000_000.5, 4_000_000_000.5))
+    stitchfs("sync", "d", "gs://bkt")
+    assert server.get("bkt/x") == b"new", created
+
+
+def test_objects_without_a_time_are_compared_by_checksum(stitchfs, server, here):
+    write_tree(here / "d", {"same": b"abc", "other": b"abc"})
+    seed(server, {"same": b"abc", "other": b"xyz"})
+    assert stitchfs("sync", "-v", "d", "gs://bkt").lines == ["copied d/other -> gs://bkt/other"]
+
+
+def test_a_gzip_object_is_not_downloaded_twice(stitchfs, server, here):
+    server.put("bkt/z", gzip.compress(b"z" * 5000), contentEncoding="gzip")
+    stitchfs("sync", "gs://bkt", "d")
+    assert "1 unchanged" in stitchfs("sync", "gs://bkt", "d").err
+    assert ops(server).count("download") == 1
+    assert read_tree(here / "d") == {"z": b"z" * 5000}
+
+
+def test_delete_spares_what_is_excluded_or_skipped(stitchfs, server, here):
+    write_tree(here / "d", {"kept": b"k", "emptied/": b""})
+    (here / "d/link").symlink_to(here)
+    spared = {"d/x.tmp": b"", "d/cache/y": b"", "d/link/z": b"", "d2/beside": b""}
+    seed(server, spared | {"d/extra": b"", "d/old/": b"", "d/old/x": b"", "d/emptied/x": b""})
+    args = ["--delete", "--exclude", "*.tmp", "--exclude", "cache/", "d", "gs://bkt/d"]
+    assert "would delete gs://bkt/d/extra" in stitchfs("sync", "--dry-run", *args).lines
+    assert len(server.names("bkt")) == 8
+    stitchfs("sync", *args)
+    assert contents(server) == spared | {"d/kept": b"k", "d/emptied/": b""}
+
+
+def test_delete_on_the_disk_follows_no_link(stitchfs, server, here):
+    write_tree(here, {"d/old/deep/x": b"", "d/extra": b"", "outside/kept": b"k"})
+    (here / "d/link").symlink_to("../outside")
+    seed(server, {"new": b"n"})
+    stitchfs("sync", "--delete", "gs://bkt", "d")
+    assert read_tree(here) == {"d/new": b"n", "outside/kept": b"k"}
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Fault("status", op="list", status=403, times=None),
+        Fault("status", op="list", status=404, skip=2, times=None),
+        Fault("status", op="download", status=403),
+    ],
+    ids=["listing", "later page", "copy"],
+)
+def test_nothing_is_deleted_after_a_failure(stitchfs, server, here, fault):
+    seed(server, numbered(9, "d/"))
+    write_tree(here / "d", {"!first": b"x", "zlast": b"x"})
+    server.page_size = 2
+    server.inject(fault)
+    stitchfs("sync", "--delete", "gs://bkt/d", "d", status=1)
+    assert read_tree(here / "d").keys() >= {"!first", "zlast"}
+
+
+@pytest.mark.parametrize(
+    "source", ["missing", "file", "gs://bkt/missing", "gs://nobucket", "gs://bkt/d/sub", "gs://bkt"]
+)
+def test_a_source_that_is_no_separate_folder_deletes_nothing(stitchfs, server, here, source):
+    write_tree(here, {"file": b""})
+    seed(server, before := {"d/x": b"x", "d/sub/y": b"y"})
+    stitchfs("sync", "--delete", source, "gs://bkt/d", status=1)
+    assert contents(server) == before
