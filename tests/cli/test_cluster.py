@@ -7,7 +7,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from stitchfs.testing import Fault
-from tests.support import eventually
+from tests.support import eventually, ops
 from tests.transfer.trees import contents, numbered, read_tree, seed, write_tree
 
 FILES = numbered(120, "sub/")
@@ -30,7 +30,9 @@ def test_the_command_survives_a_worker_that_is_killed(stitchfs, server, here, cl
     seed(server, FILES)
     pids = client.run(os.getpid)
     server.inject(Fault("stall", op="download", skip=30, times=None))
-    process = stitchfs.start("sync", "--stats", "--dask", client.scheduler.address, "gs://bkt", "d")
+    process = stitchfs.start(
+        "sync", "--stats", "--dask", client.scheduler.address.removeprefix("tcp://"), "gs://bkt", "d"
+    )
     eventually(lambda: len(list(here.glob("d/sub/.*partial"))) >= 9, seconds=60)
     os.kill(min(pids.values()), signal.SIGKILL)
     server.clear_faults()
@@ -64,3 +66,15 @@ def test_a_failure_on_a_worker_comes_back(server, fs, tmp_path, client):
     with pytest.raises(FileNotFoundError, match="gs://bkt/missing"):
         fs.get(["bkt/missing", "bkt/a"], tmp_path, client=client)
     assert read_tree(tmp_path) == {"a": b"a"}
+
+
+def test_a_scheduler_that_drops_the_work_is_one_error_and_nothing_is_deleted(stitchfs, server, here, client):
+    seed(server, FILES)
+    write_tree(here, {"d/extra": b""})
+    server.inject(Fault("stall", op="download", times=None))
+    process = stitchfs.start("sync", "--delete", "--dask", client.scheduler.address, "gs://bkt", "d")
+    eventually(lambda: "download" in ops(server), seconds=60)
+    client.restart()
+    assert process.stderr.read() == b"error: The Dask scheduler was lost, or has cancelled the copy\n"
+    assert process.wait(20) == 1
+    assert (here / "d/extra").exists()

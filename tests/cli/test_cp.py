@@ -185,6 +185,13 @@ def test_names_in_utf_16_are_refused_with_the_cause(stitchfs):
     assert "UTF-16" in stitchfs("cp", "-I", "gs://bkt/d", stdin="a\r\n".encode("utf-16"), status=1).err
 
 
+@pytest.mark.parametrize("command", [["cp", "-I", "."], ["rm", "-I"]])
+def test_a_stray_space_after_a_name_is_pointed_out(stitchfs, server, command):
+    seed(server, {"a": b"a"})
+    assert "ends with a space" in stitchfs(*command, stdin=b"gs://bkt/a \n", status=1).err
+    assert server.names("bkt") == ["a"]
+
+
 def test_a_dry_run_changes_nothing(stitchfs, server, here):
     write_tree(here / "d", {"x": b"x", "y": b"y"})
     seed(server, {"d/y": b"old"})

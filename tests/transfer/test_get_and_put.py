@@ -198,3 +198,11 @@ def test_cancelling_stops_the_remaining_work(server, fs, tmp_path):
     asyncio.run(cancel_midway())
     assert len({request.name for request in server.requests if request.op == "download"}) == 5
     assert len(read_tree(tmp_path)) == 3
+
+
+def test_the_type_is_guessed_by_put_and_survives_a_copy_and_a_move(server, fs, tmp_path):
+    write_tree(tmp_path, {"p.html": b"<p>"})
+    fs.put(tmp_path / "p.html", "bkt/")
+    fs.copy("bkt/p.html", "bkt/copy", metadata={"k": "v"})
+    fs.mv("bkt/p.html", "bkt/moved")
+    assert [server.stat(f"bkt/{name}")["contentType"] for name in ("copy", "moved")] == ["text/html"] * 2

@@ -294,9 +294,9 @@ def _refuse(condition: object, why: str) -> None:
 def _dask_client(address: Any) -> Any:
     try:
         from distributed import Client
-        from distributed.comm import get_address_host_port
+        from distributed.comm.addressing import get_address_host_port
     except ImportError:
         raise ImportError("--dask needs an extra: pip install 'stitchfs[dask]'") from None
     with usage():
-        get_address_host_port(address, strict=True)
+        get_address_host_port(address)
     return Client(address, set_as_default=False, timeout=10)

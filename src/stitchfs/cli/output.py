@@ -63,6 +63,8 @@ def _with_flags(advice: str) -> str:
 def explain(error: BaseException, subject: str | None = None) -> str:
     """The file, the other name that the error is about if there is one, and the cause."""
     cause, named = cause_of(error), str(getattr(error, "filename", None) or "")
+    if isinstance(error, FileNotFoundError) and subject and subject != subject.strip():
+        cause += "; the name starts or ends with a space"
     if not subject or named.startswith(f"{subject} -> "):
         return f"{named}: {cause}" if named else cause
     if named and named.rstrip("/") != subject.rstrip("/"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
@@ -57,6 +58,8 @@ def run(
                 future = finished.get(timeout=0.1)
             except Empty:
                 continue
+            if future.cancelled():  # so would every later batch be
+                raise ConnectionError(errno.ECONNABORTED, "The Dask scheduler was lost, or has cancelled the copy")
             batch = running.pop(future)
             for step, result in zip(batch.steps, _results(future, batch), strict=True):
                 on_done(step, result)
@@ -83,7 +86,8 @@ def run(
         yield from collect(0)
     finally:
         if running:
-            client.cancel(list(running))
+            with suppress(Exception):  # it may be the scheduler that failed
+                client.cancel(list(running))
     if folders:
         client.submit(partial(_remove_partials, folders, job.cluster_run), pure=False).result()
 
