@@ -47,3 +47,9 @@ def test_requester_pays(api, emu, rebuild):
     assert api.list(userProject="p").status == 403
     emu.grant("token", ["serviceusage.services.use"])
     assert api.list(headers={"x-goog-user-project": "p"}).status == 200
+
+
+def test_a_batch_is_authenticated_call_by_call(api, emu):
+    emu.grant("another", ["*"])
+    answer = api.batch([f"DELETE {object_path(name)}" for name in "ab"])
+    assert (answer.status, answer.body.count(b"HTTP/1.1 401")) == (200, 2)

@@ -87,3 +87,7 @@ def test_xml_head_and_conditions(api, emu):
         assert api.request("GET", "/bkt/a/b", None, {header: value}).status == status
     assert api.request("GET", "/bkt/a/b?X-Goog-Date=20200101T000000Z&X-Goog-Expires=60").status == 400
     assert b"NoSuchKey" in api.request("GET", "/bkt/none").body
+
+
+def test_the_error_of_a_download_is_html(api):
+    assert api.download("<a>").body.endswith(b"bkt/&lt;a&gt;")

@@ -127,3 +127,8 @@ def test_xml_multipart_rules(api, emu):
     assert b"InvalidPart" in finish([(1, "wrong")]).body
     assert finish([(2, tags[2])]).headers["x-goog-hash"] == f"crc32c={crc32c(A)}"
     assert emu.get("bkt/k") == A
+
+
+def test_the_media_and_the_metadata_must_agree_on_the_content_type(api):
+    assert api.multipart({"name": "k", "contentType": "text/plain"}, b"").status == 400
+    assert api.multipart({"name": "k", "contentType": "Text/X-Part; charset=utf-8"}, b"").status == 200

@@ -160,13 +160,12 @@ def _resume_rewrite(store: Store, request: Request) -> Rewrite | None:
 
 def _rewrite_step(request: Request, source: Object, bucket: Bucket, draft: Draft) -> int:
     """How many bytes one call moves. Where the service must move the bytes, take three calls."""
-    if limit := request.number("maxBytesRewrittenPerCall"):
-        if limit % _MIB:
-            raise invalid("maxBytesRewrittenPerCall must be a multiple of 1 MiB.")
-        return limit
+    limit = request.number("maxBytesRewrittenPerCall") or _MAX_OBJECT_BYTES
+    if limit % _MIB:
+        raise invalid("maxBytesRewrittenPerCall must be a multiple of 1 MiB.")
     in_place = (
         source.bucket.fields["location"] == bucket.fields["location"]
         and source.storage_class == draft.storage_class
         and source.fields.get("kmsKeyName") == draft.fields.get("kmsKeyName")
     )
-    return source.content.size if in_place else source.content.size // 3 + 1
+    return min(limit, source.content.size if in_place else source.content.size // 3 + 1)

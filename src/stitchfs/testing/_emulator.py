@@ -42,7 +42,8 @@ class Emulator(Settings):
 
     Attributes:
         requests: A record of each request, in order of arrival, with `op`, `method`, `bucket`, `name`,
-            `query`, `headers`, `status` (0 if it was not handled), `bytes_in`, `bytes_out` and `fault`.
+            `query`, `headers`, `status` (0 if it was not handled), `bytes_in`, `bytes_out`, `fault` and
+            `client_port`.
     """
 
     def __init__(

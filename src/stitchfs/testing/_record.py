@@ -18,3 +18,4 @@ class Record:
     bytes_in: int = 0
     bytes_out: int = 0
     fault: str | None = None  # the kind of the fault that hit it
+    client_port: int = 0  # tells connections apart

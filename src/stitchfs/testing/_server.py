@@ -96,6 +96,7 @@ class Server:
 
     async def _exchange(self, http: web.BaseRequest) -> web.StreamResponse:
         service = self.service
+        peer = http.get_extra_info("peername")
         request = await self._receive(http)
         size = request.body.size
         with service.lock:
@@ -103,7 +104,7 @@ class Server:
             fault = service.schedule.take_fault(request)
         kind = fault.kind if fault else None
         record = Record(request.op, request.method, request.bucket, request.name, request.query, http.headers)
-        record.bytes_in, record.fault = size, kind
+        record.bytes_in, record.fault, record.client_port = size, kind, peer[1] if peer else 0
         self.requests += 1
         self.bytes_in += size
         if self._log is not None:

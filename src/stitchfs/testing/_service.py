@@ -1,5 +1,6 @@
 """One request in, one reply out: dispatch, errors, idempotency tokens and faults of the payload."""
 
+import html
 import random
 import threading
 from http.client import responses
@@ -79,10 +80,10 @@ class Service:
                 lose_session(self.store, request)
 
     def _dispatch(self, request: Request) -> Reply:
+        if request.op == "batch":  # each of its calls is authenticated, and refused, by itself
+            return self._run_batch(request)
         if request.op not in _SESSION_OPS:  # a session's URI is its credential
             self.store.access.authenticate(request)
-        if request.op == "batch":
-            return self._run_batch(request)
         handler = HANDLERS[request.op]
         if handler.schema and (selection := request.query.get("fields")):
             request.fields = fields.parse(selection, handler.schema)
@@ -120,7 +121,7 @@ def _error_reply(request: Request, error: ApiError) -> Reply:
     elif request.op.startswith("xml_"):
         reply = xml.error_reply(error)
     elif request.op == "download":
-        reply = text_reply(error.message, "text/plain; charset=UTF-8", error.status)
+        reply = text_reply(html.escape(error.message), "text/html; charset=UTF-8", error.status)
     else:
         detail = {"message": error.message, "domain": "global", "reason": error.reason}
         document = {"error": {"code": error.status, "message": error.message, "errors": [detail]}}

@@ -19,6 +19,9 @@ _CONTENT_RANGE = re.compile(r"bytes (?:\*|(\d{1,19})-(\d{1,19}))/(?:\*|(\d{1,19}
 def upload(store: Store, request: Request) -> Reply:
     bucket = store.enter_to_create(request)
     resource = request.metadata or {}
+    declared, sent = resource.get("contentType"), request.media_type
+    if declared and sent and _essence(str(declared)) != _essence(sent):
+        raise invalid(f"The Content-Type of the media ({sent}) differs from that in the metadata ({declared}).")
     draft = _draft(bucket, request, resource, request.media_type)
     # A multipart upload is checked against its metadata alone.
     claims = rules.hash_header(request.headers) if request.metadata is None else _claims(resource)
@@ -79,6 +82,10 @@ def _draft(bucket: Bucket, request: Request, resource: Json, media_type: str | N
         kms_key=request.query.get("kmsKeyName") or resource.get("kmsKeyName"),
         headers=request.headers,
     )
+
+
+def _essence(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
 
 
 def _claims(resource: Json) -> list[tuple[str, Any]]:
