@@ -21,7 +21,7 @@ from stitchfs.service import endpoint
 from stitchfs.service.auth import CredentialsError, Identity
 from stitchfs.service.forking import ForkAware
 from stitchfs.service.payload import Payload
-from stitchfs.service.refusals import refusal
+from stitchfs.service.refusals import redacted, refusal
 from stitchfs.service.retry import Clock, Patience, Throttle, Transient
 from stitchfs.service.transport import Exchange, Response, Sink, Transport, Unreachable
 from stitchfs.version import __version__
@@ -53,10 +53,10 @@ class Call:
     headers: Collection[str] = ()
     expected: Collection[int] = ()  # statuses other than 2xx that are answers, not errors
     doubt: Doubt | None = None
-    stall: float | None = None
     linger: bool = False
     open_sink: Callable[[Response], Sink] | None = None
     on_sent: Callable[[int], object] | None = None
+    rejected_inside: Callable[[Response], bool] | None = None  # finds a 401 that the status does not show
 
 
 class Api:
@@ -101,14 +101,16 @@ class Api:
     def attempt(self, call: Call, patience: Patience) -> Response:
         """Send once. Callers that can do better than resend catch `Transient` themselves."""
         try:
-            credentials = self.identity.headers(self.timeout)
-            response = self._exchange(call, credentials, patience)
-            if response.status == 401 and self.identity.replace(credentials, self.timeout):
-                response = self._exchange(call, self.identity.headers(self.timeout), patience)
+            stall = patience.stall(_READ_STALL if call.method == "GET" else _WRITE_STALL)
+            credentials = self.identity.headers(stall)
+            response = self._exchange(call, credentials, stall)
+            rejected = response.status == 401 or (call.rejected_inside and call.rejected_inside(response))
+            if rejected and self.identity.replace(credentials, stall):
+                response = self._exchange(call, self.identity.headers(stall), stall)
         except CredentialsError as error:
             raise failure(PermissionError, call.subject, str(error)) from None
         except Unreachable as error:
-            raise failure(ConnectionError, call.subject, f"Cannot connect: {error}") from None
+            raise failure(ConnectionError, call.subject, f"Cannot connect: {redacted(str(error))}") from None
         if 200 <= response.status < 300 or response.status in call.expected:
             return response
         raise self.refusal(response, call.subject)
@@ -129,20 +131,21 @@ class Api:
             raise ValueError("requester_pays=True needs a project: pass project=, or requester_pays='PROJECT'")
         return project
 
-    def _exchange(self, call: Call, credentials: Collection[str], patience: Patience) -> Response:
+    def _exchange(self, call: Call, credentials: Collection[str], stall: float) -> Response:
         link = self._link
         root, transport = link.open()
-        reading = call.method == "GET"
         headers, body = [*_HEADERS, *credentials, *call.headers], call.body
         if isinstance(body, dict):
             headers.append("Content-Type: application/json; charset=UTF-8")
             body = Payload([json.dumps(body).encode()])
+        elif body and not body.size:
+            headers.append("Content-Type:")  # or libcurl would call it a form
         exchange = Exchange(
             call.method,
             root + self.target(call.route, call.query) if call.route.startswith("/") else call.route,
             headers,
             body,
-            stall=min(call.stall or (_READ_STALL if reading else _WRITE_STALL), patience.remaining),
+            stall,
             hedge_after=link.hedge_after if call.operation in ("download", "stat") else None,
             open_sink=call.open_sink,
             on_sent=call.on_sent,

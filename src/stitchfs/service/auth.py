@@ -6,14 +6,18 @@ import json
 import os
 import re
 import threading
+import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from stitchfs.options import Options
 from stitchfs.service.forking import ForkAware
+from stitchfs.service.refusals import redacted
 from stitchfs.service.retry import Transient
 
 _LOG_IN = "run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, or pass `token`"
@@ -31,6 +35,8 @@ class Identity(ForkAware):
         self._options = options
         self._found = False
         self._headers: tuple[str, ...] = ()
+        self._token: object = None  # the one in `_headers`
+        self._usable_until = 0.0
         self.credentials: Any = None
         self.project = options.project or os.environ.get("GOOGLE_CLOUD_PROJECT")
         self.source = "anonymous"  # in words, for messages; never a secret
@@ -38,10 +44,11 @@ class Identity(ForkAware):
         super().__init__()
 
     def _renew(self) -> None:
-        self._lock = threading.RLock()
+        self._finding = threading.RLock()
+        self._refreshing = threading.RLock()
 
     def find(self) -> Identity:
-        with self._lock:
+        with self._finding:
             if not self._found:
                 self._find()
                 self._found = True
@@ -50,20 +57,22 @@ class Identity(ForkAware):
     def headers(self, timeout: float) -> tuple[str, ...]:
         if not self._found:
             self.find()
-        if self.credentials is not None and not (self._headers and self.credentials.valid):
-            with self._lock:
-                if not self.credentials.valid:
-                    self._refresh(timeout)
-                self._apply()
+        credentials = self.credentials
+        if credentials is not None and not (self._token is credentials.token and self._usable()):
+            with self._turn(timeout) as left:
+                if not self._usable():
+                    self._refresh(left)
+                if self._token is not credentials.token:
+                    self._apply()
         return self._headers
 
     def replace(self, rejected: tuple[str, ...], timeout: float) -> bool:
         """After a 401: get a new token, unless another thread has. Returns whether there is one."""
         if self.credentials is None:
             return False
-        with self._lock:
+        with self._turn(timeout) as left:
             if self._headers is rejected:
-                self._refresh(timeout)
+                self._refresh(left)
                 self._apply()
         return True
 
@@ -119,7 +128,7 @@ class Identity(ForkAware):
             return self._from_info(info)
         try:
             found: tuple[Any, str | None] = google.auth.default()
-        except exceptions.DefaultCredentialsError as error:
+        except (exceptions.GoogleAuthError, ValueError, TypeError, AttributeError) as error:
             # google-auth has one exception for "none" and for "broken".
             if token is None and "default credentials were not found" in str(error):
                 return None, None
@@ -137,31 +146,59 @@ class Identity(ForkAware):
                 # The warning is about untrusted configurations. This one is the user's own.
                 warnings.simplefilter("ignore", DeprecationWarning)
                 found: tuple[Any, str | None] = google.auth.load_credentials_from_dict({"type": kind, **info})
-        except (exceptions.GoogleAuthError, ValueError, TypeError) as error:
+        except (exceptions.GoogleAuthError, ValueError, TypeError, AttributeError) as error:
             # Only the first argument: the others can quote the key.
             raise CredentialsError(f"Cannot use {self.source}: {error.args[0]}") from None
         return found
 
-    def _refresh(self, timeout: float) -> None:
-        import requests
-        from google.auth import exceptions
-        from google.auth.transport.requests import Request
+    def _usable(self) -> bool:
+        return bool(self.credentials.valid) or time.time() < self._usable_until
 
+    @contextmanager
+    def _turn(self, timeout: float) -> Iterator[float]:
+        """One thread at a time refreshes. The wait for it comes out of `timeout`, and the rest is yielded."""
+        started = time.monotonic()
+        if not self._refreshing.acquire(timeout=max(timeout, 0)):
+            raise Transient(f"Cannot refresh {self.source}: no answer", idle=timeout)
         try:
-            with requests.Session() as session:  # closed at once, so that no child inherits its socket
-                self.credentials.refresh(partial(Request(session), timeout=timeout))
-        except exceptions.GoogleAuthError as error:
-            cause = f"Cannot refresh {self.source}: {error.args[0] if error.args else type(error).__name__}"
-            if isinstance(error, exceptions.TransportError) or error.retryable:
-                raise Transient(cause) from None
-            raise CredentialsError(cause) from None
-        self._headers = ()
+            yield max(timeout - (time.monotonic() - started), 0.01)
+        except Transient as fault:
+            fault.idle = time.monotonic() - started
+            raise
+        finally:
+            self._refreshing.release()
+
+    def _refresh(self, timeout: float) -> None:
+        refresh(self.credentials, self.source, timeout)
+        # google-auth counts a token's last minutes as expired, which would refresh a short one on every request.
+        expiry = self.credentials.expiry
+        short = expiry and not self.credentials.valid
+        self._usable_until = (time.time() + expiry.replace(tzinfo=UTC).timestamp()) / 2 if short else 0.0
 
     def _apply(self) -> None:
-        if not self._headers or not any(str(self.credentials.token) in line for line in self._headers):
-            headers: dict[str, str] = {}
-            self.credentials.apply(headers)
-            self._headers = tuple(f"{name}: {value}" for name, value in headers.items())
+        headers: dict[str, str] = {}
+        token = self.credentials.token
+        self.credentials.apply(headers)
+        self._headers = tuple(f"{name}: {value}" for name, value in headers.items())
+        self._token = token
+
+
+def refresh(credentials: Any, source: str, timeout: float) -> None:
+    import requests
+    from google.auth import exceptions
+    from google.auth.transport.requests import Request
+
+    try:
+        with requests.Session() as session:  # closed at once, so that no child inherits its socket
+            credentials.refresh(partial(Request(session), timeout=timeout))
+    except exceptions.GoogleAuthError as error:
+        cause = redacted(f"Cannot refresh {source}: {error.args[0] if error.args else type(error).__name__}")
+        # The metadata server's failures come wrapped. One that has answered before will answer again.
+        failed = error.__cause__ if credentials.token and error.__cause__ else None
+        network = isinstance(error, exceptions.TransportError) or isinstance(failed, exceptions.TransportError)
+        if (network or error.retryable) and "CERTIFICATE_VERIFY_FAILED" not in cause:
+            raise Transient(cause) from None
+        raise CredentialsError(cause) from None
 
 
 def _names_a_file(token: str) -> bool:

@@ -16,6 +16,7 @@ from stitchfs.service.transport import Response
 
 MAX_BATCH_SIZE = 100
 
+_NO_BATCHES = (404, 405, 501)  # some gateways and emulators lack them, and that 404 is about no object
 _BOUNDARY = re.compile(r'boundary="?([^";]+)')
 _PART = re.compile(rb"^HTTP/1\.[01] (\d{3}).*?(?:\r?\n\r?\n(.*))?\Z", re.MULTILINE | re.DOTALL)
 
@@ -31,19 +32,21 @@ class Deletion:
 def delete(api: Api, deletions: Sequence[Deletion]) -> list[OSError | None]:
     """The error of each deletion, in order. Those that fail for the moment are sent again."""
     if len(deletions) == 1:
-        try:
-            objects.delete(api, deletions[0].path, deletions[0].if_generation)
-        except OSError as error:
-            return [error]
-        return [None]
+        return [_delete_one(api, deletions[0])]
 
     outcomes: list[OSError | None] = [None] * len(deletions)
     pending = dict(enumerate(deletions))
     patience, doubt = api.patience(deletions[0].path), Doubt()
     while True:
         try:
-            call = _call(api, list(pending.values()), doubt)
-            replies = _replies(api.attempt(call, patience), len(pending))
+            response = api.attempt(_call(api, list(pending.values()), doubt), patience)
+            if response.status in _NO_BATCHES:
+                for index, deletion in pending.items():
+                    outcomes[index] = _delete_one(api, deletion)
+                return outcomes
+            if len(replies := _replies(response)) != len(pending):
+                doubt.raised = True
+                raise Transient(f"a batch of {len(pending)} calls got {len(replies)} replies")
             fault = None
             for index, reply in zip(list(pending), replies, strict=True):
                 refusal = api.refusal(reply, pending[index].path) if reply.status >= 300 else None
@@ -63,6 +66,14 @@ def delete(api: Api, deletions: Sequence[Deletion]) -> list[OSError | None]:
             patience.wait(transient)
 
 
+def _delete_one(api: Api, deletion: Deletion) -> OSError | None:
+    try:
+        objects.delete(api, deletion.path, deletion.if_generation)
+    except OSError as error:
+        return error
+    return None
+
+
 def _call(api: Api, deletions: Sequence[Deletion], doubt: Doubt) -> Call:
     boundary = os.urandom(16).hex()
     parts = []
@@ -74,13 +85,19 @@ def _call(api: Api, deletions: Sequence[Deletion], doubt: Doubt) -> Call:
         )
     body = Payload([f"{''.join(parts)}--{boundary}--\r\n".encode()])
     headers = [f"Content-Type: multipart/mixed; boundary={boundary}"]
-    return Call("batch", "POST", "/batch/storage/v1", deletions[0].path, {}, body, headers, doubt=doubt)
+    call = Call("batch", "POST", "/batch/storage/v1", deletions[0].path, {}, body, headers, _NO_BATCHES, doubt)
+
+    def rejected_inside(response: Response) -> bool:
+        """The service checks the token call by call, so it can expire in the middle of a batch."""
+        statuses = {reply.status for reply in _replies(response)} if b" 401" in response.body else set()
+        doubt.raised |= statuses > {401}
+        return 401 in statuses
+
+    call.rejected_inside = rejected_inside
+    return call
 
 
-def _replies(response: Response, expected: int) -> list[Response]:
+def _replies(response: Response) -> list[Response]:
     boundary = _BOUNDARY.search(response.headers.get("content-type", ""))
     parts = response.body.split(b"--" + boundary[1].encode()) if boundary else []
-    replies = [Response(int(found[1]), {}, found[2] or b"") for part in parts if (found := _PART.search(part))]
-    if len(replies) != expected:
-        raise Transient(f"a batch of {expected} calls got {len(replies)} replies")
-    return replies
+    return [Response(int(found[1]), {}, found[2] or b"") for part in parts if (found := _PART.search(part))]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from stitchfs.errors import UnknownOutcomeError, failure
 from stitchfs.paths import ObjectPath
 from stitchfs.service.api import Api, Call, Doubt, Json
+from stitchfs.service.payload import Payload
 from stitchfs.service.refusals import Refused
 from stitchfs.service.resources import bucket_route, escape
 
@@ -59,7 +60,7 @@ def delete_folder(api: Api, folder: ObjectPath) -> None:
 
 def rename_folder(api: Api, source: ObjectPath, target: ObjectPath, doubt: Doubt) -> None:
     route = f"{_folder_route(source)}/renameTo/folders/{escape(target.key)}"
-    operation = api.json(Call("rename_folder", "POST", route, source, body={}, doubt=doubt))
+    operation = api.json(Call("rename_folder", "POST", route, source, body=Payload(), doubt=doubt))
     route = f"{bucket_route(source.bucket)}/operations/{escape(operation['name'].rpartition('/')[2])}"
     pause = 0.05
     while not operation.get("done"):

@@ -53,6 +53,10 @@ def changed(path: ObjectPath) -> ObjectChangedError:
     return failure(ObjectChangedError, path, "The object was replaced or deleted while it was being read")
 
 
+class _Unpinned(Exception):
+    """The reply does not say which generation it holds, as when a gateway drops Google's headers."""
+
+
 class _Read:
     def __init__(
         self, api: Api, path: ObjectPath, start: int, end: int | None, begin: Callable[[Head], WriteAt]
@@ -76,6 +80,8 @@ class _Read:
                 if self._position < head.end and not head.transcoded:
                     raise Transient("the reply ended early")
                 return Piece(head.start, self._position, self._crc)
+            except _Unpinned:
+                self._path = self._path.at(objects.stat(self._api, self._path).generation)
             except FileNotFoundError:
                 if self._head is None:
                     raise
@@ -128,9 +134,9 @@ class _Read:
     def _describe(self, response: Response) -> tuple[Head, int]:
         """The head, and the offset at which this reply's body starts."""
         headers = response.headers
-        if "x-goog-generation" not in headers:
-            raise failure(OSError, self._path, "The reply has no generation: is the endpoint Cloud Storage?")
-        generation = int(headers["x-goog-generation"])
+        generation = int(headers.get("x-goog-generation") or self._path.generation or 0)
+        if not generation:
+            raise _Unpinned
         sent_gzip = is_gzip(headers.get("content-encoding"))
         stored_size = int(headers.get("x-goog-stored-content-length") or headers.get("content-length") or 0)
         if is_gzip(headers.get("x-goog-stored-content-encoding")) and not sent_gzip:

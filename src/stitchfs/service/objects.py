@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from stitchfs.errors import ConflictError
 from stitchfs.paths import ObjectPath
 from stitchfs.service.api import Api, Call, Doubt, Json, once
+from stitchfs.service.payload import Payload
 from stitchfs.service.resources import Destination, ObjectInfo, bucket_route, escape, object_route
 
 MAX_COMPOSE_SOURCES = 32
+
+# A call is silent while it copies between locations or classes. This keeps that well short of a stall.
+_BYTES_PER_REWRITE = 256 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +36,7 @@ def stat_if_exists(api: Api, path: ObjectPath) -> ObjectInfo | None:
 
 def list_page(api: Api, prefix: ObjectPath, query: Json) -> Page:
     route = f"{bucket_route(prefix.bucket)}/o"
-    page = api.json(Call("list", "GET", route, prefix, {"prefix": prefix.key or None, **query}))
+    page = api.json(Call("list", "GET", route, prefix, {"prefix": prefix.key or None, "prettyPrint": False, **query}))
     items = [ObjectInfo(prefix.bucket, item) for item in page.get("items") or ()]
     return Page(items, page.get("prefixes") or [], page.get("nextPageToken") or None)
 
@@ -68,12 +72,10 @@ def rewrite(api: Api, source: ObjectPath, to: Destination) -> ObjectInfo:
     """Copy inside the service. With no `fields`, the source's are kept; with any, all are replaced."""
     route = f"{object_route(source)}/rewriteTo/b/{to.path.bucket}/o/{escape(to.path.key)}"
     query = to.query(acl="destinationPredefinedAcl", kms="destinationKmsKeyName")
-    query["sourceGeneration"] = source.generation
+    query |= {"sourceGeneration": source.generation, "maxBytesRewrittenPerCall": _BYTES_PER_REWRITE}
     subject = f"{source} -> {to.path}"
     while True:
-        # One call can take as long as the service likes, without a byte on the wire.
-        call = Call("rewrite", "POST", route, subject, query, to.fields, doubt=to.doubt, stall=api.timeout)
-        reply = api.json(call)
+        reply = api.json(Call("rewrite", "POST", route, subject, query, to.fields, doubt=to.doubt))
         if reply.get("done"):
             return ObjectInfo(to.path.bucket, reply["resource"])
         query["rewriteToken"] = reply["rewriteToken"]
@@ -83,5 +85,5 @@ def move(api: Api, source: ObjectInfo, to: Destination) -> ObjectInfo:
     """Rename atomically, within one bucket."""
     route = f"{object_route(source.path)}/moveTo/o/{escape(to.path.key)}"
     query = {"ifSourceGenerationMatch": source.generation, "ifGenerationMatch": to.if_generation}
-    call = Call("move", "POST", route, source.path, query, {}, once(), doubt=to.doubt)
+    call = Call("move", "POST", route, source.path, query, Payload(), once(), doubt=to.doubt)
     return ObjectInfo(to.path.bucket, api.json(call))

@@ -1,5 +1,6 @@
 """The service's error replies, as Python's errors."""
 
+import html
 import json
 import re
 
@@ -7,7 +8,7 @@ from stitchfs.errors import ConflictError, failure
 from stitchfs.service.retry import Transient
 from stitchfs.service.transport import Response
 
-_SECRETS = re.compile(r"(upload_id=|Bearer )[^\s&\"']+")
+_SECRETS = re.compile(r"(upload_id=|Bearer )[^\s&\"']+|(://)[^\s/]+(?=@)")
 _CORRUPT = re.compile(r"crc32c|checksum|hash", re.IGNORECASE)
 
 
@@ -25,13 +26,14 @@ def refusal(response: Response, subject: object, advice: str = "") -> Exception:
         return Transient(cause)
     if status == 400 and _CORRUPT.search(message) and "match" in message.lower():
         return Transient(f"The upload did not match its checksum: {cause}", corrupt=True)
-    if reason == "userProjectMissing" or "requester pays" in message.lower():
+    # By the text too, since a download's error has no reason. Other statuses' texts quote the object's name.
+    if reason == "userProjectMissing" or (status == 400 and "requester pays" in message.lower()):
         how = "pass requester_pays='PROJECT', or --billing-project to the command"
         return failure(PermissionError, subject, f"{cause}; {how}")
     if status in (401, 403):
         return failure(PermissionError, subject, f"{cause}; {advice}" if advice else cause)
     if status == 404:
-        missing = "bucket" if "bucket does not exist" in message.lower() else "file or directory"
+        missing = "bucket" if message.lower().startswith("the specified bucket does not exist") else "file or directory"
         return failure(FileNotFoundError, subject, f"No such {missing}")
     if status == 412:
         return failure(ConflictError, subject, "The object is not at the generation that was required")
@@ -40,10 +42,15 @@ def refusal(response: Response, subject: object, advice: str = "") -> Exception:
     return error
 
 
+def redacted(text: str) -> str:
+    """Others' words, less any token, upload session or proxy password that they quote."""
+    return _SECRETS.sub(r"\1\2[hidden]", text)
+
+
 def _explanation(response: Response) -> tuple[str, str]:
     try:
         error = json.loads(response.body)["error"]
         message, reason = str(error["message"]), (error.get("errors") or [{}])[0].get("reason", "")
-    except (ValueError, LookupError, TypeError, AttributeError):  # downloads and proxies answer in plain text
-        message, reason = response.body.decode(errors="replace"), ""
-    return _SECRETS.sub(r"\1...", " ".join(message.split()))[:500].rstrip(".") or "The request failed", reason
+    except (ValueError, LookupError, TypeError, AttributeError):  # downloads and proxies answer in HTML
+        message, reason = html.unescape(response.body.decode(errors="replace")), ""
+    return redacted(" ".join(message.split()))[:500].rstrip(".") or "The request failed", reason

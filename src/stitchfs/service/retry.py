@@ -1,9 +1,11 @@
 """The one retry policy: jittered back-off, a bound on time without progress, fewer requests after a 429."""
 
 import logging
+import queue
 import random
 import threading
 import time
+from contextlib import suppress
 
 from stitchfs import metrics
 from stitchfs.errors import ChecksumError, failure
@@ -60,16 +62,22 @@ class Patience:
 
     def progressed(self) -> None:
         self._failures = 0
+        self._longest_silence = 0.0
         self._deadline: float | None = None
 
     @property
     def remaining(self) -> float:
         return self._timeout if self._deadline is None else self._deadline - self._clock.now()
 
+    def stall(self, usual: float) -> float:
+        """How long an attempt may be silent. It doubles, so that a call that is only slow ends at last."""
+        return min(max(usual, 2 * self._longest_silence), self.remaining)
+
     def wait(self, fault: Transient) -> None:
         """Back off before another attempt, or raise the error that the user should see."""
         if self._deadline is None:
             self._deadline = self._clock.now() - fault.idle + self._timeout
+        self._longest_silence = max(self._longest_silence, fault.idle)
         self._corruptions += fault.corrupt
         if self._corruptions >= CHECKSUM_ATTEMPTS:
             raise failure(ChecksumError, self._subject, str(fault)) from None
@@ -87,31 +95,36 @@ class Patience:
 
 
 class Throttle(ForkAware):
-    """Limits requests in flight: half as many after the service pushes back, then slowly more."""
+    """Limits requests in flight: half as many after the service pushes back, then slowly more.
+
+    Ctrl-C can come between any two lines. So there is no lock to be left held, at the price of a rare
+    request too many, and a place belongs to a thread, whose next request reclaims it.
+    """
 
     _FEWEST = 4
     _UNLIMITED = 1024.0
 
     def _renew(self) -> None:
-        self._changed = threading.Condition()
+        self._vacancy: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._limit = self._UNLIMITED
-        self._in_flight = 0
+        self._in_flight: set[int] = set()
         self._epoch = 0
 
     def enter(self) -> int:
-        with self._changed:
-            while self._in_flight >= self._limit:
-                check_cancelled()
-                self._changed.wait(_TICK)
-            self._in_flight += 1
-            return self._epoch
+        thread = threading.get_ident()
+        while len(self._in_flight) >= self._limit and thread not in self._in_flight:
+            check_cancelled()
+            with suppress(queue.Empty):
+                self._vacancy.get(timeout=_TICK)
+        self._in_flight.add(thread)
+        return self._epoch
 
     def leave(self, epoch: int, *, pushed_back: bool) -> None:
-        with self._changed:
-            if not pushed_back:
-                self._limit = min(self._limit + 0.25, self._UNLIMITED)
-            elif epoch == self._epoch:  # requests that were sent together halve the limit once
-                self._limit = max(self._in_flight / 2, self._FEWEST)
-                self._epoch += 1
-            self._in_flight -= 1
-            self._changed.notify()
+        if not pushed_back:
+            self._limit = min(self._limit + 0.25, self._UNLIMITED)
+        elif epoch == self._epoch:  # requests that were sent together halve the limit once
+            self._epoch += 1
+            self._limit = max(len(self._in_flight) / 2, self._FEWEST)
+        self._in_flight.discard(threading.get_ident())
+        if self._vacancy.empty():
+            self._vacancy.put(None)

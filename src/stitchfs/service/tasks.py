@@ -36,6 +36,13 @@ def check_cancelled() -> None:
         task = task._parent
 
 
+def _for_caller(error: BaseException) -> BaseException:
+    """The exit cancels the work of the program's daemon threads. They end as Python ends them, in silence."""
+    main = threading.main_thread()
+    outside = _current.get() is None and threading.current_thread() is not main
+    return SystemExit() if isinstance(error, Cancelled) and outside and not main.is_alive() else error
+
+
 @contextmanager
 def shielded() -> Iterator[None]:
     """Detach from the running task: for clean-up, and for work that outlives the call that starts it."""
@@ -47,11 +54,12 @@ def shielded() -> Iterator[None]:
 
 
 class Task(Generic[_Result]):
-    __slots__ = ("_cancelled", "_error", "_on_done", "_parent", "_pending", "_result", "_work", "done")
+    __slots__ = ("_cancelled", "_claims", "_error", "_on_done", "_parent", "_pending", "_result", "_work", "done")
 
     def __init__(self, work: Callable[[], _Result], on_done: Callable[[Task[_Result]], object] | None = None) -> None:
         self.done = False
-        self._work = [work]  # popping it claims the task, atomically
+        self._work = work
+        self._claims: list[object] = []  # the first to be appended wins
         self._on_done = on_done
         self._parent = _current.get()
         self._cancelled = False
@@ -62,24 +70,31 @@ class Task(Generic[_Result]):
 
     def run(self) -> None:
         """Do the work on this thread, unless another thread has taken it."""
+        # Wherever Ctrl-C comes, a task that was claimed here ends, and the caller still gets the interrupt.
+        claims, claim, outer = self._claims, object(), _current.get()
         try:
-            work = self._work.pop()
-        except IndexError:
-            return
-        token = _current.set(self)
-        try:
-            check_cancelled()
-            self._result = work()
+            claims.append(claim)
+            if claims[0] is claim:
+                _current.set(self)
+                check_cancelled()
+                self._result = self._work()
         except Cancelled:
             self._error = Cancelled()  # a traceback would keep the abandoned buffers alive
         except BaseException as error:
-            self._error = error
+            if claims and claims[0] is claim:
+                self._error = error
+            if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+                raise
         finally:
-            _current.reset(token)
-            self.done = True
-            self._pending.release()
-            if self._on_done:
-                self._on_done(self)
+            if claims and claims[0] is claim:
+                try:
+                    del self._work
+                    self.done = True
+                    self._pending.release()
+                finally:
+                    _current.set(outer)
+                if self._on_done:
+                    self._on_done(self)
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -93,7 +108,7 @@ class Task(Generic[_Result]):
         self.run()  # a waiter takes over queued work, so a full pool cannot starve it
         self.wait()
         if self._error is not None:
-            raise self._error
+            raise _for_caller(self._error)
         return cast(_Result, self._result)
 
 
@@ -212,7 +227,7 @@ class Lanes(Generic[_Item, _Result]):
         finally:
             self.stop()
         if self._errors:
-            raise self._errors[0]
+            raise _for_caller(self._errors[0])
         check_cancelled()  # lanes that were cancelled while queued report nothing
         return self._results
 
@@ -227,7 +242,8 @@ class Lanes(Generic[_Item, _Result]):
                 check_cancelled()
                 self._results[index] = self._work(item)
         except BaseException as error:
-            self._errors.append(error)
+            # An interrupt goes first, or another lane's failure would hide it.
+            self._errors.insert(0 if isinstance(error, KeyboardInterrupt) else len(self._errors), error)
             for task in self._tasks:
                 task._cancelled = True
 

@@ -41,6 +41,7 @@ _PERMANENT = {
     pycurl.E_PEER_FAILED_VERIFICATION,
     pycurl.E_SSL_CACERT_BADFILE,
     pycurl.E_SSL_CERTPROBLEM,
+    pycurl.E_TOO_MANY_REDIRECTS,
     pycurl.E_UNSUPPORTED_PROTOCOL,
     pycurl.E_URL_MALFORMAT,
 }
@@ -58,7 +59,7 @@ class Unreachable(Exception):
 @dataclass(slots=True)
 class Response:
     status: int
-    headers: dict[str, str]
+    headers: dict[str, str] = field(repr=False)
     body: bytes = b""
 
 
@@ -142,9 +143,11 @@ class _Connection:
 
     def unsent(self) -> list[bytes]:
         """The kernel's send queues. They drain unseen while a slow upload ends, and that is progress."""
-        with suppress(OSError):
-            return [fcntl.ioctl(socket, termios.TIOCOUTQ, bytes(4)) for socket in self._sockets]
-        return []
+        queues = []
+        for socket in self._sockets:
+            with suppress(OSError):  # libcurl's wake-up descriptor is among them, and is no socket
+                queues.append(fcntl.ioctl(socket, termios.TIOCOUTQ, bytes(4)))
+        return queues
 
 
 _connections: weakref.WeakValueDictionary[int, _Connection] = weakref.WeakValueDictionary()
@@ -180,7 +183,9 @@ class _Transfer:
         easy.setopt(pycurl.HTTPHEADER, exchange.headers)
         easy.setopt(pycurl.HEADERFUNCTION, self.header_lines.append)
         easy.setopt(pycurl.WRITEFUNCTION, self.buffer.write, use_memoryview=True)
-        if exchange.method != "GET":
+        if exchange.method == "GET":
+            easy.setopt(pycurl.FOLLOWLOCATION, True)  # libcurl shows the token to no other host
+        else:
             easy.setopt(pycurl.CUSTOMREQUEST, exchange.method)
             easy.setopt(pycurl.PREREQFUNCTION, self._send_only_once)
         if exchange.body is None:
@@ -321,7 +326,8 @@ class _Race:
         for easy, code, message in failures:
             if easy is not transfer.easy:
                 continue
-            if code in _PERMANENT:
+            bad_proxy = code == pycurl.E_COULDNT_RESOLVE_PROXY and "syntax" in message
+            if code in _PERMANENT or bad_proxy or easy.getinfo(pycurl.HTTP_CONNECTCODE) in (403, 407):
                 raise Unreachable(message)
             resent = code in (pycurl.E_ABORTED_BY_CALLBACK, pycurl.E_SEND_FAIL_REWIND)
             cause = "the connection closed before the reply" if resent else message

@@ -7,9 +7,10 @@ import json
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from urllib.parse import urljoin
 
 from stitchfs import crc32c
-from stitchfs.errors import ChecksumError, failure
+from stitchfs.errors import ChecksumError, UnknownOutcomeError, failure
 from stitchfs.service.api import Api, Call, once, parse_json
 from stitchfs.service.payload import Payload
 from stitchfs.service.resources import Destination, ObjectInfo, bucket_route
@@ -44,7 +45,13 @@ def insert(api: Api, to: Destination, payload: Payload, on_sent: OnSent | None =
         linger=to.temporary,
         on_sent=on_sent and (lambda sent: on_sent(min(sent, payload.size))),
     )
-    return ObjectInfo(to.path.bucket, api.json(call))
+    try:
+        return ObjectInfo(to.path.bucket, api.json(call))
+    except PermissionError as error:
+        if not (to.doubt.raised and "storage.objects.delete" in str(error.strerror)):
+            raise
+    cause = "A reply was lost, and the resend may not replace the object that is there, which may be ours"
+    raise failure(UnknownOutcomeError, to.path, cause)
 
 
 class Session:
@@ -70,7 +77,7 @@ class Session:
 
     def cancel(self) -> None:
         with suppress(OSError), shielded():  # an abandoned session costs nothing, and expires in a week
-            self._api.with_timeout(1).send(Call("cancel_upload", "DELETE", self.url, self._to.path))
+            self._api.with_timeout(1).send(Call("cancel_upload", "DELETE", self.url, self._to.path, body=Payload()))
 
     def _start(self) -> str:
         to = self._to
@@ -78,7 +85,7 @@ class Session:
         call = Call("start_upload", "POST", route, to.path, query, {**to.fields, "name": to.path.key})
         if not (url := self._api.send(call).headers.get("location")):
             raise failure(OSError, to.path, "The service opened no upload session")
-        return url
+        return urljoin(self._api.url, url)
 
     def _persist(self, payload: Payload, start: int, crc: int | None, on_sent: OnSent | None) -> None:
         end = start + payload.size
