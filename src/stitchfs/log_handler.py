@@ -53,6 +53,7 @@ class LogHandler(logging.Handler, ForkAware):
         self.dropped = 0
         self._unreported = 0
         self._waiting = bytearray()
+        self._due = False  # whether what is waiting calls for a publication
         self._unconfirmed = 0  # bytes that the file has taken and not yet published
         self._file: Any = None
         self._failing = False
@@ -71,7 +72,8 @@ class LogHandler(logging.Handler, ForkAware):
 
     def emit(self, record: logging.LogRecord) -> None:
         ours = record.name == "stitchfs" or (record.threadName or "").startswith("stitchfs-log")
-        if ours and record.levelno < logging.WARNING:  # or each publication would log the need for another
+        # A publication must not log the need for another. So the library's warnings only go along with the next.
+        if ours and record.levelno < logging.WARNING:
             return
         try:
             line = f"{self.format(record)}\n".encode(errors="backslashreplace")
@@ -85,7 +87,8 @@ class LogHandler(logging.Handler, ForkAware):
             else:
                 self._report_drops()
                 self._waiting += line
-            if self._worker is None:
+            self._due |= not ours
+            if self._due and self._worker is None:
                 # Not a daemon, because multiprocessing's workers exit without `logging.shutdown`.
                 worker = threading.Thread(target=self._work, name="stitchfs-log", daemon=False)
                 with suppress(RuntimeError):  # Python is shutting down, and will call `close`
@@ -116,7 +119,7 @@ class LogHandler(logging.Handler, ForkAware):
             # After a failure, wait a while whatever the interval. The jitter lets other writers in.
             self._next_turn = time.monotonic() + max(self._interval, self._failing) * jitter(1, 1.25)
             with self._state:
-                if (last and self._failing) or not (self._waiting or self._unconfirmed or self._unreported):
+                if (last and self._failing) or not (self._due or self._unconfirmed):
                     self._worker = None
                     return
 
@@ -130,7 +133,7 @@ class LogHandler(logging.Handler, ForkAware):
                 )
                 with self._state:
                     self._report_drops()
-                    records, self._waiting = self._waiting, bytearray()
+                    records, self._waiting, self._due = self._waiting, bytearray(), False
                     self._unconfirmed += len(records)
                 self._file.write(records)
                 self._file.sync()
