@@ -101,7 +101,11 @@ class Task(Generic[_Result]):
         self.run()  # finishes it at once if it is still queued
 
     def wait(self, timeout: float = -1) -> None:
-        if not self.done and self._pending.acquire(timeout=timeout):
+        if self.done:
+            return
+        if sys.is_finalizing():  # Python has stopped its thread for good
+            self._error = Cancelled()
+        elif self._pending.acquire(timeout=timeout):
             self._pending.release()
 
     def result(self) -> _Result:
@@ -132,7 +136,7 @@ class Pool(ForkAware):
         self._lock = threading.RLock()  # re-entrant: a finaliser may submit work at any allocation
         self._threads = 0
         self._spare = 0  # idle threads less queued tasks
-        self.running: set[Task[Any]] = set()
+        self.unfinished: set[Task[Any]] = set()
 
     def submit(
         self, work: Callable[[], _Result], on_done: Callable[[Task[_Result]], object] | None = None
@@ -145,6 +149,7 @@ class Pool(ForkAware):
             grow = self._spare <= 0 and self._threads < self._size
             self._threads += grow
             self._spare += grow - 1
+        self.unfinished.add(task)
         self._queue.put(task)
         if grow:
             try:
@@ -195,9 +200,8 @@ class Pool(ForkAware):
                         self._threads -= 1
                         return
                 continue
-            self.running.add(task)
             task.run()
-            self.running.discard(task)
+            self.unfinished.discard(task)
             del task  # its result may be megabytes
             with self._lock:
                 self._spare += 1
@@ -263,7 +267,7 @@ RANGES = Pool("range", _threads(96))  # one slice, part, page or batch
 @atexit.register
 def _leave_libcurl() -> None:
     """A daemon thread that is still inside libcurl when it is unloaded would crash the exit."""
-    tasks = [task for pool in (CALLS, FILES, RANGES) for task in list(pool.running)]
+    tasks = [task for pool in (CALLS, FILES, RANGES) for task in list(pool.unfinished)]
     for task in tasks:
         task.cancel()
     deadline = time.monotonic() + 1.5

@@ -13,10 +13,11 @@ import io
 import os
 import select
 import termios
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +37,7 @@ _DELIVERY_SIZE = 2**18
 _INLINE_BODY_SIZE = 2**16
 _LINGER_SECONDS = 1.0
 _IDLE_CONNECTIONS = 256
+_FORK_WAIT_SECONDS = 5.0
 
 _PERMANENT = {
     pycurl.E_PEER_FAILED_VERIFICATION,
@@ -119,6 +121,7 @@ class _Connection:
     def __init__(self) -> None:
         self.multi = pycurl.CurlMulti()
         self.busy = 0
+        self.working = threading.RLock()  # held while libcurl runs without the GIL
         self._poller = poller = select.poll()
         self._sockets = sockets = set[int]()
 
@@ -131,14 +134,16 @@ class _Connection:
                 sockets.remove(socket)
 
         self.multi.setopt(pycurl.M_SOCKETFUNCTION, watch)
-        _connections[id(self)] = self
+        with _forking:
+            _connections[id(self)] = self
 
     def pump(self) -> tuple[bool, int]:
         """Let libcurl work for at most a tick. Returns whether a socket stirred, and transfers left."""
         due = self.multi.timeout()
         events = self._poller.poll(_TICK_MS if due < 0 else min(due, _TICK_MS)) if due or self._sockets else []
-        for socket, _ in events or [(pycurl.SOCKET_TIMEOUT, 0)]:
-            _, running = self.multi.socket_action(socket, 0)
+        with self.working:
+            for socket, _ in events or [(pycurl.SOCKET_TIMEOUT, 0)]:
+                _, running = self.multi.socket_action(socket, 0)
         return bool(events), running
 
     def unsent(self) -> list[bytes]:
@@ -151,20 +156,36 @@ class _Connection:
 
 
 _connections: weakref.WeakValueDictionary[int, _Connection] = weakref.WeakValueDictionary()
+_forking = threading.RLock()
+_paused: dict[int, tuple[list[_Connection], ExitStack]] = {}  # by forking thread
+
+
+def _pause_for_fork() -> None:
+    """Wait until no thread is inside libcurl: a lock of OpenSSL's that it held would stay locked in the child."""
+    connections, locks = _paused[threading.get_ident()] = list[_Connection](), ExitStack()
+    locks.enter_context(_forking)
+    # Held here, since `forking`'s hook drops the child's idle lists before ours runs.
+    connections += [connection for ref in _connections.valuerefs() if (connection := ref())]
+    deadline = time.monotonic() + _FORK_WAIT_SECONDS  # a finaliser in there may be waiting for this thread
+    for connection in connections:
+        if connection.working.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            locks.callback(connection.working.release)
+
+
+def _resume_after_fork() -> None:
+    _paused.pop(threading.get_ident())[1].close()
 
 
 def _abandon_inherited_connections() -> None:
     # Freeing one, even at exit, would send a TLS goodbye down the parent's socket.
-    for connection in list(_connections.values()):
+    for connection in _paused[threading.get_ident()][0]:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
+    _connections.clear()
+    _resume_after_fork()
 
 
-# Hooks run in the order of registration, and `forking`'s has dropped the idle lists by now.
-_held_across_fork: list[list[_Connection]] = []
 os.register_at_fork(
-    before=lambda: _held_across_fork.append([c for ref in _connections.valuerefs() if (c := ref())]),
-    after_in_parent=_held_across_fork.pop,
-    after_in_child=_abandon_inherited_connections,
+    before=_pause_for_fork, after_in_parent=_resume_after_fork, after_in_child=_abandon_inherited_connections
 )
 
 
@@ -353,11 +374,13 @@ class _Race:
     def _add(self) -> None:
         transfer = _Transfer(self._exchange, self._settings)
         self._connection.busy += 1
-        self._connection.multi.add_handle(transfer.easy)
+        with self._connection.working:
+            self._connection.multi.add_handle(transfer.easy)
         self._transfers.append(transfer)
 
     def _remove(self, transfer: _Transfer) -> None:
         self._transfers.remove(transfer)
-        self._connection.multi.remove_handle(transfer.easy)
-        transfer.easy.close()
+        with self._connection.working:
+            self._connection.multi.remove_handle(transfer.easy)
+            transfer.easy.close()
         self._connection.busy -= 1
