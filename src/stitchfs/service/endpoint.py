@@ -1,7 +1,7 @@
 """Where requests go and how they get there, as users of Google's SDK expect."""
 
 import os
-import urllib.request
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -98,7 +98,8 @@ def _google_auth(failing: str) -> Iterator[None]:
 
 def _proxy(url: str) -> list[tuple[int, Any]]:
     proxy = None
-    if urllib.request.getproxies():  # libcurl reads these variables too, but not as the SDK does
+    # libcurl reads these variables too, but not as the SDK does. macOS also has settings of its own.
+    if sys.platform == "darwin" or any(name.lower().endswith("_proxy") for name in os.environ):
         from requests.utils import get_environ_proxies, select_proxy
 
         proxy = select_proxy(url, get_environ_proxies(url))
