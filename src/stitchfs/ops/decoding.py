@@ -10,7 +10,6 @@ import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import IO
 
 from stitchfs.errors import ChecksumError, failure
@@ -28,18 +27,21 @@ class DecodedReader(ForkAware):
         """`source` has the stored bytes, or is a file of those that the service decoded."""
         self.snapshot = snapshot
         self._source = source
+        self._size: int | None = None
         super().__init__()
 
     def _renew(self) -> None:
         self._lock = threading.RLock()
         self._decoder: gzip.GzipFile | None = None
 
-    @cached_property
+    @property
     def size(self) -> int:
         if not isinstance(self._source, StoredReader):
             return os.fstat(self._source.fileno()).st_size
-        with self._decoding(self._source) as decoder:
-            return decoder.seek(0, io.SEEK_END)
+        if self._size is None:
+            with self._decoding(self._source) as decoder:
+                self._size = decoder.seek(0, io.SEEK_END)
+        return self._size
 
     def block(self, offset: int, wanted: int) -> Block:
         return Block(offset, self._read(offset, _BLOCK_SIZE))

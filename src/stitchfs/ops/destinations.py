@@ -19,6 +19,8 @@ from stitchfs.service.resources import Destination, ObjectInfo
 
 _COMPRESSED = {"gzip": "application/gzip", "bzip2": "application/x-bzip2", "xz": "application/x-xz"}
 
+mimetypes.guess_type("")  # loads its tables now, or each thread of the first bulk upload would
+
 
 def writable(path: ObjectPath) -> ObjectPath:
     if path.generation is not None:

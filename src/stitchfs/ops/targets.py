@@ -1,10 +1,14 @@
 """Where downloaded bytes land. Slices are written in place, from several threads and in any order."""
 
+import ctypes
 import io
+import mmap
 import os
 from typing import Protocol
 
 from stitchfs.crc32c import Bytes
+
+_WORTH_HUGE_PAGES = 4 * 2**20
 
 
 class Target(Protocol):
@@ -23,6 +27,8 @@ class MemoryTarget:
     def reserve(self, size: int | None) -> None:
         self._buffer = io.BytesIO(bytes(size or 0))
         self._growing = size is None
+        if size and size >= _WORTH_HUGE_PAGES and hasattr(mmap, "MADV_HUGEPAGE"):
+            self._ask_for_huge_pages(size)
 
     def write(self, offset: int, data: Bytes) -> None:
         if self._growing:
@@ -34,6 +40,13 @@ class MemoryTarget:
     def take(self) -> bytes:
         buffer, self._buffer = self._buffer, io.BytesIO()
         return buffer.getvalue()
+
+    def _ask_for_huge_pages(self, size: int) -> None:
+        """Faulting fresh memory in 4 KiB at a time costs more than receiving the bytes that fill it."""
+        with self._buffer.getbuffer() as view:
+            address = ctypes.addressof(ctypes.c_char.from_buffer(view))
+        skip = -address % mmap.PAGESIZE
+        ctypes.pythonapi.madvise(ctypes.c_void_p(address + skip), ctypes.c_size_t(size - skip), mmap.MADV_HUGEPAGE)
 
 
 class FileTarget:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 
 from stitchfs import crc32c
 from stitchfs.crc32c import Bytes
@@ -44,6 +44,7 @@ class Payload:
     def __init__(self, pieces: Iterable[Bytes | FileSpan] = ()) -> None:
         self.pieces = [piece if isinstance(piece, FileSpan) else memoryview(piece) for piece in pieces]
         self.size = sum(map(len, self.pieces))
+        self._crc: int | None = None
 
     def slice(self, start: int, end: int | None = None) -> Payload:
         end = self.size if end is None else end
@@ -62,9 +63,11 @@ class Payload:
             elif piece:
                 yield piece
 
-    @cached_property
+    @property  # Python 3.11's `cached_property` has one lock for all instances
     def crc(self) -> int:
-        return reduce(crc32c.extend, self.chunks(), 0)
+        if self._crc is None:
+            self._crc = reduce(crc32c.extend, self.chunks(), 0)
+        return self._crc
 
 
 def byte_view(data: object) -> memoryview:

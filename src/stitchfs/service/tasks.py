@@ -96,6 +96,10 @@ class Task(Generic[_Result]):
                 if self._on_done:
                     self._on_done(self)
 
+    def adopt(self) -> None:
+        """From now on, cancelling the running task cancels this one too."""
+        self._parent = _current.get()
+
     def cancel(self) -> None:
         self._cancelled = True
         self.run()  # finishes it at once if it is still queued

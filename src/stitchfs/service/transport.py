@@ -7,23 +7,16 @@ out of libcurl's callbacks, which only fill buffers.
 
 from __future__ import annotations
 
-import ctypes
-import fcntl
 import io
-import os
-import select
-import termios
-import threading
 import time
-import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import pycurl
 
 from stitchfs.crc32c import Bytes
+from stitchfs.service.connection import Connection
 from stitchfs.service.forking import ForkAware
 from stitchfs.service.payload import Payload
 from stitchfs.service.retry import Clock, Transient
@@ -31,13 +24,13 @@ from stitchfs.service.tasks import Cancelled, check_cancelled
 
 Sink = Callable[[memoryview], object]  # must not keep the view
 
-_TICK_MS = 50
-_BUFFER_SIZE = 2**19
+_RECEIVE_SIZE = 2**16
+_SEND_SIZE = 2**19
 _DELIVERY_SIZE = 2**18
-_INLINE_BODY_SIZE = 2**16
+_INLINE_BODY_SIZE = 2**18
+_QUIET_SECONDS = 0.1  # after which the send queues are worth a look
 _LINGER_SECONDS = 1.0
 _IDLE_CONNECTIONS = 256
-_FORK_WAIT_SECONDS = 5.0
 
 _PERMANENT = {
     pycurl.E_PEER_FAILED_VERIFICATION,
@@ -46,11 +39,6 @@ _PERMANENT = {
     pycurl.E_TOO_MANY_REDIRECTS,
     pycurl.E_UNSUPPORTED_PROTOCOL,
     pycurl.E_URL_MALFORMAT,
-}
-_POLL_FOR = {
-    pycurl.POLL_IN: select.POLLIN,
-    pycurl.POLL_OUT: select.POLLOUT,
-    pycurl.POLL_INOUT: select.POLLIN | select.POLLOUT,
 }
 
 
@@ -95,98 +83,24 @@ class Transport(ForkAware):
             (pycurl.PATH_AS_IS, True),
             (pycurl.TCP_KEEPALIVE, True),
             (pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1),  # a slice gets a TCP stream to itself
-            (pycurl.BUFFERSIZE, _BUFFER_SIZE),
+            (pycurl.BUFFERSIZE, _RECEIVE_SIZE),
             *settings,
         ]
         super().__init__()
 
     def _renew(self) -> None:
-        self._idle: list[_Connection] = []
+        self._idle: list[Connection] = []
 
     def send(self, exchange: Exchange, clock: Clock) -> Response:
         try:
             connection = self._idle.pop()
         except IndexError:
-            connection = _Connection()
+            connection = Connection()
         try:
             return _Race(connection, exchange, self._settings, clock).run()
         finally:
             if len(self._idle) < _IDLE_CONNECTIONS and not connection.busy:
                 self._idle.append(connection)
-
-
-class _Connection:
-    """A multi handle, which is where libcurl keeps sockets and parsed certificates between requests."""
-
-    def __init__(self) -> None:
-        self.multi = pycurl.CurlMulti()
-        self.busy = 0
-        self.working = threading.RLock()  # held while libcurl runs without the GIL
-        self._poller = poller = select.poll()
-        self._sockets = sockets = set[int]()
-
-        def watch(event: int, socket: int, *_: object) -> None:
-            if event in _POLL_FOR:
-                poller.register(socket, _POLL_FOR[event])
-                sockets.add(socket)
-            elif socket in sockets:
-                poller.unregister(socket)
-                sockets.remove(socket)
-
-        self.multi.setopt(pycurl.M_SOCKETFUNCTION, watch)
-        with _forking:
-            _connections[id(self)] = self
-
-    def pump(self) -> tuple[bool, int]:
-        """Let libcurl work for at most a tick. Returns whether a socket stirred, and transfers left."""
-        due = self.multi.timeout()
-        events = self._poller.poll(_TICK_MS if due < 0 else min(due, _TICK_MS)) if due or self._sockets else []
-        with self.working:
-            for socket, _ in events or [(pycurl.SOCKET_TIMEOUT, 0)]:
-                _, running = self.multi.socket_action(socket, 0)
-        return bool(events), running
-
-    def unsent(self) -> list[bytes]:
-        """The kernel's send queues. They drain unseen while a slow upload ends, and that is progress."""
-        queues = []
-        for socket in self._sockets:
-            with suppress(OSError):  # libcurl's wake-up descriptor is among them, and is no socket
-                queues.append(fcntl.ioctl(socket, termios.TIOCOUTQ, bytes(4)))
-        return queues
-
-
-_connections: weakref.WeakValueDictionary[int, _Connection] = weakref.WeakValueDictionary()
-_forking = threading.RLock()
-_paused: dict[int, tuple[list[_Connection], ExitStack]] = {}  # by forking thread
-
-
-def _pause_for_fork() -> None:
-    """Wait until no thread is inside libcurl: a lock of OpenSSL's that it held would stay locked in the child."""
-    connections, locks = _paused[threading.get_ident()] = list[_Connection](), ExitStack()
-    locks.enter_context(_forking)
-    # Held here, since `forking`'s hook drops the child's idle lists before ours runs.
-    connections += [connection for ref in _connections.valuerefs() if (connection := ref())]
-    deadline = time.monotonic() + _FORK_WAIT_SECONDS  # a finaliser in there may be waiting for this thread
-    for connection in connections:
-        if connection.working.acquire(timeout=max(deadline - time.monotonic(), 0)):
-            locks.callback(connection.working.release)
-
-
-def _resume_after_fork() -> None:
-    _paused.pop(threading.get_ident())[1].close()
-
-
-def _abandon_inherited_connections() -> None:
-    # Freeing one, even at exit, would send a TLS goodbye down the parent's socket.
-    for connection in _paused[threading.get_ident()][0]:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
-    _connections.clear()
-    _resume_after_fork()
-
-
-os.register_at_fork(
-    before=_pause_for_fork, after_in_parent=_resume_after_fork, after_in_child=_abandon_inherited_connections
-)
 
 
 class _Transfer:
@@ -218,21 +132,18 @@ class _Transfer:
             self._chunk = memoryview(b"")
             easy.setopt(pycurl.UPLOAD, True)
             easy.setopt(pycurl.INFILESIZE_LARGE, exchange.body.size)
-            easy.setopt(pycurl.UPLOAD_BUFFERSIZE, _BUFFER_SIZE)
+            easy.setopt(pycurl.UPLOAD_BUFFERSIZE, _SEND_SIZE)
             easy.setopt(pycurl.READFUNCTION, self._read)
 
     def response(self) -> Response:
+        # The last status counts: a proxy's or a 100 may come first.
+        first, *lines = (b"\n" + b"".join(self.header_lines)).decode("latin-1").rpartition("\nHTTP/")[2].split("\n")
         headers: dict[str, str] = {}
-        status = 0
-        for line in b"".join(self.header_lines).decode("latin-1").split("\n"):
+        for line in lines:
             name, _, value = line.partition(":")
-            if line.startswith("HTTP/"):  # the last status counts: a proxy's or a 100 may come first
-                status, headers = int(line.split()[1]), {}
-            elif (name := name.lower()) in headers:
-                headers[name] += "," + value.strip()
-            else:
-                headers[name] = value.strip()
-        return Response(status, headers)
+            name = name.lower()
+            headers[name] = f"{headers[name]},{value.strip()}" if name in headers else value.strip()
+        return Response(int(first.split()[1]) if first else 0, headers)
 
     def _send_only_once(self, *_: object) -> int:
         # libcurl silently resends when a reused connection dies, which would hide a lost reply.
@@ -255,7 +166,7 @@ class _Race:
     """Sees an exchange through. A straggler gets a second copy, and the first to answer is kept."""
 
     def __init__(
-        self, connection: _Connection, exchange: Exchange, settings: list[tuple[int, Any]], clock: Clock
+        self, connection: Connection, exchange: Exchange, settings: list[tuple[int, Any]], clock: Clock
     ) -> None:
         self._connection = connection
         self._exchange = exchange
@@ -286,7 +197,7 @@ class _Race:
     def _step(self) -> bool:
         """Returns whether the transfer that counts has ended."""
         exchange = self._exchange
-        stirred, running = self._connection.pump()
+        stirred, running = self._connection.pump(receiving=self._has_left())
         now = self._clock.now()
         if exchange.first_byte_after is None:
             self._await_answer(now, running)
@@ -297,13 +208,20 @@ class _Race:
             now = self._clock.now()  # a slow sink is not a stalled service
         if not running:
             return True
-        motion = None if stirred else (exchange.received, transfer.buffer.tell(), self._connection.unsent())
+        quiet = not stirred and now - self._last_motion >= _QUIET_SECONDS
+        motion = (exchange.received, transfer.buffer.tell(), self._connection.unsent()) if quiet else None
         if stirred or (self._motion is not None and motion != self._motion):
             self._last_motion = now
         self._motion = motion
         if (idle := now - self._last_motion) >= exchange.stall:
             raise Transient("the service stopped answering", idle=idle)
         return False
+
+    def _has_left(self) -> bool:
+        exchange = self._exchange
+        if exchange.body and exchange.body.size:
+            return exchange.sent >= exchange.body.size
+        return bool(self._transfers[0].easy.getinfo(pycurl.REQUEST_SIZE))
 
     def _await_answer(self, now: float, running: int) -> None:
         exchange, waited = self._exchange, now - self._started
@@ -368,7 +286,7 @@ class _Race:
         self._count_sent(self._transfers[0])
         deadline = time.monotonic() + _LINGER_SECONDS
         while exchange.sent >= exchange.body.size and time.monotonic() < deadline:
-            if not self._connection.pump()[1]:
+            if not self._connection.pump(receiving=True)[1]:
                 return
 
     def _add(self) -> None:

@@ -77,6 +77,8 @@ class Content:
         return Content(self.chunks(start, end))
 
     def read(self, start: int = 0, end: int | None = None) -> bytes:
+        if len(self._parts) == 1 and not isinstance(leaf := self._parts[0], Content):
+            return bytes(leaf[start:end])
         return b"".join(self.chunks(start, end))
 
     def flipped(self, offset: int | None) -> "Content":
