@@ -10,6 +10,8 @@ from stitchfs.errors import failure
 
 PROTOCOLS = ("gs", "gcs", "stitchfs")
 MAX_KEY_BYTES = 1024
+# Generations are times in microseconds. A shorter number after a `#` is part of a name.
+SMALLEST_GENERATION = 10**15
 
 PathLike = str | os.PathLike[str]
 

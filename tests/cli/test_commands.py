@@ -214,3 +214,26 @@ def test_nothing_heavy_is_imported(stitchfs, server, args):
 def test_it_runs_as_a_module(server):
     code = "import runpy; runpy.run_module('stitchfs', run_name='__main__')"
     assert python(code, "--version").stdout.startswith("stitchfs ")
+
+
+@pytest.mark.parametrize("command", [["rm", "-r"], ["sync", "--delete", "."], ["ls"]])
+def test_an_empty_bucket_variable_does_not_promote_the_folder(stitchfs, server, command):
+    seed(server, OBJECTS)
+    assert "names no bucket" in stitchfs(*command, "gs:///bkt", status=2).err
+    assert ops(server) == []
+
+
+def test_two_stars_cross_levels_within_a_name(stitchfs, server):
+    seed(server, OBJECTS)
+    assert stitchfs("ls", "gs://bkt/d/s**").lines == ["gs://bkt/d/sub/c.log"]
+    assert stitchfs("ls", "gs://bkt/d**.txt").lines == ["gs://bkt/d/b.txt"]
+
+
+def test_cat_of_a_pattern_that_matches_only_folders_fails(stitchfs, server):
+    seed(server, OBJECTS)
+    assert "Only folders" in stitchfs("cat", "gs://bkt/d*", status=1).err
+
+
+def test_a_quiet_stat_of_a_missing_object_prints_nothing(stitchfs):
+    done = stitchfs("-q", "stat", "gs://bkt/absent", status=1)
+    assert done.out + done.err == ""

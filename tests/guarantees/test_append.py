@@ -352,3 +352,27 @@ class TestStoredFormat:
         server.put("bkt/.stitchfs-tmp/00112233445566778899aabbccddeeff", b"")
         assert fs.ls("bkt") == []
         assert fs.sweep("bkt", older_than=0) == ["bkt/.stitchfs-tmp/00112233445566778899aabbccddeeff"]
+
+
+def test_an_append_cannot_relabel_plain_bytes_as_gzip(fs, server):
+    server.put("bkt/k", b"plain")
+    with pytest.raises(OSError, match="encoding"):
+        fs.append("bkt/k", gzip.compress(b"more"), content_encoding="gzip")
+    assert fs.cat("bkt/k") == b"plain"
+
+
+def test_merged_gzip_objects_read_decoded_and_a_mixture_is_refused(fs, server):
+    for name in "ab":
+        server.put(f"bkt/{name}", gzip.compress(name.encode()), contentEncoding="gzip")
+    server.put("bkt/c", b"c")
+    fs.merge("bkt/k", ["bkt/a", "bkt/b"])
+    with pytest.raises(OSError, match="raw=True"):
+        fs.merge("bkt/k", ["bkt/a", "bkt/c"])
+    assert fs.cat("bkt/k") == b"ab"
+
+
+def test_one_shot_rewrites_share_one_hint(fs, server, caplog):
+    server.put("bkt/k", bytes(32 * MiB))
+    fs.append("bkt/k", b"1")
+    fs.append("bkt/k", b"2")
+    assert caplog.text.count("append_mode='auto'") == 1

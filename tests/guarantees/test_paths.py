@@ -3,9 +3,10 @@
 import time
 from datetime import UTC, datetime
 
+import fsspec
 import pytest
 
-from tests.support import KiB, connect, noise, ops
+from tests.support import KiB, connect, noise, ops, python
 
 
 def fill(server, *keys):
@@ -195,3 +196,53 @@ def test_a_name_of_the_greatest_length_can_be_appended_to_by_compose(server):
     fs.append(path, b"1")
     fs.append(path, b"2")
     assert (fs.cat(path), fs.metrics["appends_by_compose"]) == (b"12", 1)
+
+
+def test_a_directory_that_exists_means_itself_inside_a_pattern(fs, server, tmp_path):
+    fill(server, "d[1]/x", "d1/x", "e1/x")
+    assert fs.glob("bkt/d[1]/*") == ["bkt/d[1]/x"]
+    assert fs.glob("bkt/d[1]/**") == ["bkt/d[1]", "bkt/d[1]/x"]
+    assert fs.glob("bkt/e[1]/*") == ["bkt/e1/x"]
+    fs.get("bkt/d[1]/*", f"{tmp_path}/")
+    assert (tmp_path / "x").read_bytes() == b"d[1]/x"
+    fs.rm("bkt/d[1]/*")
+    assert server.names("bkt") == ["d1/x", "e1/x"]
+
+
+def test_a_time_in_seconds_after_a_hash_is_part_of_the_name(server):
+    with fsspec.open("gs://bkt/run#1700000000", "wb") as file:
+        file.write(b"data")
+    assert server.names("bkt") == ["run#1700000000"]
+
+
+def test_more_long_listings_at_once_than_there_are_threads(server):
+    fill(server, *(f"d/{number}" for number in range(5)))
+    server.page_size, server.latency = 2, 0.2
+    code = """
+        import resource, stitchfs
+        from concurrent.futures import ThreadPoolExecutor
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        print(set(map(len, ThreadPoolExecutor(24).map(stitchfs.GCSFileSystem().ls, ["bkt/d"] * 24))))
+    """
+    assert python(code).stdout == "{5}\n"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda fs: fs.open("bkt/k", if_generation_match=5),
+        lambda fs: fs.cat("bkt", recursive=True, generation=5),
+        lambda fs: fs.cat_ranges(["bkt/k"], 0, 1, on_error="bogus"),
+    ],
+)
+def test_an_option_that_cannot_be_honoured_is_refused(fs, server, call):
+    with pytest.raises(ValueError):
+        call(fs)
+    assert ops(server) == []
+
+
+def test_files_take_the_argument_names_of_fsspec(fs, server):
+    fill(server, "abc")
+    for mode in ("rb", "r+b"):
+        with fs.open("bkt/abc", mode) as file:
+            assert (file.seek(loc=-2, whence=2), file.read(length=1)) == (1, b"b")

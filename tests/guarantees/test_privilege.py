@@ -209,3 +209,17 @@ def test_a_file_that_may_be_listed_but_not_read_is_never_skipped(server, tmp_pat
     server.put("bkt/d/f", b"good")
     with pytest.raises(PermissionError, match="gs://bkt"):
         (ABOUT_ANY_PATH | READS)[name](role(server, "list", "create"), "bkt/d/f", tmp_path)
+
+
+def test_an_exact_name_beats_a_pattern_for_a_role_that_cannot_get(server):
+    for name in ("r[1].csv", "r1.csv"):
+        server.put(f"bkt/{name}", b"")
+    role(server, "list", "delete").rm("bkt/r[1].csv")
+    assert server.names("bkt") == ["r1.csv"]
+
+
+def test_rm_of_a_directory_that_may_not_be_listed_deletes_nothing(server):
+    server.put("bkt/d/k", b"")
+    with pytest.raises(FileNotFoundError):
+        role(server, "delete").rm("bkt/d")
+    assert server.names("bkt") == ["d/k"]

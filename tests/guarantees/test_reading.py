@@ -308,3 +308,11 @@ class TestFollow:
             server.delete("bkt/log") if replacement is None else server.put("bkt/log", replacement)
             with pytest.raises(ObjectChangedError):
                 file.read()
+
+
+@pytest.mark.parametrize("status", [408, 429, 500, 502, 503, 504])
+def test_a_passing_error_is_retried(fs, server, status):
+    server.put("bkt/k", b"data")
+    server.inject(Fault("status", status=status))
+    assert fs.cat("bkt/k") == b"data"
+    assert [request.status for request in server.requests] == [status, 206]

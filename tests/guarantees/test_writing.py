@@ -7,6 +7,8 @@ import zipfile
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from stitchfs import ChecksumError, ConflictError
@@ -344,3 +346,87 @@ def test_a_zonal_bucket_is_refused_with_the_reason(fs, server, mode, size):
     server.create_bucket("rapid", locationType="zone")
     with pytest.raises(OSError, match="zonal.*gRPC"):
         write(fs, "rapid/f", BIG[:size], mode)
+
+
+def overwrite_in_place(fs, data):
+    with fs.open("bkt/k", "w+b") as file:
+        file.write(data)
+
+
+def copy_a_busy_log(fs, data):
+    for _ in range(41):
+        fs.append("bkt/log", data)
+    fs.copy("bkt/log", "bkt/k")
+
+
+@pytest.mark.parametrize("data", [b"z", b"zzzzzz"])
+@pytest.mark.parametrize(
+    "replace",
+    [
+        lambda fs, data: fs.pipe("bkt/k", data, if_generation_match=fs.info("bkt/k")["generation"]),
+        overwrite_in_place,
+        copy_a_busy_log,
+    ],
+)
+def test_a_commit_list_does_not_pass_a_replacement_off_as_an_append(fs, server, replace, data):
+    file = fs.open("bkt/k", "wb")
+    file.write(b"AAAA")
+    file.sync()
+    replace(fs, data)
+    theirs = server.get("bkt/k")
+    file.write(b"BBBB")
+    with pytest.raises(ConflictError):
+        file.close()
+    assert server.get("bkt/k") == theirs
+
+
+@pytest.mark.parametrize("mode", ["rewrite", "compose"])
+def test_a_second_sync_follows_others_appends_however_short_the_commit_list(fs, server, mode):
+    with fs.open("bkt/k", "wb", metadata={"m": "x" * 8100}, append_mode=mode) as file:
+        file.write(b"A")
+        file.sync()
+        for _ in range(5):
+            fs.append("bkt/k", b"-")
+        server.before("download", lambda: connect().append("bkt/k", b"+"))
+        file.write(b"B")
+    assert server.get("bkt/k") == b"A-----+B"
+
+
+@pytest.mark.parametrize("size", [MiB + 1, 9 * MiB])
+def test_large_flushes_merge_too(fs, server, size):
+    records = [noise(size, seed) for seed in range(3)]
+    with fs.open("bkt/k", "ab", flush_interval=60, append_mode="compose") as file:
+        file.write(b"first")
+        file.flush()
+        eventually(lambda: file.generation)
+        for record in [*records, b"last"]:
+            file.write(record)
+            file.flush()
+    assert server.get("bkt/k") == b"first" + b"".join(records) + b"last"
+    assert fs.metrics["appends_by_compose"] == 1
+
+
+def test_an_exception_in_a_parquet_writer_publishes_nothing(fs, server):
+    server.put("bkt/k", b"good")
+    table = pa.table({"a": [1]})
+    with pytest.raises(KeyError), pq.ParquetWriter("bkt/k", table.schema, filesystem=fs) as writer:
+        writer.write_table(table)
+        raise KeyError
+    assert server.get("bkt/k") == b"good"
+
+
+def test_a_compressed_file_says_why_it_cannot_sync(fs, server):
+    with fs.open("bkt/k", "wt", compression="gzip") as file:
+        file.write("text")
+        with pytest.raises(io.UnsupportedOperation, match="closed"):
+            file.sync()
+    assert gzip.decompress(server.get("bkt/k")) == b"text"
+
+
+@pytest.mark.parametrize(
+    "option", [{"acl": ["x"]}, {"kms_key_name": 5}, {"storage_class": "cold"}, {"custom_time": "junk"}]
+)
+def test_a_bad_field_is_refused_before_any_request(fs, server, option):
+    with pytest.raises((TypeError, ValueError), match=next(iter(option))):
+        fs.pipe("bkt/k", b"", **option)
+    assert ops(server) == []

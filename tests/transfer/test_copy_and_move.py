@@ -120,3 +120,16 @@ def test_on_error_ignore_passes_over_missing_sources_only(server, fs):
     assert contents(server) == {"a": b"a", "d/a": b"a"}
     with pytest.raises(FileExistsError):
         fs.copy("bkt/a", "bkt/d/a", on_error="ignore", mode="create")
+
+
+def test_a_copy_onto_itself_changes_the_key(fs, server):
+    server.put("bkt/k", b"data")
+    key = "projects/p/locations/us/keyRings/r/cryptoKeys/new"
+    fs.copy("bkt/k", "bkt/k", kms_key_name=key)
+    assert server.stat("bkt/k")["kmsKeyName"].startswith(key)
+
+
+def test_ignoring_missing_sources_does_not_hide_a_missing_bucket(fs, server):
+    server.put("bkt/k", b"data")
+    with pytest.raises(FileNotFoundError, match="No such bucket"):
+        fs.copy("bkt/k", "absent/k", on_error="ignore")

@@ -12,7 +12,7 @@ from stitchfs.cli.session import Session, usage
 from stitchfs.ops import globbing, listing, tree
 from stitchfs.ops.tree import Directory, Entry
 from stitchfs.service.resources import ObjectInfo
-from stitchfs.transfer.gcloud_rules import as_glob, no_matches
+from stitchfs.transfer.gcloud_rules import no_matches
 
 _LONG = "name,size,updated"
 
@@ -63,11 +63,16 @@ def stat(session: Session, urls: args.Urls, as_json: args.Json = False) -> None:
         names = [session.in_bucket(url) for url in urls]
     for name in names:
         with session.attempting(f"gs://{name}"):
-            for entry in entries(session, name, listing.EVERYTHING, recursive=False, inside=False):
-                if as_json:
-                    output.emit_json(_record(entry))
-                elif not session.quiet:
-                    _print_fields(entry)
+            try:
+                for entry in entries(session, name, listing.EVERYTHING, recursive=False, inside=False):
+                    if as_json:
+                        output.emit_json(_record(entry))
+                    elif not session.quiet:
+                        _print_fields(entry)
+            except FileNotFoundError:
+                if not session.quiet:
+                    raise
+                session.failures += 1  # to a script that asks, this is an answer
 
 
 def du(
@@ -115,7 +120,7 @@ def entries(session: Session, name: str, fields: str | None, *, recursive: bool,
     cloud, store = session.connect(), session.store
     if cloud.is_pattern(name):
         found: Iterator[Entry] = globbing.expand_pattern(
-            store, as_glob(name), recursive=recursive and not name.endswith("**"), fields=fields
+            store, name, recursive=recursive and not name.endswith("**"), fields=fields
         )
         if name.endswith("**") and not recursive:
             found = (entry for entry in found if isinstance(entry, ObjectInfo))

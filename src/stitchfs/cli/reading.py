@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import closing
+from itertools import chain
 from typing import Annotated
 
 from typer import Argument, Option
@@ -12,11 +13,9 @@ from stitchfs.cli import output
 from stitchfs.cli.listing import entries
 from stitchfs.cli.session import Session, usage
 from stitchfs.errors import ObjectChangedError, failure
-from stitchfs.ops import listing, tree
-from stitchfs.ops.opening import open_reader
+from stitchfs.ops import listing
+from stitchfs.ops.opening import open_file
 from stitchfs.ops.reader import Reader
-from stitchfs.ops.store import Store
-from stitchfs.paths import ObjectPath
 from stitchfs.service.resources import ObjectInfo
 
 _LOOK_BACK = 2**16
@@ -45,11 +44,14 @@ def cat(
         with session.attempting(f"gs://{name}"):
             if cloud.is_pattern(name):
                 found = entries(session, name, listing.NAMES, recursive=False, inside=False)
-                paths = (entry.path for entry in found if isinstance(entry, ObjectInfo))
+                files = (entry.path for entry in found if isinstance(entry, ObjectInfo))
+                if (first := next(files, None)) is None:
+                    raise failure(IsADirectoryError, f"gs://{name}", "Only folders match this pattern")
+                paths = chain([first], files)
             else:
-                paths = (path for path in [cloud.parse(name)])
+                paths = chain([cloud.parse(name)])
             for path in paths:
-                with session.attempting(str(path)), closing(_open(cloud.store, path, raw=raw)) as reader:
+                with session.attempting(str(path)), closing(open_file(cloud.store, path, raw=raw)) as reader:
                     _print(reader, max(0, reader.size + start) if start < 0 else start, end)
 
 
@@ -72,7 +74,7 @@ def tail(
     with usage():
         name = session.in_bucket(url)
     store, path = session.store, session.connect().parse(name)
-    reader = _open(store, path, follow=follow)
+    reader = open_file(store, path, follow=follow)
     try:
         position = _start_of_last_lines(reader, lines) if size is None else max(0, reader.size - size)
         position = _print(reader, position)
@@ -82,21 +84,10 @@ def tail(
                 position = _print(reader, position)
             except ObjectChangedError:
                 reader.close()
-                reader, position = _open(store, path, follow=True), 0
+                reader, position = open_file(store, path, follow=True), 0
                 output.say(f"warning: {path} was replaced; following it from its start")
     finally:
         reader.close()
-
-
-def _open(store: Store, path: ObjectPath, *, raw: bool = False, follow: bool = False) -> Reader:
-    try:
-        return open_reader(store, path.as_file(), raw=raw, follow=follow)
-    except FileNotFoundError as missing:
-        try:
-            is_folder = tree.is_directory(store, path)
-        except PermissionError:
-            is_folder = False
-        raise (failure(IsADirectoryError, path, "Is a directory") if is_folder else missing) from None
 
 
 def _print(reader: Reader, position: int, end: int | None = None) -> int:

@@ -13,7 +13,7 @@ from stitchfs.cli.session import Session, names_on_stdin, usage
 from stitchfs.ops import delete, globbing, listing, tree
 from stitchfs.ops.tree import Directory, Entry
 from stitchfs.paths import ObjectPath
-from stitchfs.transfer.gcloud_rules import as_glob, needs_recursion, no_matches
+from stitchfs.transfer.gcloud_rules import needs_recursion, no_matches
 from stitchfs.transfer.steps import Result, Status, failed
 
 
@@ -71,7 +71,7 @@ def rm(
 def _doomed(session: Session, name: str, *, recursive: bool, look: bool) -> Iterator[Entry | ObjectPath]:
     cloud, store, fields = session.connect(), session.store, listing.IDENTITY
     if cloud.is_pattern(name):
-        found = globbing.expand_pattern(store, as_glob(name), recursive=recursive, fields=fields)
+        found = globbing.expand_pattern(store, name, recursive=recursive, fields=fields)
         missing = no_matches(cloud.show(name))
     else:
         path = cloud.parse(name)

@@ -50,7 +50,7 @@ class Session:
     def locate(self, text: str, *, absolute: bool = False) -> Location:
         """A `gs://` URL, a URL of any other fsspec filesystem, or a local path."""
         if paths.has_scheme(text):
-            return Location(self.connect(), paths.strip_scheme(text))
+            return Location(self.connect(), self.in_bucket(text, or_root=True))
         if not text or (_MISTYPED.match(text) and not os.path.lexists(text)):
             raise ValueError(f"{text!r} is not a path or a URL; an object is gs://BUCKET/NAME")
         name = text.removeprefix("file://").removeprefix("local://")
@@ -65,7 +65,9 @@ class Session:
         """`bucket/key`, for the commands that know only Cloud Storage."""
         if not paths.has_scheme(text):
             raise ValueError(f"{text!r} is not a Cloud Storage URL, which starts with gs://")
-        if not ((name := paths.strip_scheme(text)) or or_root):
+        name = paths.strip_scheme(text)
+        # In `gs://$BUCKET/$FOLDER` with no $BUCKET, the folder must not be taken for one.
+        if not (name or or_root) or (name and text.endswith(f"/{name}") and not text.endswith(f"://{name}")):
             raise ValueError(f"{text!r} names no bucket")
         return name
 

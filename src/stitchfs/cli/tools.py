@@ -22,7 +22,6 @@ from stitchfs.service.api import signing_in
 from stitchfs.transfer import resume
 from stitchfs.version import __version__
 
-_LONGEST_SIGNATURE = timedelta(days=7)
 _USER_AND_PASSWORD = re.compile(r"(?<=://)[^/]*@")
 
 
@@ -43,7 +42,7 @@ def sign(
     with usage():
         names, lifetime = [session.in_bucket(url) for url in urls], args.duration(duration)
         method = checks.choice("--http-verb", method, ("GET", "HEAD", "PUT", "DELETE"))
-        if not timedelta(seconds=1) <= lifetime <= _LONGEST_SIGNATURE:
+        if not timedelta(seconds=1) <= lifetime <= endpoint.LONGEST_V4_SIGNATURE:
             raise ValueError(f"a signed URL lasts from 1s to 7d, not {duration}")
     api = session.store.api
     for name in names:

@@ -66,8 +66,8 @@ class RandomAccessFile(ObjectFile):
         self._check_open()
         return self._position
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        self._position = seek_target(offset, whence, self.tell(), lambda: self.size)
+    def seek(self, loc: int, whence: int = io.SEEK_SET) -> int:
+        self._position = seek_target(loc, whence, self.tell(), lambda: self.size)
         return self._position
 
     def read_at(self, offset: int, size: int) -> bytes:
@@ -78,10 +78,10 @@ class RandomAccessFile(ObjectFile):
             raise ValueError(f"offset and size cannot be negative; got {offset} and {size}")
         return self._reader.read_at(offset, size) if size else b""
 
-    def read(self, size: int | None = -1, /) -> bytes:
+    def read(self, length: int | None = -1) -> bytes:
         self._check_open()
         position, block = self._position, self._block
-        size = -1 if size is None else operator.index(size)
+        size = -1 if length is None else operator.index(length)
         if size >= 0 and 0 <= (skip := position - block.start) <= len(block.data) - size:
             data = block.data[skip : skip + size]
         elif size < 0:

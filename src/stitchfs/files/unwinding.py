@@ -5,7 +5,11 @@ import sys
 from types import FrameType
 
 # These close only files that they opened, and take no notice of why.
-_CARELESS_EXITS = {("fsspec.core", "OpenFile.__exit__"), ("pandas.io.common", "IOHandles.__exit__")}
+_CARELESS_EXITS = {
+    ("fsspec.core", "OpenFile.__exit__"),
+    ("pandas.io.common", "IOHandles.__exit__"),
+    ("pyarrow.parquet.core", "ParquetWriter.__exit__"),
+}
 
 
 def closing_after_exception() -> bool:

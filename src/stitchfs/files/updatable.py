@@ -45,12 +45,12 @@ class UpdatableFile(PublishingFile):
         self._check_open()
         return self._position
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        self._position = seek_target(offset, whence, self.tell(), lambda: self.size)
+    def seek(self, loc: int, whence: int = io.SEEK_SET) -> int:
+        self._position = seek_target(loc, whence, self.tell(), lambda: self.size)
         return self._position
 
-    def read(self, size: int | None = -1, /) -> bytes:
-        end = self.size if size is None or size < 0 else min(self._position + size, self.size)
+    def read(self, length: int | None = -1) -> bytes:
+        end = self.size if length is None or length < 0 else min(self._position + length, self.size)
         data = b"".join(FileSpan(self._descriptor, self.full_name, self._position, end).chunks())
         self._position += len(data)
         return data

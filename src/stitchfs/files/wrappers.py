@@ -46,6 +46,9 @@ class CompressedFile(io.BufferedIOBase):
     def flush(self) -> None:
         """Publishes nothing: half a member, left by a crash or split by another writer, would spoil the rest."""
 
+    def sync(self) -> None:
+        raise io.UnsupportedOperation("A compressed file is whole, and so is published, only when it is closed")
+
     def close(self) -> None:
         if not self.closed:
             with self._file:

@@ -56,7 +56,7 @@ class WritableFile(PublishingFile):
         # Text wrappers leave out a second byte-order mark only if the file can seek and is not at 0.
         return self.mode == "ab"
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        if self.seekable() and seek_target(offset, whence, self.tell(), self.tell) == self._position:
+    def seek(self, loc: int, whence: int = io.SEEK_SET) -> int:
+        if self.seekable() and seek_target(loc, whence, self.tell(), self.tell) == self._position:
             return self._position
         raise io.UnsupportedOperation(f"{self!r} writes only at its end; the modes 'w+b' and 'r+b' can seek")

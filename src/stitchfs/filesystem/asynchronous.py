@@ -95,11 +95,14 @@ class AsyncMethods(Base):
 
 
 class AsyncFile:
-    """An open file whose methods that can wait are coroutines. The others, `seek` and `tell` too, are its own."""
+    """An open file whose methods that can wait are coroutines. The others, `seek` and `tell` too, are its own.
+
+    Of those, `size` and a seek from the end do wait if the object is followed or gzip-encoded.
+    """
 
     _WAITING = frozenset({
-        "close", "commit", "discard", "flush", "read", "read1", "read_at", "readinto", "readline", "readlines", "sync",
-        "truncate", "write", "writelines",
+        "close", "commit", "discard", "flush", "info", "peek", "read", "read1", "read_at", "readinto", "readline",
+        "readlines", "sync", "truncate", "write", "writelines",
     })  # fmt: skip
 
     def __init__(self, file: Any) -> None:
@@ -109,7 +112,7 @@ class AsyncFile:
         attribute = getattr(self._file, name)
         if name not in self._WAITING:
             return attribute
-        return lambda *args: offload(partial(attribute, *args))
+        return lambda *args, **kwargs: offload(partial(attribute, *args, **kwargs))
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while lines := await self.readlines(io.DEFAULT_BUFFER_SIZE * 8):

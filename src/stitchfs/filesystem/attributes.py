@@ -20,8 +20,6 @@ from stitchfs.service import endpoint, objects
 from stitchfs.service.api import signing_in
 from stitchfs.service.resources import ObjectInfo, object_route
 
-_LONGEST_V4_SIGNATURE = timedelta(days=7)
-
 
 class AttributeMethods(Base):
     def modified(self, path: PathLike) -> datetime:
@@ -74,7 +72,7 @@ class AttributeMethods(Base):
         """A signed URL, valid for `expiration` seconds. Other options go to the SDK's `generate_signed_url`."""
         api, parsed = self._store.api, self._file(path, kwargs.pop("generation", None))
         lifetime = timedelta(seconds=checks.seconds("expiration", expiration, positive=True))
-        kwargs.setdefault("version", "v4" if lifetime <= _LONGEST_V4_SIGNATURE else "v2")
+        kwargs.setdefault("version", "v4" if lifetime <= endpoint.LONGEST_V4_SIGNATURE else "v2")
         with signing_in(parsed):
             return endpoint.sign(api.identity, api.url, parsed, lifetime, **kwargs)
 

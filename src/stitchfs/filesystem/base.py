@@ -8,7 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from fsspec.asyn import AsyncFileSystem, get_loop
+from fsspec.implementations.local import make_path_posix
 from fsspec.spec import AbstractFileSystem
+from fsspec.utils import stringify_path
 
 from stitchfs import paths
 from stitchfs.filesystem.instances import CredentialsHandle, Instances, as_json
@@ -33,8 +35,6 @@ _IGNORED = frozenset({
 })  # fmt: skip
 _EVERYWHERE = _IGNORED | {"timeout", "concurrency", "batch_size"}
 _OF_ONE_FILE = (WriteOptions.NAMES | {"generation", "follow"}) - NAMES
-# Real generations are times in microseconds. A shorter number after a `#` is part of a name.
-_SMALLEST_GENERATION = 10**9
 
 
 class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
@@ -109,7 +109,7 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
     @staticmethod
     def _get_kwargs_from_urls(path: str) -> dict[str, Any]:
         _, generation = paths.split_generation(path)
-        return {"version_aware": True} if (generation or 0) >= _SMALLEST_GENERATION else {}
+        return {"version_aware": True} if (generation or 0) >= paths.SMALLEST_GENERATION else {}
 
     def split_path(self, path: PathLike) -> tuple[str, str, str | None]:
         """Bucket, key, and generation (only if `version_aware`)."""
@@ -161,6 +161,14 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
 def check_depth(maxdepth: int | None) -> None:
     if maxdepth is not None and maxdepth < 1:
         raise ValueError("maxdepth must be at least 1")
+
+
+def local_path(path: PathLike) -> str:
+    return str(make_path_posix(stringify_path(path).removeprefix("file://").removeprefix("local://")))
+
+
+def is_list(path: Any) -> bool:
+    return as_list(path) != [path]
 
 
 def as_list(path: Any) -> list[Any]:

@@ -10,14 +10,14 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from fsspec.callbacks import NoOpCallback
-from fsspec.implementations.local import make_path_posix
 from fsspec.utils import stringify_path
 
 from stitchfs import paths
 from stitchfs.errors import failure
-from stitchfs.filesystem.base import Base, as_list, check_depth
-from stitchfs.ops.local_files import Progress
+from stitchfs.filesystem.base import Base, as_list, check_depth, is_list, local_path
+from stitchfs.ops.progress import Progress
 from stitchfs.options import WriteOptions, checks
+from stitchfs.service.refusals import NO_BUCKET
 from stitchfs.transfer import fsspec_rules
 from stitchfs.transfer.cloud import Cloud
 from stitchfs.transfer.ends import Location
@@ -111,10 +111,10 @@ class BulkMethods(Base):
                 raise ValueError(f"{end.show(name)!r}: a generation cannot be written to; use if_generation_match=")
 
         plan: Iterator[Step]
-        if paired := _is_list(destination):
-            sources = sources if _is_list(source) else fsspec_rules.expanded(job, sources[0])
+        if paired := is_list(destination):
+            sources = sources if is_list(source) else fsspec_rules.expanded(job, sources[0])
             plan = fsspec_rules.pairs(job, sources, destinations)
-        elif _is_list(source):
+        elif is_list(source):
             plan = fsspec_rules.into_folder(job, sources, destinations[0])
         else:
             plan = fsspec_rules.one_source(job, sources[0], destinations[0])
@@ -135,18 +135,17 @@ class BulkMethods(Base):
                     end, name = locate_destination(result.destination)
                     end.prepare(name, len(name) + 1)
                     end.make_folder(as_folder(name))
-                elif result.error and not (forgiving and isinstance(result.error, FileNotFoundError)):
+                elif result.error and not (forgiving and _is_missing_file(result.error)):
                     failures.add(result)
         failures.raise_first()
 
 
-def _is_list(path: Any) -> bool:
-    return as_list(path) != [path]
+def _is_missing_file(error: Exception) -> bool:
+    return isinstance(error, FileNotFoundError) and error.strerror != NO_BUCKET
 
 
 def _local(path: Any) -> Location:
-    text = stringify_path(path)
-    name = make_path_posix(text.removeprefix("file://").removeprefix("local://"))
+    text, name = stringify_path(path), local_path(path)
     return Location(LOCAL, as_folder(name.rstrip("/")) if text.endswith("/") else name)
 
 

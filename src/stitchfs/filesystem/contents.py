@@ -9,7 +9,7 @@ from typing import Any
 
 from fsspec.utils import isfilelike
 
-from stitchfs.filesystem.base import Base, as_list
+from stitchfs.filesystem.base import Base, as_list, is_list, local_path
 from stitchfs.ops import append, copy, directories, globbing, listing, local_files, ranges, tree, upload
 from stitchfs.ops.download import read_bytes
 from stitchfs.ops.store import Store
@@ -37,6 +37,8 @@ class ContentMethods(Base):
         named: dict[str, ObjectPath] = {}
         for each in as_list(path):
             if (recursive and not globbing.is_version(store, each)) or globbing.is_pattern(store, each):
+                if kwargs.get("generation") is not None:
+                    raise ValueError("generation= belongs to one object, not to a pattern or a directory")
                 found = globbing.expand(store, each, recursive=recursive, fields=listing.NAMES)
                 named |= {entry.name: entry.path for entry in found if not isinstance(entry, Directory)}
             else:
@@ -51,7 +53,7 @@ class ContentMethods(Base):
                 return error
 
         names = sorted(named)
-        listed = as_list(path) != [path]
+        listed = is_list(path)
         single = not listed and names == [self._strip_protocol(path)]
         if not names and not (listed and not path):
             raise tree.not_found(path)
@@ -87,7 +89,7 @@ class ContentMethods(Base):
             max_gap=gap,
             limit=self._jobs(kwargs),
             raw=bool(kwargs.get("raw")),
-            keep_going=on_error == "return",
+            keep_going=checks.choice("on_error", on_error, ("raise", "return")) == "return",
         )
 
     def head(self, path: PathLike, size: int = 1024) -> bytes:
@@ -146,7 +148,7 @@ class ContentMethods(Base):
         if (stream := lpath if outfile is None and isfilelike(lpath) else outfile) is not None:
             local_files.get_to_stream(store, path.as_file(), stream.write, raw=raw, progress=callback)
             return
-        local = os.path.abspath(_local_path(lpath))
+        local = os.path.abspath(local_path(lpath))
         os.makedirs(os.path.dirname(local), exist_ok=True)
         try:
             local_files.get_file(store, path.as_file(), local, raw=raw, progress=callback)
@@ -159,7 +161,7 @@ class ContentMethods(Base):
         self, lpath: PathLike, rpath: PathLike, callback: Any = None, mode: str = "overwrite", **kwargs: Any
     ) -> None:
         store, options = self._call("put_file", kwargs, WriteOptions.NAMES), self._write_options(kwargs, mode)
-        if not os.path.isdir(local := _local_path(lpath)):
+        if not os.path.isdir(local := local_path(lpath)):
             local_files.put_file(store, local, self._file(rpath), options, progress=callback)
         elif (directory := store.parse(rpath)).key:
             directories.mark(store, directory)
@@ -189,10 +191,6 @@ class ContentMethods(Base):
     def _stage(self, path: PathLike, mode: str, data: memoryview, options: Mapping[str, Any]) -> None:
         with self.open(path, mode, **options) as file:
             file.write(data)
-
-
-def _local_path(path: PathLike) -> str:
-    return os.path.expanduser(os.fspath(path).removeprefix("file://"))
 
 
 def _is_only_a_directory(store: Store, path: ObjectPath) -> bool:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import io
-from contextlib import suppress
 from typing import Any
 
 from fsspec.compression import compr
 from fsspec.core import get_compression
 
-from stitchfs.errors import failure
 from stitchfs.files.publishing import PublishingFile
 from stitchfs.files.random_access import RandomAccessFile
 from stitchfs.files.region import ReadOnlyRegion
@@ -17,8 +15,8 @@ from stitchfs.files.updatable import UpdatableFile
 from stitchfs.files.wrappers import CompressedFile, TextFile
 from stitchfs.files.writable import WritableFile
 from stitchfs.filesystem.base import Base
-from stitchfs.ops import regions, tree
-from stitchfs.ops.opening import open_reader
+from stitchfs.ops import regions
+from stitchfs.ops.opening import open_file
 from stitchfs.ops.publisher import Publisher
 from stitchfs.ops.store import Store
 from stitchfs.ops.updates import Staging
@@ -78,7 +76,7 @@ class OpeningMethods(Base):
         parsed = self._file(path, kwargs.get("generation"))
         block_size = block_size if isinstance(block_size, int) and block_size > 0 else store.options.block_size
         if kind == "r" and not updating:
-            return self._open_to_read(store, parsed, block_size, bool(kwargs.get("raw")), bool(kwargs.get("follow")))
+            return self._open_to_read(store, parsed, block_size, kwargs)
 
         options = self._write_options(kwargs, "create" if kind == "x" else "overwrite")
         if updating:
@@ -93,20 +91,13 @@ class OpeningMethods(Base):
             self, parsed, f"{kind}b", block_size, publisher, autocommit=autocommit, flush_interval=interval
         )
 
-    def _open_to_read(
-        self, store: Store, path: ObjectPath, block_size: int, raw: bool, follow: bool
-    ) -> RandomAccessFile:
+    def _open_to_read(self, store: Store, path: ObjectPath, block_size: int, given: dict[str, Any]) -> RandomAccessFile:
+        raw, follow = bool(given.get("raw")), bool(given.get("follow"))
         if follow and path.generation is not None:
             raise ValueError("One generation never grows: pass either follow= or generation=")
-        try:
-            reader = open_reader(store, path, raw=raw, follow=follow)
-        except FileNotFoundError:
-            directory = False
-            with suppress(PermissionError):
-                directory = tree.is_directory(store, path)
-            if directory:
-                raise failure(IsADirectoryError, path, "Is a directory") from None
-            raise
+        if given.get("if_generation_match") is not None:
+            raise ValueError("if_generation_match= is for writing; to read one generation, pass generation=")
+        reader = open_file(store, path, raw=raw, follow=follow)
         return RandomAccessFile(self, reader, block_size, raw=raw, follow=follow)
 
 

@@ -12,6 +12,7 @@ from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, Un
 from stitchfs.ops import append_policy, commits, composite, destinations
 from stitchfs.ops.commits import Verdict
 from stitchfs.ops.composite import Parts
+from stitchfs.ops.following import added_bytes
 from stitchfs.ops.progress import Meter
 from stitchfs.ops.reader import Block, StoredReader
 from stitchfs.ops.snapshot import Snapshot
@@ -26,7 +27,7 @@ from stitchfs.service.objects import MAX_COMPOSE_SOURCES
 from stitchfs.service.payload import Payload
 from stitchfs.service.refusals import Refused
 from stitchfs.service.resources import Destination, ObjectInfo, is_gzip
-from stitchfs.service.retry import CHECKSUM_ATTEMPTS, jitter
+from stitchfs.service.retry import CHECKSUM_ATTEMPTS, Transient, jitter
 from stitchfs.service.tasks import Task
 from stitchfs.service.uploads import SessionLost
 
@@ -54,7 +55,6 @@ class Appender:
         self.required = options.if_generation_match  # binds the first publication only
         self._survey: Survey | None = None
         self._removals: list[Task[None]] = []
-        self._hinted = False
 
     def look(self) -> ObjectInfo | None:
         self.live = objects.stat_if_exists(self.store.api, self.path)
@@ -62,25 +62,43 @@ class Appender:
 
     def check(self) -> None:
         """Refuse a generation that must not be appended to."""
+        if not self._keeps_own_bytes():
+            raise failure(ConflictError, self.path, "The part of the file that was already synced has been replaced")
         live, options = self.live, self.options
         if self.required not in (None, live.generation if live else 0):
             raise destinations.conflict(Destination(self.path, if_generation=self.required))
-        if self.own and not (live and commits.may_descend(live, self.own)):
-            raise failure(ConflictError, self.path, "The part of the file that was already synced has been replaced")
         if live and live.storage_class == "RAPID":
             raise destinations.zonal(self.path)
         # A writer that declares the encoding is giving stored bytes, as `raw` says.
-        if live and live.gzip and not (options.raw or is_gzip(options.fields.get("contentEncoding"))):
+        encoding = options.fields.get("contentEncoding")
+        if live and live.size and encoding is not None and is_gzip(encoding) != live.gzip:
+            cause = f"An append cannot change the encoding of the bytes that are there to {encoding!r}"
+            raise failure(OSError, self.path, cause, errno.ENOTSUP)
+        if live and live.gzip and not (options.raw or is_gzip(encoding)):
             cause = (
                 "The object is gzip-encoded, and plain bytes at its end would make it unreadable; "
                 "to append a gzip member, pass raw=True"
             )
             raise failure(OSError, self.path, cause, errno.ENOTSUP)
 
+    def _keeps_own_bytes(self) -> bool:
+        """Whether others have only appended since this writer last published. It may look again."""
+        patience = self.store.api.patience(self.path)
+        while (own := self.own) and (live := self.live) and live.generation != own.generation:
+            if not commits.entries(live.metadata):  # the CRC of no bytes would prove nothing
+                return False
+            try:
+                if added_bytes(Snapshot.of(self.store, own), Snapshot.of(self.store, live)) is None:
+                    return False
+                self.own = live
+            except ObjectChangedError:
+                patience.wait(Transient("the object changes faster than it can be read"))
+                self.look()
+        return not self.own or self.live is not None
+
     def strategy(self, base: ObjectInfo) -> AppendMode:
         mode = self.options.append_mode
-        if mode is AppendMode.REWRITE and base.size >= _HINT_FROM and not self._hinted:
-            self._hinted = True
+        if mode is AppendMode.REWRITE and base.size >= _HINT_FROM and self.store.first_time("rewrite hint"):
             logger.warning(
                 "Appending to %r uploads all its %d MiB again; append_mode='auto' would send only the new bytes",
                 str(self.path),

@@ -2,10 +2,12 @@
 
 from datetime import UTC, datetime
 
-from stitchfs.ops.temporaries import traps_temporaries
+from stitchfs.ops.temporaries import STANDARD_CLASSES, traps_temporaries
 from stitchfs.options import AppendMode
 from stitchfs.service.api import Json
 from stitchfs.service.resources import ObjectInfo
+
+MTIME_KEY = "goog-reserved-file-mtime"
 
 # Below this, moving the object down and up again takes less time than compose's extra requests.
 COMPOSE_FROM = 2 * 2**20
@@ -13,7 +15,7 @@ COMPOSE_FROM = 2 * 2**20
 
 def might_compose(base: ObjectInfo) -> bool:
     """What the object alone says. Only then is the bucket worth asking about."""
-    standard = base.storage_class in ("STANDARD", "MULTI_REGIONAL", "REGIONAL")
+    standard = base.storage_class in STANDARD_CLASSES
     return base.size >= COMPOSE_FROM and standard and "retentionExpirationTime" not in base.resource
 
 
@@ -26,6 +28,6 @@ def choose(base: ObjectInfo, bucket: Json | None, may_use_temporaries: bool) -> 
 def carried_over(base: ObjectInfo, given: Json, now: datetime) -> Json:
     """The old fields under any that the writer gave, with other tools' modification times refreshed."""
     moment = now.astimezone(UTC).isoformat().replace("+00:00", "Z")
-    times = {"goog-reserved-file-mtime": str(int(now.timestamp())), "mtime": moment, "gcsfuse_mtime": moment}
+    times = {MTIME_KEY: str(int(now.timestamp())), "mtime": moment, "gcsfuse_mtime": moment}
     metadata = {key: times.get(key, value) for key, value in base.metadata.items()}
     return {**base.settable_fields(), **given, "metadata": {**metadata, **given.get("metadata", {})}}

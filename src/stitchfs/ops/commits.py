@@ -52,11 +52,3 @@ def verdict(live: ObjectInfo | None, base: int, commit: str) -> Verdict:
     if (live.generation if live else 0) == base:
         return Verdict.OPEN
     return Verdict.LOST if any(entry.startswith(f"{base}:") for entry in history) else Verdict.UNKNOWN
-
-
-def may_descend(live: ObjectInfo, ancestor: ObjectInfo) -> bool:
-    """Whether `live` can be `ancestor` with only appends since."""
-    history = entries(live.metadata)
-    if live.generation == ancestor.generation or any(e.startswith(f"{ancestor.generation}:") for e in history):
-        return True
-    return len(history) >= MAX_ENTRIES and live.size >= ancestor.size  # the proof may have been pushed out

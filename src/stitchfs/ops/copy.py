@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -48,7 +49,7 @@ def move(store: Store, source: ObjectInfo, target: ObjectPath, options: WriteOpt
     """Atomically where the service can. Otherwise only the generation that was copied is deleted."""
     if source.path == target:
         return source
-    plain = not (options.fields or options.kms_key_name or options.acl)
+    plain = not options.changes_fields
     try:
         if plain and source.bucket == target.bucket and (moved := _rename(store, source, target, options)):
             return moved
@@ -91,6 +92,12 @@ def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, options: 
     if own := next((info for info in infos if info.path == target), None):
         # Merging an object into itself must not happen twice, nor undo another writer's change.
         options = replace(options, if_generation_match=options.if_generation_match or own.generation)
+    encodings = {info.gzip for info in infos if info.size}
+    if len(encodings) > 1 and not options.raw:
+        cause = "Only some of the sources are gzip-encoded; to join their stored bytes, pass raw=True"
+        raise failure(OSError, target, cause, errno.ENOTSUP)
+    if encodings == {True} and not options.raw:
+        options = replace(options, fields={"contentEncoding": "gzip", **options.fields})
     to = destinations.plan(target, options)
     parts = Parts(store, target, infos[0].storage_class, to.kms_key_name, consume=False)
     try:

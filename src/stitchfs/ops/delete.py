@@ -83,13 +83,13 @@ def _remove_if_empty(store: Store, directory: ObjectPath) -> OSError | None:
 
 def sweep(store: Store, path: ObjectPath, older_than: timedelta) -> list[str]:
     """Delete stranded temporaries: this filesystem's in the bucket, and those of a `temp_prefix` at `path`."""
-    cutoff = datetime.now(UTC) - older_than
+    now = datetime.now(UTC)
     own, named = store.options.temp_prefix, path.as_directory().key.removesuffix(temporaries.FOLDER)
     stranded: list[ObjectInfo] = []
     for prefix in dict.fromkeys([own, named or own]):
         folder = ObjectPath(path.bucket, prefix + temporaries.FOLDER)
         found = listing.objects_under(store, folder, fields="name,generation,timeCreated", versions=True)
-        stranded += [info for info in found if temporaries.is_reserved(info.key) and info.created <= cutoff]
+        stranded += [info for info in found if temporaries.is_reserved(info.key) and now - info.created >= older_than]
     outcomes = list(remove(store, [info.pinned for info in stranded]))
     raise_first(outcome for outcome in outcomes if not isinstance(outcome[1], FileNotFoundError))
     return sorted(path.name for path, error in outcomes if error is None)
@@ -106,9 +106,13 @@ def raise_first(outcomes: Iterable[Outcome]) -> None:
         raise first
 
 
+def replaced(path: ObjectPath) -> ConflictError:
+    return failure(ConflictError, path, "The object was replaced after it was listed, so it stays")
+
+
 def _explained(deletion: Deletion, error: OSError | None) -> OSError | None:
     if isinstance(error, ConflictError):
-        return failure(ConflictError, deletion.path, "The object was replaced after it was listed, so it stays")
+        return replaced(deletion.path)
     return None if isinstance(error, FileNotFoundError) and deletion.if_generation else error
 
 

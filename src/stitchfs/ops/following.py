@@ -62,7 +62,7 @@ class FollowingReader(StoredReader):
                     return
                 new = Snapshot.of(old.store, info)
                 try:
-                    held = self._tail(new)
+                    held = added_bytes(old, new)
                     break
                 except ObjectChangedError:
                     patience.wait(Transient("the object changes faster than it can be read"))
@@ -71,25 +71,26 @@ class FollowingReader(StoredReader):
             self.close()
             self.snapshot, self._held = new, held
 
-    def _tail(self, new: Snapshot) -> Block | None:
-        """The added bytes (if few), provided that the old CRC extended over them is the new one."""
-        old_size, old_crc = self.snapshot.size, self.snapshot.crc()
-        added = new.size - old_size
-        if added < 0 or new.gzip or old_crc is None or new.crc() is None:
-            return None
-        keep = added <= _LARGEST_HELD_TAIL
-        tail = MemoryTarget(added if keep else 0)
 
-        def write(offset: int, data: memoryview) -> None:
-            if keep:
-                tail.write(offset - old_size, data)
-
-        previous = None
-        for _ in range(CHECKSUM_ATTEMPTS):
-            crc = crc32c.combine(old_crc, joined_crc(new.fetch([(old_size, new.size)], write)), added)
-            if crc == new.crc():
-                return Block(old_size, tail.take())
-            if crc == previous:  # the same twice over, so it was not damaged on the way
-                break
-            previous = crc
+def added_bytes(old: Snapshot, new: Snapshot) -> Block | None:
+    """The added bytes (if few), provided that the old CRC extended over them is the new one."""
+    old_size, old_crc = old.size, old.crc()
+    added = new.size - old_size
+    if added < 0 or new.gzip != old.gzip or old_crc is None or new.crc() is None:
         return None
+    keep = added <= _LARGEST_HELD_TAIL
+    tail = MemoryTarget(added if keep else 0)
+
+    def write(offset: int, data: memoryview) -> None:
+        if keep:
+            tail.write(offset - old_size, data)
+
+    previous = None
+    for _ in range(CHECKSUM_ATTEMPTS):
+        crc = crc32c.combine(old_crc, joined_crc(new.fetch([(old_size, new.size)], write)), added)
+        if crc == new.crc():
+            return Block(old_size, tail.take())
+        if crc == previous:  # the same twice over, so it was not damaged on the way
+            break
+        previous = crc
+    return None

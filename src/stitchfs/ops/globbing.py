@@ -10,17 +10,26 @@ from itertools import accumulate
 
 from stitchfs import paths
 from stitchfs.ops import tree
-from stitchfs.ops.listing import EVERYTHING
+from stitchfs.ops.listing import EVERYTHING, NAMES
 from stitchfs.ops.store import Store
 from stitchfs.ops.tree import Directory, Entry
 from stitchfs.paths import ObjectPath, PathLike
 
-_MAGIC = re.compile(r"[*?\[]")
+WILDCARD = re.compile(r"[*?\[]")
 _PLAIN_ENDING = re.compile(r"(?<=[*?/])[\w.=-]+\Z", re.ASCII)
+_STARS_IN_A_NAME = re.compile(r"(?<=[^/])\*{2,}|\*{2,}(?=[^/])")
+_STAND_IN = "\ud800"  # no name holds it
+
+
+def expression(pattern: str) -> re.Pattern[str]:
+    """fsspec's patterns, and gcloud's `**` within a name, as in `logs**.txt`."""
+    from fsspec.utils import glob_translate  # the command starts faster without fsspec
+
+    return re.compile(glob_translate(_STARS_IN_A_NAME.sub(_STAND_IN, pattern)).replace(_STAND_IN, ".*"))
 
 
 def has_wildcards(path: PathLike) -> bool:
-    return _MAGIC.search(paths.strip_scheme(path)) is not None
+    return WILDCARD.search(paths.strip_scheme(path)) is not None
 
 
 def is_version(store: Store, path: PathLike) -> bool:
@@ -31,15 +40,39 @@ def is_version(store: Store, path: PathLike) -> bool:
 def is_pattern(store: Store, path: PathLike) -> bool:
     """Whether a path has wildcards, and is not also the very name of something."""
     bucket, _, key = paths.strip_scheme(path).partition("/")
-    if _MAGIC.search(bucket):
+    if WILDCARD.search(bucket):
         return True
-    if not _MAGIC.search(key) or not _MAGIC.search((parsed := store.parse(path)).key):
+    if not WILDCARD.search(key) or not WILDCARD.search((parsed := store.parse(path)).key):
         return False
     try:
         tree.lookup(store, parsed)
-    except (FileNotFoundError, PermissionError):  # a denial that matters is met again by the listing
+    except FileNotFoundError:
         return True
+    except PermissionError:
+        return not _is_listed(store, parsed)
     return False
+
+
+def _is_listed(store: Store, path: ObjectPath) -> bool:
+    """For a role that cannot get. If it cannot list either, expanding the pattern will say so."""
+    with (
+        suppress(FileNotFoundError, PermissionError),
+        closing(tree.children(store, path.at(None), fields=NAMES)) as entries,
+    ):
+        first = next(entries, None)
+        return first is not None and first.key == path.key
+    return False
+
+
+def literal_folder(store: Store, bucket: str, pattern: str) -> str:
+    """The key of the deepest directory that holds every match. One that exists means itself here too."""
+    folder = ""
+    for part in pattern.removesuffix("/").split("/")[:-1]:
+        if WILDCARD.search(part):
+            if not (part.strip("*") and tree.is_directory(store, paths.checked(bucket, folder + part))):
+                break
+        folder += f"{part}/"
+    return folder
 
 
 def matches(
@@ -55,29 +88,27 @@ def matches(
 
     With `folders`, the empty folders of a hierarchical bucket come last.
     """
-    from fsspec.utils import glob_translate  # the command starts faster without fsspec
-
     bucket, slash, key = paths.strip_scheme(pattern).partition("/")
-    if _MAGIC.search(bucket):
+    if WILDCARD.search(bucket):
         for candidate in tree.children(store, ObjectPath("")):
             if fnmatch.fnmatchcase(candidate.name, bucket):
                 within = f"{candidate.name}{slash}{key}"
                 yield from glob(store, within, maxdepth=maxdepth, fields=fields, versions=versions, folders=folders)
         return
 
-    magic = _MAGIC.search(key)
+    magic = WILDCARD.search(key, len(literal_folder(store, bucket, key)))
     prefix = paths.checked(bucket, key[: magic.start()] if magic else key)
     only_directories = key.endswith("/")
     key = key.removesuffix("/")
     root = prefix.key.rfind("/") + 1
     depth: int | None = key.count("/", root) + 1
-    if "**" in key:
-        depth = maxdepth and key.count("/", root, key.index("**")) + maxdepth
+    if "**" in key[root:]:
+        depth = maxdepth and key.count("/", root, key.index("**", root)) + maxdepth
     # A hint that lets the service skip most names. It keeps those under a directory that matches, too.
     ending = _PLAIN_ENDING.search(key)
     hint = f"**{ending[0]}**" if ending and depth != 1 else None
 
-    expression = re.compile(glob_translate(key))
+    match = expression(key[root:]).match
     whole_tree = key == "**" or key.endswith("/**")  # which matches the directory above it as well
     if key == "**":
         yield from [Directory(prefix)] if tree.is_directory(store, prefix) else []
@@ -87,9 +118,9 @@ def matches(
         above = ObjectPath(bucket, prefix.key[:root])
         for entry in tree.with_empty_folders(store, above, entries, depth) if deep else entries:
             if isinstance(entry, Directory):
-                if expression.match(entry.key if whole_tree else entry.key[:-1]):
+                if (whole_tree or len(entry.key) > root) and match(entry.key[root : None if whole_tree else -1]):
                     yield entry
-            elif not only_directories and expression.match(entry.key):
+            elif not only_directories and match(entry.key[root:]):
                 yield entry
 
 

@@ -99,6 +99,8 @@ class _Scan:
                 for step in steps[:_AHEAD]:
                     if step.page is None and step.task is None:
                         step.task = RANGES.submit(partial(self._fetch, step), self._finished.put)
+                if steps[0].task and self._finished.empty():
+                    steps[0].task.run()  # if it is still queued: every thread of the pool may be in here
                 if steps[0].page is None or not self._finished.empty():
                     self._collect(self._finished.get())
                 elif page := steps.pop(0).page:

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Protocol
 
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ObjectChangedError, failure
@@ -17,6 +16,7 @@ from stitchfs.ops import upload
 from stitchfs.ops.download import download
 from stitchfs.ops.journal import Journal
 from stitchfs.ops.opening import open_reader
+from stitchfs.ops.progress import Progress
 from stitchfs.ops.snapshot import Snapshot
 from stitchfs.ops.store import Store
 from stitchfs.ops.targets import FileTarget
@@ -28,14 +28,6 @@ from stitchfs.service.resources import ObjectInfo
 
 _PARTIAL = re.compile(r"\.[0-9a-f]{16}\.stitchfs-partial")
 _RECORD_EVERY = 2 * 2**20
-
-
-class Progress(Protocol):
-    """The part of fsspec's `Callback` that one transfer uses. Calls come from any thread, one at a time."""
-
-    def set_size(self, size: int | None) -> None: ...
-
-    def relative_update(self, inc: int) -> None: ...
 
 
 class TooLarge(Exception):

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import errno
 import tempfile
+from contextlib import suppress
 from typing import IO
 
 from stitchfs import crc32c
 from stitchfs.errors import ObjectChangedError, failure
+from stitchfs.ops import tree
 from stitchfs.ops.decoding import DecodedReader
 from stitchfs.ops.following import FollowingReader
 from stitchfs.ops.reader import Block, Reader, StoredReader
@@ -33,6 +35,19 @@ def open_reader(store: Store, path: ObjectPath, *, raw: bool = False, follow: bo
         except ObjectChangedError:
             continue
     return _open(store, path, raw, follow)
+
+
+def open_file(store: Store, path: ObjectPath, *, raw: bool = False, follow: bool = False) -> Reader:
+    """As `open_reader`, for a name that the user gave and that may prove to be a directory."""
+    try:
+        return open_reader(store, path.as_file(), raw=raw, follow=follow)
+    except FileNotFoundError:
+        directory = False
+        with suppress(PermissionError):
+            directory = tree.is_directory(store, path)
+        if directory:
+            raise failure(IsADirectoryError, path, "Is a directory") from None
+        raise
 
 
 def reopen_reader(store: Store, path: ObjectPath, head: Head, *, raw: bool, follow: bool) -> Reader:

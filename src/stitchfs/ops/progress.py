@@ -1,12 +1,23 @@
-"""Counting an upload's bytes once each, however often they are sent."""
+"""Telling a listener how far a transfer has come."""
 
 import threading
 from collections.abc import Callable
+from typing import Protocol
 
 Report = Callable[[int], object]  # told of each advance, in bytes
 
 
+class Progress(Protocol):
+    """The part of fsspec's `Callback` that one transfer uses. Calls come from any thread, one at a time."""
+
+    def set_size(self, size: int | None) -> None: ...
+
+    def relative_update(self, inc: int) -> None: ...
+
+
 class Meter:
+    """Counts an upload's bytes once each, however often they are sent."""
+
     def __init__(self, report: Report | None) -> None:
         self._report = report
         self._lock = threading.Lock()

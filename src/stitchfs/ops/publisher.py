@@ -16,34 +16,48 @@ from stitchfs.ops.streaming import Stream
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.service import objects
+from stitchfs.service.payload import Payload
 from stitchfs.service.resources import ObjectInfo
 from stitchfs.service.retry import jitter
 
 logger = logging.getLogger("stitchfs")
+
+_WORTH_A_SPOOL = 8 * 2**20  # each may hold a descriptor
 
 
 class _Tail:
     """Bytes for the end of the object. Once it has been tried, it takes no more."""
 
     def __init__(self, appender: Appender) -> None:
-        self.spool = Spool()
-        self.write = self.spool.write
+        self._spools = [Spool()]
+        self.write = self._spools[0].write
         self.started = False
         self._appender = appender
         self._publication: Publication | None = None
 
     @property
     def size(self) -> int:
-        return self.spool.size
+        return sum(spool.size for spool in self._spools)
+
+    def absorb(self, later: _Tail) -> None:
+        (spool,) = later._spools
+        if spool.size > _WORTH_A_SPOOL:
+            self._spools.append(spool)
+            return
+        self._spools[-1].write(b"".join(spool.payload().chunks()))
+        spool.close()
 
     def publish(self) -> ObjectInfo:
-        self._publication = self._publication or Publication(self._appender, self.spool.payload())
+        if self._publication is None:
+            data = Payload(piece for spool in self._spools for piece in spool.payload().pieces)
+            self._publication = Publication(self._appender, data)
         return self._publication.publish()
 
     def close(self) -> None:
         if self._publication:
             self._publication.close()
-        self.spool.close()
+        for spool in self._spools:
+            spool.close()
 
 
 class Publisher:
@@ -134,9 +148,8 @@ class Publisher:
             if not (draft.size or (create and self.info is None and not self._sealed)):
                 return
             last = self._sealed[-1] if self._sealed else None
-            if isinstance(last, _Tail) and not last.started and isinstance(draft, _Tail) and draft.size <= 2**20:
-                last.write(b"".join(draft.spool.payload().chunks()))
-                draft.close()
+            if isinstance(last, _Tail) and not last.started and isinstance(draft, _Tail):
+                last.absorb(draft)
             else:
                 self._sealed.append(draft)
             self._draft = _Tail(self._appender)

@@ -23,6 +23,7 @@ class Store:
         self.stats = StatCache(options, self.api)
         self.blocks = BlockCache(options, self.api)
         self._layouts: dict[str, Json] = {}
+        self._said: set[str] = set()
 
     def tuned(self, timeout: Any = None, concurrency: Any = None) -> Store:
         """This store, with one call's own settings."""
@@ -62,6 +63,11 @@ class Store:
 
     def has_folders(self, bucket: str) -> bool:
         return bool(self.layout(bucket).get("hierarchicalNamespace", {}).get("enabled"))
+
+    def first_time(self, hint: str) -> bool:
+        new = hint not in self._said
+        self._said.add(hint)
+        return new
 
     def forget(self, path: ObjectPath) -> None:
         """Drop what is cached about an object, or about everything under a directory."""

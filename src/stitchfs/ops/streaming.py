@@ -14,7 +14,7 @@ from stitchfs.ops import destinations
 from stitchfs.ops.budget import Account
 from stitchfs.ops.composite import PART_SIZE, Parts
 from stitchfs.ops.store import Store
-from stitchfs.ops.temporaries import Survey, suits_parallel_uploads
+from stitchfs.ops.temporaries import STANDARD_CLASSES, Survey, suits_parallel_uploads
 from stitchfs.service import uploads
 from stitchfs.service.payload import Payload
 from stitchfs.service.resources import Destination, ObjectInfo
@@ -31,7 +31,7 @@ _WORTH_KEEPING = 64 * 1024
 
 def parallel_is_safe(to: Destination, survey: Survey) -> bool:
     bucket, permitted = survey.bucket(), survey.permitted()
-    standard = to.fields.get("storageClass", "STANDARD") == "STANDARD"
+    standard = to.fields.get("storageClass", "STANDARD") in STANDARD_CLASSES
     return permitted and standard and bucket is not None and suits_parallel_uploads(bucket)
 
 

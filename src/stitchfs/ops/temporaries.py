@@ -23,6 +23,7 @@ from stitchfs.service.tasks import RANGES, Task, shielded
 
 logger = logging.getLogger("stitchfs")
 
+STANDARD_CLASSES = ("STANDARD", "MULTI_REGIONAL", "REGIONAL")
 FOLDER = ".stitchfs-tmp/"
 _NAME = re.compile(rf"(?:^|/){re.escape(FOLDER)}(?:[0-9a-f]{{32}})?\Z")
 _CLEAN_UP_TIMEOUT = 5.0
@@ -44,7 +45,7 @@ def traps_temporaries(bucket: Json) -> bool:
 
 def suits_parallel_uploads(bucket: Json) -> bool:
     """Colder classes bill a minimum duration for each part, and zonal buckets have no compose."""
-    standard = bucket.get("storageClass", "STANDARD") in ("STANDARD", "MULTI_REGIONAL", "REGIONAL")
+    standard = bucket.get("storageClass", "STANDARD") in STANDARD_CLASSES
     return standard and not traps_temporaries(bucket)
 
 

@@ -87,7 +87,7 @@ class Options:
         if given.get("flush_interval", 0) is None:
             values["flush_interval"] = None
         if checks.flag("anon", chosen.get("anon", False)):
-            values.setdefault("token", "anon")
+            values["token"] = "anon"  # also over a token, which fsspec's configuration may have supplied
         emulator = os.environ.get("STORAGE_EMULATOR_HOST", "").strip()
         if emulator not in ("", "default"):
             values.setdefault("endpoint_url", _endpoint("STORAGE_EMULATOR_HOST", emulator, scheme="http"))

@@ -26,6 +26,9 @@ _ACLS = (
     "authenticatedRead", "bucketOwnerFullControl", "bucketOwnerRead",
     "private", "projectPrivate", "publicRead", "publicReadWrite",
 )  # fmt: skip
+_STORAGE_CLASSES = (
+    "STANDARD", "NEARLINE", "COLDLINE", "ARCHIVE", "MULTI_REGIONAL", "REGIONAL", "DURABLE_REDUCED_AVAILABILITY",
+)  # fmt: skip
 _NAMES = frozenset({
     *FIXED_KEYS, "fixed_key_metadata", "metadata", "storage_class", "kms_key_name", "acl",
     "if_generation_match", "append_mode", "parallel_uploads", "keep_versions", "raw",
@@ -46,6 +49,10 @@ class WriteOptions:
     if_metageneration_match: int | None = None  # ours, for updates in place
     raw: bool = False
 
+    @property
+    def changes_fields(self) -> bool:
+        return bool(self.fields or self.kms_key_name or self.acl)
+
     @classmethod
     def parse(cls, defaults: Options, given: Mapping[str, Any]) -> WriteOptions:
         """Read the names in `NAMES`. The caller knows what other names it allows."""
@@ -53,7 +60,7 @@ class WriteOptions:
         fixed = {name: chosen[name] for name in FIXED_KEYS if name in chosen}
         fields = fixed_fields({**chosen.get("fixed_key_metadata", {}), **fixed})
         if "storage_class" in chosen:
-            fields["storageClass"] = _header_text("storage_class", chosen["storage_class"]).upper()
+            fields["storageClass"] = checks.choice("storage_class", chosen["storage_class"], _STORAGE_CLASSES)
         if "metadata" in chosen:
             fields["metadata"] = custom_metadata(chosen["metadata"])
         generation = chosen.get("if_generation_match")
@@ -62,15 +69,15 @@ class WriteOptions:
             parallel_uploads=checks.flag("parallel_uploads", chosen.get("parallel_uploads", defaults.parallel_uploads)),
             keep_versions=checks.flag("keep_versions", chosen.get("keep_versions", defaults.keep_versions)),
             fields={name: value for name, value in fields.items() if value is not None},
-            kms_key_name=chosen.get("kms_key_name"),
+            kms_key_name=_header_text("kms_key_name", chosen.get("kms_key_name", "")) or None,
             acl=predefined_acl(chosen.get("acl")),
             if_generation_match=None if generation is None else checks.integer("if_generation_match", generation),
             raw=checks.flag("raw", chosen.get("raw", False)),
         )
 
 
-def predefined_acl(value: str | None) -> str | None:
-    return checks.choice("acl", value.replace("-", ""), _ACLS) if value else None
+def predefined_acl(value: object) -> str | None:
+    return checks.choice("acl", value.replace("-", "") if isinstance(value, str) else value, _ACLS) if value else None
 
 
 def fixed_fields(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,6 +109,11 @@ def _header_text(name: str, value: object) -> str:
         return value.astimezone(UTC).isoformat().replace("+00:00", "Z")
     if not isinstance(value, str):
         raise TypeError(f"{name} must be text; got {value!r}")
+    if name == "custom_time":
+        try:
+            datetime.fromisoformat(value.strip().upper())
+        except ValueError:
+            raise ValueError(f"custom_time must be a time, such as 2026-01-31T12:00:00Z; got {value!r}") from None
     # The service sends these back as headers of every download.
     if not value.strip().isprintable():
         raise ValueError(f"{name} cannot hold a line break or another control character; got {value!r}")

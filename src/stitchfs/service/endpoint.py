@@ -17,6 +17,8 @@ from stitchfs.service.auth import CredentialsError, Identity, refresh
 from stitchfs.service.refusals import redacted
 from stitchfs.service.retry import Transient
 
+LONGEST_V4_SIGNATURE = timedelta(days=7)
+
 _DEFAULT_URL = "https://storage.googleapis.com"
 _MUTUAL_TLS_URL = "https://storage.mtls.googleapis.com"
 _SIGNING_TIMEOUT = 30.0

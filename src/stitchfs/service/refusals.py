@@ -8,6 +8,8 @@ from stitchfs.errors import ConflictError, failure
 from stitchfs.service.retry import Transient
 from stitchfs.service.transport import Response
 
+NO_BUCKET = "No such bucket"
+
 _SECRETS = re.compile(r"(upload_id=|Bearer )[^\s&\"']+|(://)[^\s/]+(?=@)")
 _CORRUPT = re.compile(r"crc32c|checksum|hash", re.IGNORECASE)
 
@@ -33,8 +35,8 @@ def refusal(response: Response, subject: object, advice: str = "") -> Exception:
     if status in (401, 403):
         return failure(PermissionError, subject, f"{cause}; {advice}" if advice else cause)
     if status == 404:
-        missing = "bucket" if message.lower().startswith("the specified bucket does not exist") else "file or directory"
-        return failure(FileNotFoundError, subject, f"No such {missing}")
+        no_bucket = message.lower().startswith("the specified bucket does not exist")
+        return failure(FileNotFoundError, subject, NO_BUCKET if no_bucket else "No such file or directory")
     if status == 412:
         return failure(ConflictError, subject, "The object is not at the generation that was required")
     error = failure(Refused, subject, cause)

@@ -262,7 +262,7 @@ def _threads(wanted: int) -> int:
     return wanted if descriptors < 0 else max(4, min(wanted, wanted * descriptors // 2048))
 
 
-# Work waits only on the pools below its own, so nesting cannot deadlock.
+# Work waits only on a pool below its own, or takes over the queued task that it waits for. So nesting cannot deadlock.
 CALLS = Pool("call", _threads(128))  # whole operations, for the async API
 FILES = Pool("file", _threads(256))  # one object of a bulk operation
 RANGES = Pool("range", _threads(96))  # one slice, part, page or batch

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from stitchfs.errors import ConflictError, ObjectChangedError, failure
 from stitchfs.ops import copy
-from stitchfs.ops.local_files import Progress
+from stitchfs.ops.progress import Progress
 from stitchfs.transfer import compare, routes
 from stitchfs.transfer.cloud import Cloud, path_of
 from stitchfs.transfer.job import Job
@@ -96,7 +96,7 @@ def _is_own_destination(job: Job, step: Copy) -> bool:
     if step.end == LOCAL:
         return os.path.exists(step.name) and os.path.samefile(step.item.name, step.name)
     # Copying an object onto itself is how its fields are changed, or an old generation restored.
-    purposeful = not (job.move or job.append) and (job.write.fields or step.item.generation)
+    purposeful = not (job.move or job.append) and (job.write.changes_fields or step.item.generation)
     return step.item.name == step.name and not (purposeful and isinstance(step.end, Cloud))
 
 

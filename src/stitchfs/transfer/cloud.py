@@ -12,9 +12,10 @@ from functools import lru_cache
 from typing import Any
 
 from stitchfs import paths
-from stitchfs.errors import ConflictError, failure
-from stitchfs.ops import append, destinations, directories, globbing, local_files, tree
-from stitchfs.ops.local_files import Progress
+from stitchfs.errors import ConflictError
+from stitchfs.ops import append, delete, destinations, directories, globbing, local_files, tree
+from stitchfs.ops.append_policy import MTIME_KEY
+from stitchfs.ops.progress import Progress
 from stitchfs.ops.spool import Spool
 from stitchfs.ops.store import Store
 from stitchfs.ops.streaming import Stream
@@ -22,14 +23,11 @@ from stitchfs.ops.tree import Directory, Entry
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.service import objects
-from stitchfs.transfer.ends import WILDCARD, End, Write
+from stitchfs.transfer.ends import End, Write
 from stitchfs.transfer.items import Item, as_folder
 from stitchfs.transfer.job import Job
 
-MTIME_KEY = "goog-reserved-file-mtime"
-
 _FIELDS = "name,size,generation,crc32c,contentEncoding,timeCreated,metadata"
-_SMALLEST_GENERATION = 10**15  # generations are times in microseconds
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ class Cloud(End):
     def parse(self, name: str) -> ObjectPath:
         """A name as the user gave it. One that was listed or derived goes through `path_of` instead."""
         key, generation = paths.split_generation(name)
-        if self.spots_generations and (generation or 0) >= _SMALLEST_GENERATION:
+        if self.spots_generations and (generation or 0) >= paths.SMALLEST_GENERATION:
             if not tree.file_at(self.store, self.store.parse(name)):
                 return self.store.parse(key, generation)
         return self.store.parse(name, self.generation)
@@ -96,7 +94,8 @@ class Cloud(End):
         return globbing.is_pattern(self.store, name)
 
     def literal_folder(self, pattern: str) -> str:
-        return WILDCARD.split(pattern, 1)[0].rpartition("/")[0] + "/"
+        bucket, key = _split(pattern)
+        return "/" if globbing.has_wildcards(bucket) else f"{bucket}/{globbing.literal_folder(self.store, bucket, key)}"
 
     def match(self, pattern: str, maxdepth: int | None = None) -> Iterator[Item]:
         with closing(globbing.matches(self.store, pattern, maxdepth=maxdepth, fields=_FIELDS)) as entries:
@@ -135,7 +134,7 @@ class Cloud(End):
             with suppress(FileNotFoundError):
                 objects.delete(self.store.api, path, None if item.generation else item.info.generation)
         except ConflictError:
-            raise failure(ConflictError, path, "The object was replaced after it was listed, so it stays") from None
+            raise delete.replaced(path) from None
         finally:
             self.store.forget(path)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from stitchfs.transfer.cloud import MTIME_KEY, Cloud
+from stitchfs.ops.append_policy import MTIME_KEY
+from stitchfs.transfer.cloud import Cloud
 from stitchfs.transfer.ends import End
 from stitchfs.transfer.items import Item
 

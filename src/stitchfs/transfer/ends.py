@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from stitchfs import crc32c
-from stitchfs.ops.local_files import Progress
+from stitchfs.ops import globbing
+from stitchfs.ops.globbing import WILDCARD
+from stitchfs.ops.progress import Progress
 from stitchfs.service.tasks import check_cancelled
 from stitchfs.transfer.items import Item, as_folder, stem
 from stitchfs.transfer.job import Job
 
 Write = Callable[[bytes], object]
 
-WILDCARD = re.compile(r"[*?\[]")
 _CHUNK = 2**20
 
 
@@ -77,14 +77,12 @@ class End(ABC):
 
     def match(self, pattern: str, maxdepth: int | None = None) -> Iterator[Item]:
         """Files and folders, in the order of `find`. `maxdepth` bounds what `**` stands for."""
-        from fsspec.utils import glob_translate  # fsspec is slow to import
-
         folder = self.literal_folder(pattern)
         rest, root = stem(pattern[len(folder) :]), folder or "./"
         depth: int | None = rest.count("/") + 1
         if deep := "**" in rest:
             depth = maxdepth and rest.count("/", 0, rest.index("**")) + maxdepth
-        expression = re.compile(glob_translate(rest))
+        expression = globbing.expression(rest)
         for item in self.find(root, depth) if self.is_folder(root) else ():
             name = item.name[len(root) :]
             if item.problem and item.is_folder:

@@ -10,8 +10,9 @@ from typing import Any
 from stitchfs import crc32c
 from stitchfs.errors import ChecksumError, ObjectChangedError, failure
 from stitchfs.ops import local_files
-from stitchfs.ops.local_files import Progress
-from stitchfs.transfer.ends import WILDCARD, End, Location, Write, pump
+from stitchfs.ops.globbing import WILDCARD
+from stitchfs.ops.progress import Progress
+from stitchfs.transfer.ends import End, Location, Write, pump
 from stitchfs.transfer.items import Item, as_folder, stem
 from stitchfs.transfer.job import Job
 

@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
 
 from stitchfs.errors import failure
+from stitchfs.ops.globbing import WILDCARD
 from stitchfs.transfer import planning
 from stitchfs.transfer.cloud import Cloud
-from stitchfs.transfer.ends import WILDCARD, End, Location
+from stitchfs.transfer.ends import End, Location
 from stitchfs.transfer.items import Item, last_part, stem
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.steps import Copy, Result, Status, Step
 from stitchfs.transfer.streams import STDIN, STDOUT
-
-_OPEN_STARS = re.compile(r"(?<![^/])\*\*(?=[^/*])")
-
-
-def as_glob(pattern: str) -> str:
-    """gcloud's `**.txt` is `**/*.txt` to fsspec."""
-    return _OPEN_STARS.sub("**/*", pattern)
 
 
 def no_matches(pattern: object) -> OSError:
@@ -79,7 +72,7 @@ class Plan:
             items = origin.find(name) if self._job.recursive else iter([origin.assume(name)])
             yield from self._tree(origin, items, several=self._many)
             return
-        matches = origin.match(as_glob(name))
+        matches = origin.match(name)
         if name.endswith("**"):  # every file, and no folder
             matches = (item for item in matches if item.problem or not item.is_folder)
         if not (first := list(islice(matches, 2))):

@@ -12,7 +12,8 @@ from itertools import islice
 
 from stitchfs.errors import ObjectChangedError, failure
 from stitchfs.ops import local_files
-from stitchfs.ops.local_files import Landing, Progress
+from stitchfs.ops.local_files import Landing
+from stitchfs.ops.progress import Progress
 from stitchfs.ops.targets import FileTarget
 from stitchfs.transfer.ends import End, Write, pump
 from stitchfs.transfer.items import Item, as_folder

@@ -10,7 +10,8 @@ from functools import partial
 
 from stitchfs.errors import failure
 from stitchfs.ops import local_files, temporaries
-from stitchfs.ops.local_files import Progress, TooLarge
+from stitchfs.ops.local_files import TooLarge
+from stitchfs.ops.progress import Progress
 from stitchfs.ops.store import Store
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath

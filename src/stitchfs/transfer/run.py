@@ -13,7 +13,7 @@ from queue import SimpleQueue
 from typing import IO, Any
 
 from stitchfs.ops import delete
-from stitchfs.ops.local_files import Progress
+from stitchfs.ops.progress import Progress
 from stitchfs.service.tasks import FILES, Task, check_cancelled, stop
 from stitchfs.transfer import actions
 from stitchfs.transfer.cloud import Cloud

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from stitchfs.ops.local_files import Progress
+from stitchfs.ops.progress import Progress
 from stitchfs.transfer.ends import End, Location, Write, pump
 from stitchfs.transfer.items import Item
 from stitchfs.transfer.job import Job
