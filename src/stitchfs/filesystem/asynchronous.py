@@ -1,4 +1,4 @@
-"""fsspec's coroutines. Each runs its synchronous twin on a thread, so there is one implementation."""
+"""fsspec's coroutines. They run their synchronous twins on threads, so there is one implementation."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from stitchfs.filesystem.base import Base
+from stitchfs.filesystem.contents import ContentMethods
+from stitchfs.ops import small_objects
 from stitchfs.paths import PathLike
+from stitchfs.service.payload import Payload
 from stitchfs.service.tasks import CALLS
 
 _Result = TypeVar("_Result")
@@ -47,7 +50,6 @@ def _twin(name: str) -> _Method:
 class AsyncMethods(Base):
     _append = _twin("append")
     _cat = _twin("cat")
-    _cat_file = _twin("cat_file")
     _cat_ranges = _twin("cat_ranges")
     _copy = _twin("copy")
     _cp_file = _twin("cp_file")
@@ -71,7 +73,6 @@ class AsyncMethods(Base):
     _mv_file = _twin("mv_file")
     _open_region = _twin("open_region")
     _pipe = _twin("pipe")
-    _pipe_file = _twin("pipe_file")
     _put = _twin("put")
     _put_file = _twin("put_file")
     _rm = _twin("rm")
@@ -82,6 +83,30 @@ class AsyncMethods(Base):
     _sizes = _twin("sizes")
     _sweep = _twin("sweep")
     _touch = _twin("touch")
+
+    # zarr makes so many of these two that small ones are spared the thread.
+    async def _cat_file(self, path: PathLike, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
+        """`cat_file`, without blocking the event loop."""
+        ordinary: Callable[[], bytes] = partial(self.cat_file, path, start, end, **kwargs)
+        if start is not None or end is not None or kwargs or self._overrides("cat_file"):
+            return await offload(ordinary)
+        if (data := await small_objects.read_on_loop(self._store, self._file(path))) is None:
+            data = await offload(ordinary)
+        small_objects.note_read(self._store, len(data))
+        return data
+
+    async def _pipe_file(self, path: PathLike, value: Any = None, mode: str = "overwrite", **kwargs: Any) -> None:
+        """`pipe_file`, without blocking the event loop."""
+        small = isinstance(value, bytes) and len(value) <= small_objects.LARGEST_WRITE
+        if not small or self._intrans or kwargs or self._overrides("pipe_file") or self._overrides("pipe"):
+            await offload(partial(self.pipe_file, path, value, mode=mode, **kwargs))
+            return
+        write = small_objects.SmallWrite(self._store, self._file(path), Payload([value]), self._write_options({}, mode))
+        if not await write.try_on_loop():
+            await offload(write.send)
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is not getattr(ContentMethods, method)
 
     async def _walk(self, *args: Any, **kwargs: Any) -> AsyncIterator[tuple[str, Any, Any]]:
         levels = self.walk(*args, **kwargs)

@@ -143,8 +143,9 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
         reject_unknown(given, _EVERYWHERE.union(*known), f"{method}()")
         return self._store.tuned(given.get("timeout"), given.get("concurrency"))
 
-    def _jobs(self, given: Mapping[str, Any]) -> int:
-        return checks.batch_size("batch_size", given.get("batch_size") or self.batch_size)
+    def _jobs(self, given: Mapping[str, Any], usual: int | None = None) -> int:
+        chosen = given.get("batch_size") or self.batch_size or usual or self._store.options.jobs
+        return checks.batch_size("batch_size", chosen)
 
     def _file(self, path: PathLike, generation: Any = None) -> ObjectPath:
         return self._store.parse(path, generation).as_file()

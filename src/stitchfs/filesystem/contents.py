@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from fsspec.utils import isfilelike
 
 from stitchfs.filesystem.base import Base, as_list, is_list, local_path
-from stitchfs.ops import append, copy, directories, globbing, listing, local_files, ranges, tree, upload
+from stitchfs.ops import append, copy, directories, globbing, listing, local_files, ranges, small_objects, tree
 from stitchfs.ops.download import read_bytes
 from stitchfs.ops.store import Store
 from stitchfs.ops.tree import Directory
@@ -32,7 +32,7 @@ class ContentMethods(Base):
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
         """The bytes of one file, or a dict of them by name for a list, a pattern or a directory."""
         store = self._call("cat", kwargs, READ_OPTIONS, ["start", "end"])
-        checks.choice("on_error", on_error, ("raise", "omit", "return"))
+        on_error = checks.choice("on_error", on_error, ("raise", "omit", "return"))
         bounds, raw = checks.bounds(kwargs.get("start"), kwargs.get("end")), bool(kwargs.get("raw"))
         named: dict[str, ObjectPath] = {}
         for each in as_list(path):
@@ -57,10 +57,19 @@ class ContentMethods(Base):
         single = not listed and names == [self._strip_protocol(path)]
         if not names and not (listed and not path):
             raise tree.not_found(path)
-        results = dict(zip(names, FILES.gather(read, names, self._jobs(kwargs)), strict=True))
         if single:
-            return results[names[0]]
-        return {name: data for name, data in results.items() if on_error == "return" or isinstance(data, bytes)}
+            return read(names[0])
+        results: dict[str, bytes | Exception] = {}
+        if bounds == (0, None):
+            width = self._jobs(kwargs, small_objects.WIDTH)
+            with closing(small_objects.read_many(store, [named[name] for name in names], width)) as quick:
+                for index, result in quick:
+                    if on_error == "raise" and isinstance(result, Exception):
+                        raise result
+                    results[names[index]] = result
+        rest = [name for name in names if name not in results]
+        results.update(zip(rest, FILES.gather(read, rest, self._jobs(kwargs)), strict=True))
+        return {name: results[name] for name in names if on_error == "return" or isinstance(results[name], bytes)}
 
     def cat_ranges(
         self,
@@ -110,11 +119,9 @@ class ContentMethods(Base):
         pairs = path.items() if isinstance(path, Mapping) else path if isinstance(path, list) else [(path, value)]
         writes = [(name, self._file(name), byte_view(data)) for name, data in pairs]
         if not self._intrans:
-            FILES.gather(
-                lambda write: upload.from_payload(store, write[1], options, Payload([write[2]])),
-                writes,
-                self._jobs(kwargs),
-            )
+            payloads = [(parsed, Payload([data])) for _, parsed, data in writes]
+            width = self._jobs(kwargs, small_objects.WIDTH)
+            small_objects.write_many(store, payloads, options, jobs=self._jobs(kwargs), width=width)
             return
         for name, _, data in writes:
             self._stage(name, "xb" if options.if_generation_match == 0 else "wb", data, kwargs)

@@ -88,7 +88,7 @@ def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, options: 
     if strangers := [source for source in sources if source.bucket != target.bucket]:
         raise ValueError(f"{str(strangers[0])!r}: only objects of the destination's bucket can be merged")
     stat = partial(objects.stat, store.api)
-    infos = FILES.gather(stat, [source.as_file() for source in sources], store.options.batch_size)
+    infos = FILES.gather(stat, [source.as_file() for source in sources], store.options.jobs)
     if own := next((info for info in infos if info.path == target), None):
         # Merging an object into itself must not happen twice, nor undo another writer's change.
         options = replace(options, if_generation_match=options.if_generation_match or own.generation)

@@ -67,7 +67,7 @@ def remove_names(store: Store, names: Sequence[ObjectPath]) -> Iterator[Outcome]
         return outcome
 
     yield from (outcome for outcome in outcomes if outcome[1] is None)
-    yield from FILES.gather(as_directory, [outcome for outcome in outcomes if outcome[1]], store.options.batch_size)
+    yield from FILES.gather(as_directory, [outcome for outcome in outcomes if outcome[1]], store.options.jobs)
 
 
 def _remove_if_empty(store: Store, directory: ObjectPath) -> OSError | None:

@@ -22,6 +22,7 @@ from stitchfs.ops.store import Store
 from stitchfs.ops.targets import FileTarget
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
+from stitchfs.service.forking import unique_hex
 from stitchfs.service.media import Piece
 from stitchfs.service.payload import FileSpan, Payload
 from stitchfs.service.resources import ObjectInfo
@@ -36,7 +37,7 @@ class TooLarge(Exception):
 
 def partial_beside(local: str, tag: str = "") -> str:
     """A new temporary name in the same folder. It starts with `tag`, which is a few hex digits."""
-    return os.path.join(os.path.dirname(local), f".{(tag + os.urandom(8).hex())[:16]}.stitchfs-partial")
+    return os.path.join(os.path.dirname(local), f".{(tag + unique_hex())[:16]}.stitchfs-partial")
 
 
 def is_partial(name: str) -> bool:

@@ -12,6 +12,7 @@ from stitchfs.options import Options, checks
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.service import buckets, objects
 from stitchfs.service.api import Api, Json
+from stitchfs.service.first_attempts import Credit
 from stitchfs.service.refusals import Refused
 from stitchfs.service.resources import ObjectInfo
 
@@ -22,6 +23,7 @@ class Store:
         self.api = Api(options)
         self.stats = StatCache(options, self.api)
         self.blocks = BlockCache(options, self.api)
+        self.reads_on_loop = Credit(0)  # earned by reads that prove small
         self._layouts: dict[str, Json] = {}
         self._said: set[str] = set()
 

@@ -54,7 +54,7 @@ class Options:
     version_aware: bool = False
     timeout: float = 60.0
     concurrency: int = 16
-    batch_size: int = 128
+    batch_size: int | None = None
     block_size: int = 5 * 2**20
     append_mode: AppendMode = AppendMode.REWRITE
     flush_interval: float | Literal["by mode"] | None = "by mode"
@@ -68,6 +68,11 @@ class Options:
     stat_cache_max_age: float = 0
     stat_cache_max_entries: int = 1024
     cache_dir: str | None = None
+
+    @property
+    def jobs(self) -> int:
+        """How many objects to work on at once, where each takes a thread."""
+        return self.batch_size or 128
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Options:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import json
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -19,10 +18,10 @@ from stitchfs.errors import failure
 from stitchfs.options import Options
 from stitchfs.service import endpoint
 from stitchfs.service.auth import CredentialsError, Identity
-from stitchfs.service.forking import ForkAware
+from stitchfs.service.forking import ForkAware, unique_hex
 from stitchfs.service.payload import Payload
 from stitchfs.service.refusals import redacted, refusal
-from stitchfs.service.retry import Clock, Patience, Throttle, Transient
+from stitchfs.service.retry import PUSHBACK, Clock, Patience, Throttle, Transient
 from stitchfs.service.transport import Exchange, Response, Sink, Transport, Unreachable
 from stitchfs.version import __version__
 
@@ -80,6 +79,22 @@ class Api:
             return self._link.open()[0]
 
     @property
+    def transport(self) -> Transport:
+        if opened := self._link.opened:
+            return opened[1]
+        with signing_in("gs://"):
+            return self._link.open()[1]
+
+    @property
+    def room(self) -> int:
+        """How many requests may be in flight, which is fewer after the service has pushed back."""
+        return int(self._link.throttle.limit)
+
+    @property
+    def in_full_swing(self) -> bool:
+        return self._link.opened is not None and not self._link.throttle.holds_back
+
+    @property
     def project(self) -> str | None:
         with signing_in("gs://"):
             return self.identity.find().project
@@ -103,10 +118,10 @@ class Api:
         try:
             stall = patience.stall(_READ_STALL if call.method == "GET" else _WRITE_STALL)
             credentials = self.identity.headers(stall)
-            response = self._exchange(call, credentials, stall)
+            response = self._perform(call, credentials, stall)
             rejected = response.status == 401 or (call.rejected_inside and call.rejected_inside(response))
             if rejected and self.identity.replace(credentials, stall):
-                response = self._exchange(call, self.identity.headers(stall), stall)
+                response = self._perform(call, self.identity.headers(stall), stall)
         except CredentialsError as error:
             raise failure(PermissionError, call.subject, str(error)) from None
         except Unreachable as error:
@@ -131,16 +146,16 @@ class Api:
             raise ValueError("requester_pays=True needs a project: pass project=, or requester_pays='PROJECT'")
         return project
 
-    def _exchange(self, call: Call, credentials: Collection[str], stall: float) -> Response:
+    def exchange(self, call: Call, credentials: Collection[str], stall: float) -> Exchange:
         link = self._link
-        root, transport = link.open()
+        root, _ = link.open()
         headers, body = [*_HEADERS, *credentials, *call.headers], call.body
         if isinstance(body, dict):
             headers.append("Content-Type: application/json; charset=UTF-8")
             body = Payload([json.dumps(body).encode()])
         elif body and not body.size:
             headers.append("Content-Type:")  # or libcurl would call it a form
-        exchange = Exchange(
+        return Exchange(
             call.method,
             root + self.target(call.route, call.query) if call.route.startswith("/") else call.route,
             headers,
@@ -151,20 +166,23 @@ class Api:
             on_sent=call.on_sent,
             linger=call.linger,
         )
-        status = 0
+
+    def _perform(self, call: Call, credentials: Collection[str], stall: float) -> Response:
+        exchange, link, status = self.exchange(call, credentials, stall), self._link, 0
         started = time.perf_counter()
         epoch = link.throttle.enter()
         try:
-            response = transport.send(exchange, self.clock)
+            response = link.open()[1].send(exchange, self.clock)
             status = response.status
             return response
         finally:
-            link.throttle.leave(epoch, pushed_back=status in (429, 503))
-            if call.doubt and exchange.reached_service and (status in (0, 408) or status >= 500):
-                call.doubt.raised = True
-            self._record(call, exchange, status, time.perf_counter() - started)
+            link.throttle.leave(epoch, pushed_back=status in PUSHBACK)
+            self.record(call, exchange, status, time.perf_counter() - started)
 
-    def _record(self, call: Call, exchange: Exchange, status: int, seconds: float) -> None:
+    def record(self, call: Call, exchange: Exchange, status: int, seconds: float) -> None:
+        """What is to be learnt from an exchange that has ended. Without a reply, `status` is 0."""
+        if call.doubt and exchange.reached_service and (status in (0, 408) or status >= 500):
+            call.doubt.raised = True
         if exchange.hedge_after and exchange.first_byte_after is not None:
             self._link.observe(exchange.first_byte_after)
         if exchange.hedged:
@@ -180,7 +198,7 @@ class _Link(ForkAware):
     def __init__(self, options: Options, identity: Identity) -> None:
         self._options = options
         self._identity = identity
-        self._opened: tuple[str, Transport] | None = None
+        self.opened: tuple[str, Transport] | None = None
         self._usual_wait = 0.2
         self.throttle = Throttle()
         super().__init__()
@@ -189,12 +207,12 @@ class _Link(ForkAware):
         self._lock = threading.RLock()
 
     def open(self) -> tuple[str, Transport]:
-        if self._opened is None:
+        if self.opened is None:
             with self._lock:
-                if self._opened is None:
+                if self.opened is None:
                     resolved = endpoint.resolve(self._options, self._identity)
-                    self._opened = resolved.url, Transport(resolved.curl_settings)
-        return self._opened
+                    self.opened = resolved.url, Transport(resolved.curl_settings)
+        return self.opened
 
     @property
     def hedge_after(self) -> float:
@@ -223,7 +241,7 @@ def parse_json(response: Response, subject: object) -> Json:
 
 def once() -> tuple[str]:
     """A header by which the service may recognise a resend. Nothing depends on its doing so."""
-    return (f"X-Goog-Gcs-Idempotency-Token: {os.urandom(16).hex()}",)
+    return (f"X-Goog-Gcs-Idempotency-Token: {unique_hex()}",)
 
 
 def _query_text(value: object) -> str:

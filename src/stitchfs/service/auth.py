@@ -66,6 +66,12 @@ class Identity(ForkAware):
                     self._apply()
         return self._headers
 
+    def headers_at_hand(self) -> tuple[str, ...] | None:
+        """As `headers`, or `None` if that would wait."""
+        credentials = self.credentials
+        ready = self._found and (credentials is None or (self._token is credentials.token and self._usable()))
+        return self._headers if ready else None
+
     def replace(self, rejected: tuple[str, ...], timeout: float) -> bool:
         """After a 401: get a new token, unless another thread has. Returns whether there is one."""
         if self.credentials is None:

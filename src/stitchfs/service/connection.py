@@ -37,19 +37,30 @@ class Connection:
         self.busy = 0
         self.working = threading.RLock()  # held while libcurl runs without the GIL
         self._poller = poller = select.poll()
-        self._sockets = sockets = set[int]()
+        self._sockets = sockets = dict[int, int]()  # what to poll each for
 
         def watch(event: int, socket: int, *_: object) -> None:
             if event in _POLL_FOR:
                 poller.register(socket, _POLL_FOR[event])
-                sockets.add(socket)
+                sockets[socket] = _POLL_FOR[event]
             elif socket in sockets:
                 poller.unregister(socket)
-                sockets.remove(socket)
+                del sockets[socket]
 
         self.multi.setopt(pycurl.M_SOCKETFUNCTION, watch)
         with _forking:
             _connections[id(self)] = self
+
+    def add(self, easy: pycurl.Curl) -> None:
+        self.busy += 1
+        with self.working:
+            self.multi.add_handle(easy)
+
+    def remove(self, easy: pycurl.Curl) -> None:
+        with self.working:
+            self.multi.remove_handle(easy)
+            easy.close()
+        self.busy -= 1
 
     def pump(self, *, receiving: bool) -> tuple[bool, int]:
         """Let libcurl work for at most a tick. Returns whether a socket stirred, and transfers left."""
@@ -57,7 +68,29 @@ class Connection:
         events = self._poller.poll(_TICK_MS if due < 0 else min(due, _TICK_MS)) if due or self._sockets else []
         if events and receiving:
             return True, _turns.take(self._work, events)
-        return bool(events), self._work(events or [(pycurl.SOCKET_TIMEOUT, 0)])
+        return bool(events), self._work(events)
+
+    def advance(self) -> tuple[bool, int]:
+        """As `pump`, without waiting."""
+        events = self._poller.poll(0) if self._sockets else []
+        return bool(events), self._work(events)
+
+    async def stirring(self) -> None:
+        """Wait as `pump` does, on the running event loop."""
+        import asyncio  # the command starts faster without it
+
+        loop, due = asyncio.get_running_loop(), self.multi.timeout()
+        stirred = asyncio.Event()
+        with ExitStack() as watches:
+            watches.callback(loop.call_later((_TICK_MS if due < 0 else min(due, _TICK_MS)) / 1000, stirred.set).cancel)
+            for socket, wanted in self._sockets.items():
+                if wanted & select.POLLIN:
+                    loop.add_reader(socket, stirred.set)
+                    watches.callback(loop.remove_reader, socket)
+                if wanted & select.POLLOUT:
+                    loop.add_writer(socket, stirred.set)
+                    watches.callback(loop.remove_writer, socket)
+            await stirred.wait()
 
     def unsent(self) -> list[bytes]:
         """The kernel's send queues. They drain unseen while a slow upload ends, and that is progress."""
@@ -69,7 +102,7 @@ class Connection:
 
     def _work(self, events: _Events) -> int:
         with self.working:
-            for socket, _ in events:
+            for socket, _ in events or [(pycurl.SOCKET_TIMEOUT, 0)]:
                 _, running = self.multi.socket_action(socket, 0)
         return running
 

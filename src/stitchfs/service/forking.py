@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 import weakref
 
 
@@ -26,4 +27,13 @@ def _renew_all() -> None:
         instance._renew()
 
 
+_random = random.Random()
+
+
+def unique_hex() -> str:
+    """128 bits that will not recur, for what is no secret. `os.urandom` would give up the GIL."""
+    return _random.randbytes(16).hex()
+
+
+os.register_at_fork(after_in_child=_random.seed)
 os.register_at_fork(after_in_child=_renew_all)

@@ -49,8 +49,35 @@ def read(api: Api, path: ObjectPath, start: int, end: int | None, begin: Callabl
     return _Read(api, path, start, end, begin).run()
 
 
+def whole(path: ObjectPath) -> Call:
+    """A plain request for all of an object, whose reply is for `is_intact` to judge."""
+    return _download(path, (), expected=())
+
+
+def is_intact(response: Response, path: ObjectPath) -> bool:
+    """Whether a reply's body is all of the object, and needs no decoding."""
+    headers = response.headers
+    encodings = headers.get("content-encoding"), headers.get("x-goog-stored-content-encoding")
+    if response.status != 200 or any(map(is_gzip, encodings)):
+        return False
+    if path.generation is not None and headers.get("x-goog-generation") != str(path.generation):
+        return False
+    return _stated_crc(response) == crc32c.extend(0, response.body)
+
+
 def changed(path: ObjectPath) -> ObjectChangedError:
     return failure(ObjectChangedError, path, "The object was replaced or deleted while it was being read")
+
+
+def _download(path: ObjectPath, headers: tuple[str, ...], expected: tuple[int, ...]) -> Call:
+    route, query = "/download" + object_route(path), {"alt": "media", "generation": path.generation}
+    # Accepting gzip gets the stored bytes, which are what ranges and checksums refer to.
+    return Call("download", "GET", route, path, query, None, (*headers, "Accept-Encoding: gzip"), expected)
+
+
+def _stated_crc(response: Response) -> int | None:
+    crc = _CRC.search(response.headers.get("x-goog-hash", ""))
+    return crc32c.decode(crc[1]) if crc else None
 
 
 class _Unpinned(Exception):
@@ -96,17 +123,9 @@ class _Read:
     def _call(self) -> Call:
         last = "" if self._end is None else self._end - 1
         span = self._position if self._position < 0 else f"{self._position}-{last}"
-        return Call(
-            "download",
-            "GET",
-            "/download" + object_route(self._path),
-            self._path,
-            {"alt": "media", "generation": self._path.generation},
-            # Accepting gzip gets the stored bytes, which are what ranges and checksums refer to.
-            headers=(f"Range: bytes={span}", "Accept-Encoding: gzip"),
-            expected=(416,),
-            open_sink=self._open,
-        )
+        call = _download(self._path, (f"Range: bytes={span}",), expected=(416,))
+        call.open_sink = self._open
+        return call
 
     def _open(self, response: Response) -> Sink:
         head, self._arriving = self._describe(response)
@@ -146,8 +165,7 @@ class _Read:
         start, end, _ = slice(self._position, self._end).indices(size)
         if offset > start:
             raise failure(OSError, self._path, "The reply holds another range than was asked for")
-        crc = _CRC.search(headers.get("x-goog-hash", ""))
-        return Head(generation, size, start, end, crc32c.decode(crc[1]) if crc else None, sent_gzip), offset
+        return Head(generation, size, start, end, _stated_crc(response), sent_gzip), offset
 
     def _past_the_end(self, response: Response) -> Head:
         if response.headers.get("content-range") == "bytes */0":

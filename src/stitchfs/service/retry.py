@@ -17,6 +17,8 @@ logger = logging.getLogger("stitchfs")
 # Damage that repeats this often is not the network's.
 CHECKSUM_ATTEMPTS = 4
 
+PUSHBACK = (429, 503)
+
 _FIRST_DELAY = 0.05
 _LONGEST_DELAY = 8.0
 _TICK = 0.05
@@ -106,13 +108,17 @@ class Throttle(ForkAware):
 
     def _renew(self) -> None:
         self._vacancy: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._limit = self._UNLIMITED
+        self.limit = self._UNLIMITED
         self._in_flight: set[int] = set()
         self._epoch = 0
 
+    @property
+    def holds_back(self) -> bool:
+        return self.limit < self._UNLIMITED
+
     def enter(self) -> int:
         thread = threading.get_ident()
-        while len(self._in_flight) >= self._limit and thread not in self._in_flight:
+        while len(self._in_flight) >= self.limit and thread not in self._in_flight:
             check_cancelled()
             with suppress(queue.Empty):
                 self._vacancy.get(timeout=_TICK)
@@ -121,10 +127,10 @@ class Throttle(ForkAware):
 
     def leave(self, epoch: int, *, pushed_back: bool) -> None:
         if not pushed_back:
-            self._limit = min(self._limit + 0.25, self._UNLIMITED)
+            self.limit = min(self.limit + 0.25, self._UNLIMITED)
         elif epoch == self._epoch:  # requests that were sent together halve the limit once
             self._epoch += 1
-            self._limit = max(len(self._in_flight) / 2, self._FEWEST)
+            self.limit = max(len(self._in_flight) / 2, self._FEWEST)
         self._in_flight.discard(threading.get_ident())
         if self._vacancy.empty():
             self._vacancy.put(None)

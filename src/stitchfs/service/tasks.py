@@ -132,7 +132,7 @@ def stop(tasks: Iterable[Task[Any]]) -> None:
 class Pool(ForkAware):
     def __init__(self, name: str, size: int) -> None:
         self._name = name
-        self._size = size
+        self.size = size
         super().__init__()
 
     def _renew(self) -> None:
@@ -150,7 +150,7 @@ class Pool(ForkAware):
             task.run()
             return task
         with self._lock:
-            grow = self._spare <= 0 and self._threads < self._size
+            grow = self._spare <= 0 and self._threads < self.size
             self._threads += grow
             self._spare += grow - 1
         self.unfinished.add(task)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import io
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -78,7 +79,7 @@ class Transport(ForkAware):
     """Connections that any thread can borrow."""
 
     def __init__(self, settings: list[tuple[int, Any]]) -> None:
-        self._settings = [
+        self.settings = [
             (pycurl.NOSIGNAL, True),
             (pycurl.PATH_AS_IS, True),
             (pycurl.TCP_KEEPALIVE, True),
@@ -90,20 +91,53 @@ class Transport(ForkAware):
 
     def _renew(self) -> None:
         self._idle: list[Connection] = []
+        self._wide: list[Connection | None] = [None]  # empty while it is lent
 
     def send(self, exchange: Exchange, clock: Clock) -> Response:
+        connection = self._take() or Connection()
         try:
-            connection = self._idle.pop()
-        except IndexError:
-            connection = Connection()
-        try:
-            return _Race(connection, exchange, self._settings, clock).run()
+            return _Race(connection, exchange, self.settings, clock).run()
         finally:
-            if len(self._idle) < _IDLE_CONNECTIONS and not connection.busy:
-                self._idle.append(connection)
+            self._put_back(connection)
+
+    @contextmanager
+    def idle_connection(self) -> Iterator[Connection | None]:
+        """One that has been used before, and so has no certificates to load."""
+        connection = self._take()
+        try:
+            yield connection
+        finally:
+            if connection:
+                self._put_back(connection)
+
+    @contextmanager
+    def wide_connection(self, width: int) -> Iterator[Connection | None]:
+        """The one that keeps many sockets, unless another thread has it: more would use up the descriptors."""
+        home = self._wide
+        try:
+            connection = home.pop()
+        except IndexError:
+            yield None
+            return
+        try:
+            connection = connection or Connection()
+            connection.multi.setopt(pycurl.M_MAXCONNECTS, width)
+            yield connection
+        finally:
+            home.append(connection if connection and not connection.busy else None)
+
+    def _take(self) -> Connection | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _put_back(self, connection: Connection) -> None:
+        if len(self._idle) < _IDLE_CONNECTIONS and not connection.busy:
+            self._idle.append(connection)
 
 
-class _Transfer:
+class Transfer:
     """One copy of a request inside libcurl."""
 
     def __init__(self, exchange: Exchange, settings: list[tuple[int, Any]]) -> None:
@@ -172,7 +206,7 @@ class _Race:
         self._exchange = exchange
         self._settings = settings
         self._clock = clock
-        self._transfers: list[_Transfer] = []
+        self._transfers: list[Transfer] = []
         self._response: Response | None = None
         self._sink: Sink | None = None
         self._started = self._last_motion = clock.now()
@@ -233,14 +267,14 @@ class _Race:
             exchange.hedged = True
             self._add()
 
-    def _count_sent(self, transfer: _Transfer) -> None:
+    def _count_sent(self, transfer: Transfer) -> None:
         exchange = self._exchange
         if exchange.body and exchange.sent < exchange.body.size:
             exchange.sent = int(transfer.easy.getinfo(pycurl.SIZE_UPLOAD_T))
             if exchange.on_sent:
                 exchange.on_sent(exchange.sent)
 
-    def _deliver(self, transfer: _Transfer) -> None:
+    def _deliver(self, transfer: Transfer) -> None:
         if not (size := transfer.buffer.tell()):
             return
         if self._response is None:
@@ -251,7 +285,7 @@ class _Race:
                 transfer.buffer.seek(0)
                 self._sink(arrived)
 
-    def _open(self, transfer: _Transfer) -> Response:
+    def _open(self, transfer: Transfer) -> Response:
         self._response = response = transfer.response()
         if self._exchange.open_sink and response.status in (200, 206):
             self._sink = self._exchange.open_sink(response)
@@ -290,15 +324,10 @@ class _Race:
                 return
 
     def _add(self) -> None:
-        transfer = _Transfer(self._exchange, self._settings)
-        self._connection.busy += 1
-        with self._connection.working:
-            self._connection.multi.add_handle(transfer.easy)
+        transfer = Transfer(self._exchange, self._settings)
+        self._connection.add(transfer.easy)
         self._transfers.append(transfer)
 
-    def _remove(self, transfer: _Transfer) -> None:
+    def _remove(self, transfer: Transfer) -> None:
         self._transfers.remove(transfer)
-        with self._connection.working:
-            self._connection.multi.remove_handle(transfer.easy)
-            transfer.easy.close()
-        self._connection.busy -= 1
+        self._connection.remove(transfer.easy)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import json
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urljoin
@@ -12,6 +11,7 @@ from urllib.parse import urljoin
 from stitchfs import crc32c
 from stitchfs.errors import ChecksumError, UnknownOutcomeError, failure
 from stitchfs.service.api import Api, Call, once, parse_json
+from stitchfs.service.forking import unique_hex
 from stitchfs.service.payload import Payload
 from stitchfs.service.resources import Destination, ObjectInfo, bucket_route
 from stitchfs.service.retry import Transient
@@ -27,13 +27,17 @@ class SessionLost(OSError):
 
 
 def insert(api: Api, to: Destination, payload: Payload, on_sent: OnSent | None = None) -> ObjectInfo:
-    boundary = os.urandom(16).hex()
+    return send_insertion(api, to, insertion(to, payload, on_sent))
+
+
+def insertion(to: Destination, payload: Payload, on_sent: OnSent | None = None) -> Call:
+    boundary = unique_hex()
     resource = json.dumps({**to.fields, "name": to.path.key, "crc32c": crc32c.encode(payload.crc)})
     opening = (
         f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n{resource}\r\n"
         f"--{boundary}\r\nContent-Type: {to.fields.get('contentType', 'application/octet-stream')}\r\n\r\n"
     )
-    call = Call(
+    return Call(
         "upload",
         "POST",
         f"/upload{bucket_route(to.path.bucket)}/o",
@@ -45,6 +49,9 @@ def insert(api: Api, to: Destination, payload: Payload, on_sent: OnSent | None =
         linger=to.temporary,
         on_sent=on_sent and (lambda sent: on_sent(min(sent, payload.size))),
     )
+
+
+def send_insertion(api: Api, to: Destination, call: Call) -> ObjectInfo:
     try:
         return ObjectInfo(to.path.bucket, api.json(call))
     except PermissionError as error:

@@ -1,0 +1,158 @@
+"""Small calls tried once without a thread each: many from one thread, or one on an event loop.
+
+With a thread each, small requests spend more on passing the GIL around than on their own work. There are no
+retries, hedges or resumptions here: whatever does not simply succeed is left to the ordinary path.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Generator, Iterable
+from itertools import islice
+
+import pycurl
+
+from stitchfs import metrics
+from stitchfs.service.api import Api, Call
+from stitchfs.service.auth import CredentialsError
+from stitchfs.service.connection import Connection
+from stitchfs.service.retry import PUSHBACK, Transient
+from stitchfs.service.tasks import FILES, check_cancelled
+from stitchfs.service.transport import Response, Transfer
+
+Accepts = Callable[[int, Response], bool]
+
+LARGEST_REPLY = 8 * 2**20  # a larger one gains from slices, and is dropped at its headers
+_STARTED_AT_ONCE = 16  # between looks at the replies, so that quick ones free their connections for reuse
+
+
+class Credit:
+    """Whether first attempts pay. One that fails has cost a round trip, which twenty successes make up for."""
+
+    def __init__(self, setbacks: float) -> None:
+        self._left = setbacks
+
+    def __bool__(self) -> bool:
+        return self._left > 0
+
+    def note(self, *, success: bool) -> None:
+        self._left = min(self._left + 0.05, 8) if success else max(self._left - 1, -1)
+
+
+def volley(
+    api: Api, calls: Iterable[Call], width: int, accepts: Accepts
+) -> Generator[tuple[int, Response], None, None]:
+    """The index and reply of each call whose reply is accepted. After trouble, no more calls are sent."""
+    width = min(width, api.room, FILES.size)
+    with api.transport.wide_connection(width) as connection:
+        if connection:
+            yield from _Volley(api, connection, accepts).run(calls, width)
+
+
+async def on_loop(api: Api, call: Call) -> Response | None:
+    """Gives `None` at once if it would have to sign in, make a first connection, or back off."""
+    credentials = api.identity.headers_at_hand()
+    if credentials is None or not api.in_full_swing:
+        return None
+    with api.transport.idle_connection() as connection:
+        if connection is None:
+            return None
+        flight, answered = _Flight(api, connection, call, credentials), False
+        try:
+            last_motion = api.clock.now()
+            while True:
+                stirred, running = connection.advance()
+                if not running:
+                    break
+                if stirred:
+                    last_motion = api.clock.now()
+                elif api.clock.now() - last_motion > flight.longest_silence:
+                    return None
+                await connection.stirring()
+            answered = not connection.multi.info_read()[2]
+        finally:
+            response = flight.land(answered=answered)
+    return response
+
+
+def _patience(api: Api) -> float:
+    """The longest silence. It comes on top of the ordinary path's timeout."""
+    return min(5.0, api.timeout / 10)
+
+
+class _Flight:
+    def __init__(self, api: Api, connection: Connection, call: Call, credentials: Collection[str]) -> None:
+        self._api = api
+        self._connection = connection
+        self._call = call
+        self._started = time.perf_counter()
+        self._exchange = exchange = api.exchange(call, credentials, _patience(api))
+        self.longest_silence = min(exchange.stall, exchange.hedge_after or exchange.stall)
+        self._transfer = Transfer(exchange, api.transport.settings)
+        self.easy = self._transfer.easy
+        self.easy.setopt(pycurl.MAXFILESIZE, LARGEST_REPLY)
+        connection.add(self.easy)
+
+    def land(self, *, answered: bool) -> Response:
+        """With no whole reply, the status is 0."""
+        exchange, buffer = self._exchange, self._transfer.buffer
+        exchange.sent, exchange.received = int(self.easy.getinfo(pycurl.SIZE_UPLOAD_T)), buffer.tell()
+        self._connection.remove(self.easy)
+        response = self._transfer.response() if answered else Response(0, {})
+        response.body = buffer.getvalue()
+        self._api.record(self._call, exchange, response.status, time.perf_counter() - self._started)
+        if response.status >= 500 or response.status in PUSHBACK:
+            metrics.count(self._api.metrics, "retries")
+        return response
+
+
+class _Volley:
+    def __init__(self, api: Api, connection: Connection, accepts: Accepts) -> None:
+        self._api = api
+        self._connection = connection
+        self._accepts = accepts
+        self._flights: dict[pycurl.Curl, tuple[int, _Flight]] = {}
+        self._credit = Credit(4)
+        self._open = True  # to more calls
+
+    def run(self, calls: Iterable[Call], width: int) -> Generator[tuple[int, Response], None, None]:
+        clock, flights, waiting = self._api.clock, self._flights, enumerate(calls)
+        last_motion = clock.now()
+        try:
+            while True:
+                check_cancelled()
+                if self._open:
+                    self._launch(islice(waiting, min(width - len(flights), _STARTED_AT_ONCE)))
+                if not flights:
+                    return
+                stirred, _ = self._connection.pump(receiving=False)
+                if stirred:
+                    last_motion = clock.now()
+                elif clock.now() - last_motion > next(iter(flights.values()))[1].longest_silence:
+                    return
+                yield from self._collect()
+        finally:
+            while flights:
+                flights.popitem()[1][1].land(answered=False)
+
+    def _launch(self, calls: Iterable[tuple[int, Call]]) -> None:
+        try:
+            credentials = self._api.identity.headers(_patience(self._api))
+        except (CredentialsError, Transient):
+            self._open = False
+            return
+        for index, call in calls:
+            flight = _Flight(self._api, self._connection, call, credentials)
+            self._flights[flight.easy] = index, flight
+
+    def _collect(self) -> Generator[tuple[int, Response], None, None]:
+        _, answered, failed = self._connection.multi.info_read()
+        for easy in [*answered, *(failure[0] for failure in failed)]:
+            index, flight = self._flights.pop(easy)
+            response = flight.land(answered=easy in answered)
+            accepted = self._accepts(index, response)
+            self._credit.note(success=accepted)
+            if not self._credit or response.status in PUSHBACK:  # backing off is for the ordinary path
+                self._open = False
+            if accepted:
+                yield index, response
