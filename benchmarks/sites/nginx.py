@@ -14,6 +14,8 @@ from functools import partial
 from pathlib import Path
 from string import Template
 
+import certifi
+
 from benchmarks import content, environment
 from benchmarks.clients.base import key_of
 from benchmarks.sites.base import Site
@@ -38,7 +40,8 @@ class Nginx(Site):
         self._checksums: dict[str, str] = {}
         self._sizes: dict[str, int] = {}
         authority = trustme.CA()
-        authority.cert_pem.write_to_path(self._home / "ca.pem")
+        # With the usual roots, since clients differ in how often they parse them.
+        (self._home / "ca.pem").write_bytes(Path(certifi.where()).read_bytes() + authority.cert_pem.bytes())
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(self._home / "server.pem")
 
     def put(self, folder: str, files: dict[str, bytes]) -> None:

@@ -157,7 +157,7 @@ def test_interrupting_many_small_files_leaves_only_whole_ones(stitchfs, server, 
     seed(server, files := numbered(300))
     server.inject(Fault("stall", op="download", skip=20, times=None))
     process = stitchfs.start("cp", "-r", "-T", "gs://bkt", ".")
-    eventually(lambda: len({request.name for request in server.requests if request.op == "download"}) == 20 + 128)
+    eventually(lambda: len({request.name for request in server.requests if request.op == "download"}) == 20 + 256)
     stop(process, server)
     assert len(read_tree(here)) == 20
     assert read_tree(here).items() <= files.items()

@@ -206,3 +206,14 @@ def test_the_type_is_guessed_by_put_and_survives_a_copy_and_a_move(server, fs, t
     fs.copy("bkt/p.html", "bkt/copy", metadata={"k": "v"})
     fs.mv("bkt/p.html", "bkt/moved")
     assert [server.stat(f"bkt/{name}")["contentType"] for name in ("copy", "moved")] == ["text/html"] * 2
+
+
+@pytest.mark.parametrize("fault", ["flip", "cut", "status"])
+def test_many_small_files_arrive_whole_through_faults(fs, server, tmp_path, fault):
+    files = {f"{number:03}": b"%d" % number * number for number in range(100)}
+    for name, data in files.items():
+        server.put(f"bkt/d/{name}", data)
+    server.inject(Fault(fault, op="download", skip=20, times=3))
+    fs.get("bkt/d", tmp_path / "out", recursive=True)
+    assert {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()} == files
+    assert sum(request.op == "download" for request in server.requests) == len(files) + 3

@@ -53,7 +53,7 @@ def cp(
     dry_run: args.DryRun = False,
     as_json: args.Json = False,
     verbose: args.Verbose = False,
-    jobs: args.Jobs = 128,
+    jobs: args.Jobs = None,
     dask: args.Dask = None,
     keep_going: args.KeepGoing = False,
 ) -> None:
@@ -90,7 +90,7 @@ def mv(
     dry_run: args.DryRun = False,
     as_json: args.Json = False,
     verbose: args.Verbose = False,
-    jobs: args.Jobs = 128,
+    jobs: args.Jobs = None,
     recursive: Annotated[bool, Option("--recursive", "-r", "-R", hidden=True)] = False,  # it always is
     keep_going: args.KeepGoing = False,
 ) -> None:
@@ -130,7 +130,7 @@ def sync(
     dry_run: args.DryRun = False,
     as_json: args.Json = False,
     verbose: args.Verbose = False,
-    jobs: args.Jobs = 128,
+    jobs: args.Jobs = None,
     dask: args.Dask = None,
     recursive: Annotated[bool, Option("--recursive", "-r", "-R", hidden=True)] = False,  # it always is
     keep_going: Annotated[bool, Option("--continue-on-error", hidden=True)] = False,
@@ -240,7 +240,7 @@ class _Transfer:
                 if concatenate and isinstance(destination.end, Cloud):
                     results = append_all(job, plan, destination.end, destination.name, display)
                 else:
-                    results = run(job, plan, 1 if concatenate else get("jobs", 1), display, client)
+                    results = run(job, plan, 1 if concatenate else get("jobs"), display, client)
                 report.add_all(stack.enter_context(closing(results)))
         except KeyboardInterrupt:
             if job.append and not job.dry_run:

@@ -18,7 +18,7 @@ from stitchfs.filesystem.login import Login
 from stitchfs.metrics import Metrics
 from stitchfs.ops.store import Store
 from stitchfs.options import Options, WriteOptions, checks, reject_unknown
-from stitchfs.options.filesystem import NAMES, TOKEN_METHODS
+from stitchfs.options.filesystem import NAMES, TOKEN_METHODS, USUAL_JOBS
 from stitchfs.paths import ObjectPath, PathLike
 
 # gcsfs's positional arguments, in its order.
@@ -143,9 +143,12 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
         reject_unknown(given, _EVERYWHERE.union(*known), f"{method}()")
         return self._store.tuned(given.get("timeout"), given.get("concurrency"))
 
-    def _jobs(self, given: Mapping[str, Any], usual: int | None = None) -> int:
-        chosen = given.get("batch_size") or self.batch_size or usual or self._store.options.jobs
-        return checks.batch_size("batch_size", chosen)
+    def _chosen_jobs(self, given: Mapping[str, Any]) -> int | None:
+        chosen = given.get("batch_size") or self.batch_size
+        return checks.batch_size("batch_size", chosen) if chosen else None
+
+    def _jobs(self, given: Mapping[str, Any]) -> int:
+        return self._chosen_jobs(given) or USUAL_JOBS
 
     def _file(self, path: PathLike, generation: Any = None) -> ObjectPath:
         return self._store.parse(path, generation).as_file()

@@ -122,7 +122,7 @@ class BulkMethods(Base):
         callback = given.get("callback")
         watcher = None if callback is None or isinstance(callback, NoOpCallback) else _Callbacks(callback)
         failures = _Failures()
-        with closing(run(job, plan, self._jobs(given), watcher, client)) as results:
+        with closing(run(job, plan, self._chosen_jobs(given), watcher, client)) as results:
             for result in results:
                 if watcher and result.destination and result.status is not Status.FAILED and not result.is_folder:
                     watcher.finished()

@@ -61,7 +61,7 @@ class ContentMethods(Base):
             return read(names[0])
         results: dict[str, bytes | Exception] = {}
         if bounds == (0, None):
-            width = self._jobs(kwargs, small_objects.WIDTH)
+            width = self._chosen_jobs(kwargs) or small_objects.WIDTH
             with closing(small_objects.read_many(store, [named[name] for name in names], width)) as quick:
                 for index, result in quick:
                     if on_error == "raise" and isinstance(result, Exception):
@@ -120,7 +120,7 @@ class ContentMethods(Base):
         writes = [(name, self._file(name), byte_view(data)) for name, data in pairs]
         if not self._intrans:
             payloads = [(parsed, Payload([data])) for _, parsed, data in writes]
-            width = self._jobs(kwargs, small_objects.WIDTH)
+            width = self._chosen_jobs(kwargs) or small_objects.WIDTH
             small_objects.write_many(store, payloads, options, jobs=self._jobs(kwargs), width=width)
             return
         for name, _, data in writes:

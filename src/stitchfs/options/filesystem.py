@@ -13,6 +13,7 @@ from stitchfs.options import checks
 from stitchfs.options.checks import AppendMode
 
 ACCESS_SCOPES = ("full_control", "read_write", "read_only")
+USUAL_JOBS = 128
 TOKEN_METHODS = ("anon", "cloud", "google_default")
 
 # Options that code written for gcsfs passes, and that have nothing to govern here.
@@ -72,7 +73,7 @@ class Options:
     @property
     def jobs(self) -> int:
         """How many objects to work on at once, where each takes a thread."""
-        return self.batch_size or 128
+        return self.batch_size or USUAL_JOBS
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Options:

@@ -56,6 +56,8 @@ class WriteOptions:
     @classmethod
     def parse(cls, defaults: Options, given: Mapping[str, Any]) -> WriteOptions:
         """Read the names in `NAMES`. The caller knows what other names it allows."""
+        if not given:
+            return cls(defaults.append_mode, defaults.parallel_uploads, defaults.keep_versions)
         chosen = {name: value for name, value in given.items() if value is not None}
         fixed = {name: chosen[name] for name in FIXED_KEYS if name in chosen}
         fields = fixed_fields({**chosen.get("fixed_key_metadata", {}), **fixed})

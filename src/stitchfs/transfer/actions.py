@@ -57,7 +57,7 @@ def _transfer(job: Job, step: Copy, tally: _Tally) -> int:
         return _between_buckets(job, end, step, tally)
     mtime = compare.mtime_of(item) if job.keep_mtime else None
     if isinstance(origin, Cloud) and end == LOCAL:
-        routes.download(job, origin, item, step.name, mtime, tally)
+        routes.download(job, origin, step, mtime, tally)
     elif origin == LOCAL and isinstance(end, Cloud) and not job.append:
         tally.size = routes.upload(job, item, end, step.name, mtime, tally)
     else:

@@ -21,15 +21,28 @@ from stitchfs.service.uploads import Session
 from stitchfs.transfer.cloud import Cloud, path_of, with_mtime
 from stitchfs.transfer.items import Item
 from stitchfs.transfer.job import Job
-from stitchfs.transfer.local import landing
+from stitchfs.transfer.local import LOCAL, landing
 from stitchfs.transfer.resume import WORTH_RESUMING, Record
+from stitchfs.transfer.steps import Copy
 
 
-def download(job: Job, cloud: Cloud, item: Item, local: str, mtime: float | None, progress: Progress) -> None:
+def source_of(job: Job, item: Item) -> ObjectPath:
+    """A copy takes whichever generation is live. What is deleted or dated afterwards must be the one listed."""
+    return item.info.pinned if item.info and (job.move or job.keep_mtime) else path_of(item)
+
+
+def download(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: Progress) -> None:
     store, journals, how = cloud.store, job.journals, landing(job, mtime)
-    # A copy takes whichever generation is live. What is deleted or dated afterwards must be the one listed.
-    path = item.info.pinned if item.info and (job.move or job.keep_mtime) else path_of(item)
-    plainly = partial(local_files.get_file, store, path, local, raw=cloud.raw, progress=progress, landing=how)
+    item, local, path = step.item, step.name, source_of(job, step.item)
+
+    def plainly(limit: int | None = None) -> None:
+        if step.content is None:
+            return local_files.get_file(store, path, local, raw=cloud.raw, progress=progress, landing=how, limit=limit)
+        progress.set_size(len(step.content))
+        with LOCAL.receive(local, job, mtime) as write:
+            write(step.content)
+        return progress.relative_update(len(step.content))
+
     if journals is None:
         return plainly()
 

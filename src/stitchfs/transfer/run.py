@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import tempfile
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -12,18 +13,22 @@ from itertools import groupby, islice
 from queue import SimpleQueue
 from typing import IO, Any
 
-from stitchfs.ops import delete
+from stitchfs.ops import delete, small_objects
 from stitchfs.ops.progress import Progress
+from stitchfs.options.filesystem import USUAL_JOBS
 from stitchfs.service.tasks import FILES, Task, check_cancelled, stop
 from stitchfs.transfer import actions
 from stitchfs.transfer.cloud import Cloud
 from stitchfs.transfer.ends import End
 from stitchfs.transfer.items import Item
 from stitchfs.transfer.job import Job
+from stitchfs.transfer.prefetch import prefetched
 from stitchfs.transfer.steps import Copy, Delete, Prune, Result, Status, Step, failed
 
 _FARTHEST_AHEAD = 50_000
 _STRIDE = 1000
+_QUICK_WRITE_SECONDS = 0.001
+_SPARE_SECONDS = 0.1  # how far writes may fall behind that pace
 
 
 class Watcher:
@@ -43,14 +48,14 @@ class Watcher:
 
 
 def run(
-    job: Job, plan: Iterable[Step], jobs: int, watcher: Watcher | None = None, client: Any = None
+    job: Job, plan: Iterable[Step], jobs: int | None, watcher: Watcher | None = None, client: Any = None
 ) -> Generator[Result, None, None]:
     """A result for every file, as they come. Closing the generator stops the work."""
-    watcher = watcher or Watcher()
+    watcher, width, jobs = watcher or Watcher(), jobs or small_objects.WIDTH, jobs or USUAL_JOBS
     clean, emptied, unmoved = True, [], set()
     with closing(_Extras()) as extras:
 
-        def copies() -> Iterator[Copy | Result]:
+        def copies() -> Generator[Copy | Result, None, None]:
             for step in _counted(plan, watcher) if watcher.wants_totals else plan:
                 check_cancelled()
                 if isinstance(step, Delete):
@@ -64,7 +69,8 @@ def run(
                             emptied.append(Prune(step.origin, step.item))
                     yield step
 
-        with closing(_copy_all(job, copies(), jobs, watcher, client)) as results:
+        steps = prefetched(job, copies(), width) if client is None else copies()
+        with closing(steps), closing(_copy_all(job, steps, jobs, watcher, client)) as results:
             for result in results:
                 clean &= result.status is not Status.FAILED
                 if job.move and result.is_folder and result.status is not Status.MOVED:
@@ -99,12 +105,18 @@ def _copy_all(
             running.remove(task := finished.get())
             yield task.result()
 
+    spare = _SPARE_SECONDS
     try:
         for step in steps:
             if isinstance(step, Result):
                 yield step
             elif jobs == 1 or _stays_on_this_thread(job, step):
                 yield work(step)
+            elif step.content is not None and spare > 0:  # threads would only slow a quick disk down
+                started = time.monotonic()
+                result = work(step)
+                spare = min(spare + _QUICK_WRITE_SECONDS - (time.monotonic() - started), _SPARE_SECONDS)
+                yield result
             else:
                 running.add(FILES.submit(partial(work, step), finished.put))
             yield from collect(jobs - 1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from stitchfs.transfer.ends import End
@@ -53,6 +53,7 @@ class Copy:
     name: str
     named: int  # how much of `name` the user gave; the rest comes from a listing, and is not trusted
     rival: Item | None = None  # what is there now, if only its contents can show whether to replace it
+    content: bytes | None = field(default=None, repr=False)  # if it has been fetched and verified already
 
     @property
     def source(self) -> str:
