@@ -150,7 +150,7 @@ class RandomAccessFile(ObjectFile):
             return target.take()
         pieces = list(self._pieces(size))
         if len(pieces) == 1 and len(pieces[0]) == len(self._block.data):
-            return self._block.data
+            return self._block.data[:]
         return b"".join(pieces)
 
     def _pieces(self, size: int) -> Iterator[memoryview]:

@@ -266,7 +266,7 @@ class Publication:
             if base:
                 with closing(StoredReader(Snapshot.of(self._store, base), Block())) as old:
                     while stream.size < base.size:
-                        stream.write(old.block(stream.size, composite.PART_SIZE).data)
+                        stream.write(old.block(stream.size, composite.PART_SIZE).data[:])
             for chunk in self._data.chunks():
                 stream.write(chunk)
             return stream.finish()

@@ -4,7 +4,7 @@ import threading
 
 from stitchfs.service.forking import ForkAware
 
-TOTAL = 256 * 2**20
+TOTAL = 192 * 2**20
 
 
 class _Budget(ForkAware):
@@ -20,7 +20,7 @@ _budget = _Budget()
 class Account:
     """One file's share.
 
-    A file may hold half of what the others leave. So one file alone gets half the budget, busy files
+    A file may hold two thirds of what the others leave. So one file alone gets most of the budget, busy files
     converge on equal shares, and a newcomer always finds some room.
     """
 
@@ -30,7 +30,7 @@ class Account:
 
     @property
     def limit(self) -> int:
-        return (TOTAL - _budget.used + self.held) // 2
+        return (TOTAL - _budget.used + self.held) * 2 // 3
 
     def add(self, size: int) -> None:
         if self._epoch is _budget.epoch:  # a forked child starts with clean books

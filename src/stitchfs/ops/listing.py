@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import queue
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ IDENTITY = "name,size,generation"
 EVERYTHING = None
 
 _AHEAD = 32  # pages fetched or held at once
+_PARSED_AHEAD = 4
 _BUSY = 8  # with this many ranges under way, another split gains nothing
 _FULL_PAGE = 100
 
@@ -76,6 +78,7 @@ class _Step:
     after: str = ""  # everything up to this name has been listed
     task: Task[Page] | None = None
     page: Page | None = None
+    packed: bytes | None = None  # the page's items, while its turn is far off
 
 
 class _Scan:
@@ -103,8 +106,8 @@ class _Scan:
                     steps[0].task.run()  # if it is still queued: every thread of the pool may be in here
                 if steps[0].page is None or not self._finished.empty():
                     self._collect(self._finished.get())
-                elif page := steps.pop(0).page:
-                    yield page
+                else:
+                    yield self._unpacked(steps.pop(0))
         finally:
             stop(step.task for step in steps if step.task)
 
@@ -122,6 +125,16 @@ class _Scan:
         self._credit += len(page.items) + len(page.prefixes) >= _FULL_PAGE and 2
         if page.token:
             self._steps[index + 1 : index + 1] = self._continuation(step, page)
+        if index >= _PARSED_AHEAD:  # splits push pages back, and parsed they are several times larger
+            step.task, step.packed = None, pickle.dumps([item.resource for item in page.items])
+            step.page = Page([], page.prefixes, page.token)
+
+    def _unpacked(self, step: _Step) -> Page:
+        assert step.page is not None
+        if step.packed is None:
+            return step.page
+        items = [ObjectInfo(self._prefix.bucket, resource) for resource in pickle.loads(step.packed)]
+        return Page(items, step.page.prefixes, step.page.token)
 
     def _continuation(self, step: _Step, page: Page) -> list[_Step]:
         names = sorted([item.key for item in page.items] + page.prefixes)

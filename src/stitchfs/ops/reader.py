@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
+from mmap import mmap
 from typing import Protocol
 
 from stitchfs import crc32c
@@ -23,7 +24,7 @@ from stitchfs.service.tasks import RANGES, Task, shielded
 @dataclass(frozen=True, slots=True)
 class Block:
     start: int = 0
-    data: bytes = b""
+    data: bytes | mmap = b""  # a slice of either is bytes
 
     @property
     def end(self) -> int:
@@ -52,7 +53,7 @@ class Reader(Protocol):
 class _Fetch:
     start: int
     end: int
-    task: Task[bytes]
+    task: Task[bytes | mmap]
 
 
 class StoredReader(ForkAware):
@@ -69,6 +70,7 @@ class StoredReader(ForkAware):
         self._lock = threading.RLock()
         self._ahead: deque[_Fetch] = deque()
         self._account = Account()
+        self._lent = 0
         self.snapshot.forget_lookup()
 
     @property
@@ -106,13 +108,14 @@ class StoredReader(ForkAware):
             return None
         self.close()
         target = MemoryTarget(snapshot.size)
-        target.write(held.start, held.data)
-        snapshot.fill(target.write, [Piece(held.start, held.end, crc32c.extend(0, held.data))])
+        target.write(held.start, data := held.data[:])
+        snapshot.fill(target.write, [Piece(held.start, held.end, crc32c.extend(0, data))])
         return target.take()
 
     def close(self) -> None:
         with self._lock:
             self._drop_before(self.snapshot.size)
+            self._lend(0)
 
     def _next_block(self, offset: int, wanted: int) -> Block:
         if self._held.start <= offset < self._held.end:
@@ -124,7 +127,13 @@ class StoredReader(ForkAware):
         fetch.task.adopt()
         block = Block(fetch.start, fetch.task.result())
         self._drop_before(fetch.end)
+        self._lend(len(block.data))
         return block
+
+    def _lend(self, size: int) -> None:
+        """The file keeps the latest block, which therefore still counts against the budget."""
+        self._account.add(size - self._lent)
+        self._lent = size
 
     def _schedule(self, offset: int, needed_to: int) -> None:
         """Have the queue start at `offset`, and reach as far as is needed or seems worthwhile."""
@@ -146,7 +155,7 @@ class StoredReader(ForkAware):
             if self._ahead and (len(self._ahead) >= 2 * streams or account.held + end - position > account.limit):
                 break
             with shielded():
-                task = RANGES.submit(partial(self.snapshot.read, position, end, split=False))
+                task = RANGES.submit(partial(self.snapshot.read_block, position, end))
             self._ahead.append(_Fetch(position, end, task))
             account.add(end - position)
             position = end

@@ -5,11 +5,12 @@ from __future__ import annotations
 import errno
 from collections.abc import Iterable, Sequence
 from functools import partial
+from mmap import mmap
 
 from stitchfs import crc32c, metrics
 from stitchfs.errors import ChecksumError, failure
 from stitchfs.ops.store import Store
-from stitchfs.ops.targets import MemoryTarget
+from stitchfs.ops.targets import MappedTarget, MemoryTarget
 from stitchfs.paths import ObjectPath
 from stitchfs.service import media, objects
 from stitchfs.service.media import Head, Piece, WriteAt
@@ -20,6 +21,7 @@ from stitchfs.service.tasks import RANGES, Lanes, Task, shielded
 MiB = 2**20
 Span = tuple[int, int]
 
+_WORTH_MAPPING = 256 * 1024
 _SMALLEST_SLICE = 2 * MiB
 _LARGEST_SLICE = 64 * MiB
 
@@ -114,7 +116,7 @@ class Snapshot:
             have = ()
         raise self.corrupt()
 
-    def read(self, start: int, end: int, *, split: bool = True) -> bytes:
+    def read(self, start: int, end: int) -> bytes:
         end = min(end, self.size)
         if start >= end:
             return b""
@@ -125,11 +127,17 @@ class Snapshot:
 
         if end - start == self.size:
             self.fill(write)
-        elif split:
-            self.fetch([(start, end)], write)
         else:
-            self._fetch(write, (start, end))
+            self.fetch([(start, end)], write)
         return target.take()
+
+    def read_block(self, start: int, end: int) -> bytes | mmap:
+        """For read-ahead, which does its own splitting."""
+        if end - start < _WORTH_MAPPING or end - start == self.size:
+            return self.read(start, end)
+        target = MappedTarget(end - start)
+        self._fetch(lambda offset, data: target.write(offset - start, data), (start, end))
+        return target.memory
 
     def _fetch(self, write: WriteAt, span: Span) -> Piece:
         if self._cached:

@@ -4,11 +4,12 @@ import ctypes
 import io
 import mmap
 import os
+from contextlib import suppress
 from typing import Protocol
 
 from stitchfs.crc32c import Bytes
 
-_WORTH_HUGE_PAGES = 4 * 2**20
+_WORTH_HUGE_PAGES = 32 * 2**20  # smaller buffers come from the heap, where the advice would outlive them
 
 
 class Target(Protocol):
@@ -47,6 +48,19 @@ class MemoryTarget:
             address = ctypes.addressof(ctypes.c_char.from_buffer(view))
         skip = -address % mmap.PAGESIZE
         ctypes.pythonapi.madvise(ctypes.c_void_p(address + skip), ctypes.c_size_t(size - skip), mmap.MADV_HUGEPAGE)
+
+
+class MappedTarget:
+    """For a block that is read and dropped. The heap would keep such memory, a block or two for each thread."""
+
+    def __init__(self, size: int) -> None:
+        self.memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        if hasattr(mmap, "MADV_HUGEPAGE"):
+            with suppress(OSError):  # the kernel has none
+                self.memory.madvise(mmap.MADV_HUGEPAGE)
+
+    def write(self, offset: int, data: Bytes) -> None:
+        self.memory[offset : offset + len(data)] = data
 
 
 class FileTarget:
