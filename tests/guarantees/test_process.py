@@ -296,12 +296,17 @@ def test_a_filesystem_outlives_ctrl_c_at_any_moment(server):
     script = """
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         calls = [lambda: fs.cat_file("bkt/a"), lambda: fs.sizes(["bkt/a", "bkt/b"], batch_size=1)]
+        many = {f"bkt/many/{number}": b"%d" % number for number in range(40)}
+        fs.pipe(many)
+        calls.append(lambda: fs.cat(list(many)))
         answers = [call() for call in calls]
+        def repeat(which):
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-2 if which == 2 else 1e-3))
+            for _ in range(200):  # Python itself drops an interrupt that lands in a finaliser
+                assert calls[which]() == answers[which]
         for turn in range(1000):
             try:
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3))
-                for _ in range(200):  # Python itself drops an interrupt that lands in a finaliser
-                    assert calls[turn % 2]() == answers[turn % 2]
+                repeat(turn % 2 if turn % 10 else 2)
             except KeyboardInterrupt:
                 pass
         print(fs.cat(["bkt/a", "bkt/b"]))

@@ -316,3 +316,17 @@ def test_a_passing_error_is_retried(fs, server, status):
     server.inject(Fault("status", status=status))
     assert fs.cat("bkt/k") == b"data"
     assert [request.status for request in server.requests] == [status, 206]
+
+
+def test_many_idle_handles_leave_reading_as_it_was(fs, server):
+    server.put("bkt/k", BIG)
+    files = [fs.open("bkt/k") for _ in range(120)]
+    for file in files:
+        file.seek(8 * MiB)
+        assert file.read(2 * MiB) == BIG[8 * MiB : 10 * MiB]
+    server.requests.clear()
+    with fs.open("bkt/k") as file:
+        assert b"".join(iter(lambda: file.read(MiB), b"")) == BIG
+    assert len(server.requests) < 40
+    for file in files:
+        file.close()

@@ -2,14 +2,13 @@
 
 import asyncio
 import gzip
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from stitchfs import ChecksumError, GCSFileSystem, UnknownOutcomeError
 from stitchfs.testing import Fault
-from tests.support import MiB, connect, noise, ops
+from tests.support import MiB, connect, noise, ops, python
 
 FILES = {f"bkt/d/{number:03}": noise(number * 50, number) for number in range(100)}
 FAULTS = {
@@ -162,16 +161,24 @@ def test_batch_size_bounds_the_connections(fs, server):
     assert len({request.client_port for request in server.requests}) <= 3
 
 
-def test_threads_and_a_forked_child_read_at_once(fs, server):
+def test_several_threads_read_at_once(fs, server):
     fill(server)
     assert list(ThreadPoolExecutor(4).map(fs.cat, [list(FILES)] * 4)) == [FILES] * 4
-    ports = {request.client_port for request in server.requests}
-    server.requests.clear()
-    if not (child := os.fork()):
-        os._exit(fs.cat(list(FILES)) != FILES)
-    assert os.waitpid(child, 0)[1] == 0
-    assert ports.isdisjoint(request.client_port for request in server.requests)
-    assert fs.cat(list(FILES)) == FILES
+
+
+def test_a_forked_child_has_connections_of_its_own(server):
+    fill(server)
+    script = """
+        import os, sys, stitchfs
+        fs, names = stitchfs.GCSFileSystem(), sys.argv[1:]
+        files = fs.cat(names)
+        if not (child := os.fork()):
+            os._exit(fs.cat(names) != files)
+        assert os.waitpid(child, 0)[1] == 0 and fs.cat(names) == files
+    """
+    python(script, *FILES)
+    ports, each = [request.client_port for request in server.requests], len(FILES)
+    assert set(ports[each : 2 * each]).isdisjoint(ports[:each])
 
 
 def test_the_loop_runs_on_while_a_call_waits_and_cancelling_ends_it(fs, server):
@@ -201,3 +208,41 @@ def test_a_subclass_sees_every_call(server):
     fill(server)
     assert cat_on_loop(Watching(skip_instance_cache=True), list(FILES)) == FILES
     assert seen == list(FILES)
+
+
+def test_a_refusal_stops_the_rest(fs, server):
+    server.put("bkt/d/000", b"theirs")
+    with pytest.raises(FileExistsError):
+        fs.pipe(FILES, mode="create", batch_size=4)
+    assert len(server.names("bkt")) < len(FILES) / 2
+
+
+@writes
+def test_a_slow_write_is_awaited_as_long_as_any_other(server, pipe):
+    server.inject(Fault("stall", skip=40, seconds=0.7))
+    pipe(connect(timeout=5), FILES)
+    assert len(server.requests) == len(FILES)
+
+
+@writes
+def test_a_first_attempt_that_used_up_the_timeout_is_not_sent_again(server, pipe):
+    server.inject(Fault("stall", name="d/050", times=None))
+    with pytest.raises(TimeoutError, match="d/050"):
+        pipe(connect(timeout=2), FILES)
+    assert [request.name for request in server.requests].count("d/050") == 1
+
+
+def test_many_coroutines_do_not_use_up_the_descriptors(server):
+    fill(server)
+    server.latency = 0.01
+    script = """
+        import asyncio, os, resource, sys, stitchfs
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        fs = stitchfs.GCSFileSystem()
+        async def main():
+            for _ in range(8):
+                await asyncio.gather(*map(fs._cat_file, sys.argv[1:] * 2))
+        asyncio.run(main())
+        print(len(os.listdir("/dev/fd")))
+    """
+    assert int(python(script, *FILES).stdout) < 160

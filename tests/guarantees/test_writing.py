@@ -430,3 +430,24 @@ def test_a_bad_field_is_refused_before_any_request(fs, server, option):
     with pytest.raises((TypeError, ValueError), match=next(iter(option))):
         fs.pipe("bkt/k", b"", **option)
     assert ops(server) == []
+
+
+def test_others_appends_between_two_syncs_are_not_downloaded(fs, server):
+    with fs.open("bkt/k", "wb", append_mode="compose") as file:
+        file.write(b"A")
+        file.sync()
+        fs.append("bkt/k", b"-", append_mode="compose")
+        file.write(b"B")
+    assert "download" not in ops(server)
+    assert server.get("bkt/k") == b"A-B"
+
+
+def test_a_file_that_was_synced_empty_notices_its_replacement(fs, server):
+    file = fs.open("bkt/k", "wb")
+    file.sync()
+    server.put("bkt/k", b"foreign")
+    fs.append("bkt/k", b"+")
+    file.write(b"mine")
+    with pytest.raises(ConflictError):
+        file.close()
+    assert server.get("bkt/k") == b"foreign+"

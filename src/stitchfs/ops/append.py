@@ -85,8 +85,11 @@ class Appender:
         """Whether others have only appended since this writer last published. It may look again."""
         patience = self.store.api.patience(self.path)
         while (own := self.own) and (live := self.live) and live.generation != own.generation:
-            if not commits.entries(live.metadata):  # the CRC of no bytes would prove nothing
-                return False
+            if commits.only_appends_since(live, own):
+                self.own = live
+                break
+            if not own.size:  # the CRC of no bytes proves nothing
+                return len(commits.entries(live.metadata)) >= commits.MAX_ENTRIES
             try:
                 if added_bytes(Snapshot.of(self.store, own), Snapshot.of(self.store, live)) is None:
                     return False

@@ -11,6 +11,7 @@ class _Budget(ForkAware):
     def _renew(self) -> None:
         self.lock = threading.RLock()  # re-entrant: accounts are also settled by the garbage collector
         self.used = 0
+        self.kept = 0
         self.epoch = object()
 
 
@@ -26,11 +27,20 @@ class Account:
 
     def __init__(self) -> None:
         self.held = 0
+        self._kept = 0
         self._epoch = _budget.epoch
 
     @property
     def limit(self) -> int:
-        return (TOTAL - _budget.used + self.held) * 2 // 3
+        kept = min(_budget.kept, TOTAL // 3)  # idle files must not starve the busy ones
+        return max(TOTAL - kept - _budget.used + self.held, 0) * 2 // 3
+
+    def keep(self, size: int) -> None:
+        """The size of the block that the file is reading from, which it cannot give back."""
+        if self._epoch is _budget.epoch:
+            with _budget.lock:
+                _budget.kept += size - self._kept
+                self._kept = size
 
     def add(self, size: int) -> None:
         if self._epoch is _budget.epoch:  # a forked child starts with clean books
@@ -40,3 +50,4 @@ class Account:
 
     def __del__(self) -> None:
         self.add(-self.held)
+        self.keep(0)

@@ -2,13 +2,15 @@
 
 This is a stored format. The custom metadata key `stitchfs-commits` holds entries `BASE:ID`, oldest
 first and separated by commas. BASE is the generation that the commit replaced (0 for none), and ID is
-random. Only one commit can replace a given generation, so an entry settles the matter for everyone
-who tried from that base. Entries of any other shape are carried along unread.
+random. It starts with `w` if the commit replaced the bytes, rather than appended to them. Only one
+commit can replace a given generation, so an entry settles the matter for everyone who tried from that
+base. Entries of any other shape are carried along unread.
 """
 
 import os
 from collections.abc import Mapping
 from enum import Enum, auto
+from itertools import dropwhile
 
 from stitchfs.options.writing import COMMITS_KEY, MAX_METADATA_BYTES, metadata_size
 from stitchfs.service.resources import ObjectInfo
@@ -25,6 +27,10 @@ class Verdict(Enum):
 
 def new_id() -> str:
     return os.urandom(6).hex()
+
+
+def new_replacement_id() -> str:
+    return "w" + new_id()[1:]
 
 
 def entries(metadata: Mapping[str, str]) -> list[str]:
@@ -52,3 +58,9 @@ def verdict(live: ObjectInfo | None, base: int, commit: str) -> Verdict:
     if (live.generation if live else 0) == base:
         return Verdict.OPEN
     return Verdict.LOST if any(entry.startswith(f"{base}:") for entry in history) else Verdict.UNKNOWN
+
+
+def only_appends_since(live: ObjectInfo, ancestor: ObjectInfo) -> bool:
+    """Whether the list proves it. The proof may also have been pushed out."""
+    since = list(dropwhile(lambda entry: not entry.startswith(f"{ancestor.generation}:"), entries(live.metadata)))
+    return bool(since) and live.size >= ancestor.size and not any(":w" in entry for entry in since)

@@ -33,7 +33,7 @@ def copy(store: Store, source: ObjectInfo | ObjectPath, target: ObjectPath, opti
             fields.pop("storageClass", None)  # as without fields: the destination bucket's
             fields |= {**options.fields, "metadata": listed.metadata | options.fields.get("metadata", {})}
         if condition is not None:
-            fields["metadata"] = commits.recorded(fields["metadata"], condition, commits.new_id())
+            fields["metadata"] = commits.recorded(fields["metadata"], condition, commits.new_replacement_id())
         to = Destination(target, fields, options.kms_key_name, options.acl, condition)
         result = destinations.commit(store, to, partial(objects.rewrite, store.api, path, to))
     except FileNotFoundError:

@@ -47,7 +47,7 @@ def new_fields(path: ObjectPath, options: WriteOptions) -> Json:
 def plan(path: ObjectPath, options: WriteOptions) -> Destination:
     fields, condition = new_fields(writable(path), options), options.if_generation_match
     if condition is not None:  # a resend of a success is refused just as a conflict is: sign it
-        fields["metadata"] = commits.recorded(fields.get("metadata", {}), condition, commits.new_id())
+        fields["metadata"] = commits.recorded(fields.get("metadata", {}), condition, commits.new_replacement_id())
     return Destination(path, fields, options.kms_key_name, options.acl, condition, options.if_metageneration_match)
 
 

@@ -17,7 +17,7 @@ from stitchfs.paths import ObjectPath, PathLike
 
 WILDCARD = re.compile(r"[*?\[]")
 _PLAIN_ENDING = re.compile(r"(?<=[*?/])[\w.=-]+\Z", re.ASCII)
-_STARS_IN_A_NAME = re.compile(r"(?<=[^/])\*{2,}|\*{2,}(?=[^/])")
+_STARS_IN_A_NAME = re.compile(r"(\[[^]/]+])|(?<=[^/])\*{2,}|\*{2,}(?=[^/])")
 _STAND_IN = "\ud800"  # no name holds it
 
 
@@ -25,7 +25,8 @@ def expression(pattern: str) -> re.Pattern[str]:
     """fsspec's patterns, and gcloud's `**` within a name, as in `logs**.txt`."""
     from fsspec.utils import glob_translate  # the command starts faster without fsspec
 
-    return re.compile(glob_translate(_STARS_IN_A_NAME.sub(_STAND_IN, pattern)).replace(_STAND_IN, ".*"))
+    marked = _STARS_IN_A_NAME.sub(lambda found: found[1] or _STAND_IN, pattern)
+    return re.compile(glob_translate(marked).replace(_STAND_IN, ".*"))
 
 
 def has_wildcards(path: PathLike) -> bool:

@@ -70,7 +70,6 @@ class StoredReader(ForkAware):
         self._lock = threading.RLock()
         self._ahead: deque[_Fetch] = deque()
         self._account = Account()
-        self._lent = 0
         self.snapshot.forget_lookup()
 
     @property
@@ -115,7 +114,7 @@ class StoredReader(ForkAware):
     def close(self) -> None:
         with self._lock:
             self._drop_before(self.snapshot.size)
-            self._lend(0)
+            self._account.keep(0)
 
     def _next_block(self, offset: int, wanted: int) -> Block:
         if self._held.start <= offset < self._held.end:
@@ -127,13 +126,8 @@ class StoredReader(ForkAware):
         fetch.task.adopt()
         block = Block(fetch.start, fetch.task.result())
         self._drop_before(fetch.end)
-        self._lend(len(block.data))
+        self._account.keep(len(block.data))
         return block
-
-    def _lend(self, size: int) -> None:
-        """The file keeps the latest block, which therefore still counts against the budget."""
-        self._account.add(size - self._lent)
-        self._lent = size
 
     def _schedule(self, offset: int, needed_to: int) -> None:
         """Have the queue start at `offset`, and reach as far as is needed or seems worthwhile."""

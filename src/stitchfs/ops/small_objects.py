@@ -82,9 +82,13 @@ def write_many(
 
     if len(small) >= _FEWEST:
         calls = (planned(index).call for index in small)
-        with closing(first_attempts.volley(store.api, calls, width, accepts)) as replies:
-            for position, _ in replies:
-                del left[small[position]]
+        try:
+            with closing(first_attempts.volley(store.api, calls, width, accepts)) as replies:
+                for position, _ in replies:
+                    del left[small[position]]
+        finally:
+            for path, _ in left.values():  # those that were cut short may have landed
+                store.forget(path)
     FILES.gather(write, list(left), jobs)
 
 

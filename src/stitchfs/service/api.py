@@ -22,7 +22,7 @@ from stitchfs.service.forking import ForkAware, unique_hex
 from stitchfs.service.payload import Payload
 from stitchfs.service.refusals import redacted, refusal
 from stitchfs.service.retry import PUSHBACK, Clock, Patience, Throttle, Transient
-from stitchfs.service.transport import Exchange, Response, Sink, Transport, Unreachable
+from stitchfs.service.transport import SILENT, Exchange, Response, Sink, Transport, Unreachable
 from stitchfs.version import __version__
 
 logger = logging.getLogger("stitchfs")
@@ -30,7 +30,7 @@ logger = logging.getLogger("stitchfs")
 Json = dict[str, Any]
 
 _READ_STALL = 10.0
-_WRITE_STALL = 30.0  # committing takes the service longer, and a resend costs more
+WRITE_STALL = 30.0  # committing takes the service longer, and a resend costs more
 _HEADERS = (f"User-Agent: stitchfs/{__version__}", "Expect:")
 
 
@@ -56,6 +56,7 @@ class Call:
     open_sink: Callable[[Response], Sink] | None = None
     on_sent: Callable[[int], object] | None = None
     rejected_inside: Callable[[Response], bool] | None = None  # finds a 401 that the status does not show
+    unanswered_for: float = 0.0  # by a first attempt, whose wait counts toward the timeout
 
 
 class Api:
@@ -107,6 +108,8 @@ class Api:
 
     def send(self, call: Call) -> Response:
         patience = self.patience(call.subject)
+        if call.unanswered_for:
+            patience.wait(Transient(SILENT, idle=call.unanswered_for))
         while True:
             try:
                 return self.attempt(call, patience)
@@ -116,7 +119,7 @@ class Api:
     def attempt(self, call: Call, patience: Patience) -> Response:
         """Send once. Callers that can do better than resend catch `Transient` themselves."""
         try:
-            stall = patience.stall(_READ_STALL if call.method == "GET" else _WRITE_STALL)
+            stall = patience.stall(_READ_STALL if call.method == "GET" else WRITE_STALL)
             credentials = self.identity.headers(stall)
             response = self._perform(call, credentials, stall)
             rejected = response.status == 401 or (call.rejected_inside and call.rejected_inside(response))

@@ -16,10 +16,12 @@ from contextlib import ExitStack, suppress
 import pycurl
 
 from stitchfs.service.forking import ForkAware
+from stitchfs.service.retry import Clock
 
 _Events = list[tuple[int, int]]
 
 _TICK_MS = 50
+_QUIET_SECONDS = 0.1  # after which the send queues are worth a look
 _TURN_WAIT_SECONDS = 0.25
 _FORK_WAIT_SECONDS = 5.0
 _POLL_FOR = {
@@ -105,6 +107,27 @@ class Connection:
             for socket, _ in events or [(pycurl.SOCKET_TIMEOUT, 0)]:
                 _, running = self.multi.socket_action(socket, 0)
         return running
+
+
+class Stillness:
+    """For how long nothing has moved on a connection."""
+
+    def __init__(self, connection: Connection, clock: Clock) -> None:
+        self._connection = connection
+        self._clock = clock
+        self._since = clock.now()
+        self._unsent: list[bytes] | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self._clock.now() - self._since
+
+    def measure(self, stirred: bool) -> float:
+        unsent = self._connection.unsent() if not stirred and self.seconds >= _QUIET_SECONDS else None
+        if stirred or (None not in (unsent, self._unsent) and unsent != self._unsent):
+            self._since = self._clock.now()
+        self._unsent = unsent
+        return self.seconds
 
 
 class _Turns(ForkAware):

@@ -13,9 +13,9 @@ from itertools import islice
 import pycurl
 
 from stitchfs import metrics
-from stitchfs.service.api import Api, Call
+from stitchfs.service.api import WRITE_STALL, Api, Call
 from stitchfs.service.auth import CredentialsError
-from stitchfs.service.connection import Connection
+from stitchfs.service.connection import Connection, Stillness
 from stitchfs.service.retry import PUSHBACK, Transient
 from stitchfs.service.tasks import FILES, check_cancelled
 from stitchfs.service.transport import Response, Transfer
@@ -59,14 +59,13 @@ async def on_loop(api: Api, call: Call) -> Response | None:
             return None
         flight, answered = _Flight(api, connection, call, credentials), False
         try:
-            last_motion = api.clock.now()
+            stillness = Stillness(connection, api.clock)
             while True:
                 stirred, running = connection.advance()
                 if not running:
                     break
-                if stirred:
-                    last_motion = api.clock.now()
-                elif api.clock.now() - last_motion > flight.longest_silence:
+                if stillness.measure(stirred) >= flight.longest_silence:
+                    call.unanswered_for = stillness.seconds
                     return None
                 await connection.stirring()
             answered = not connection.multi.info_read()[2]
@@ -76,7 +75,7 @@ async def on_loop(api: Api, call: Call) -> Response | None:
 
 
 def _patience(api: Api) -> float:
-    """The longest silence. It comes on top of the ordinary path's timeout."""
+    """The longest wait for a token or a read. It comes on top of the ordinary path's timeout."""
     return min(5.0, api.timeout / 10)
 
 
@@ -84,9 +83,11 @@ class _Flight:
     def __init__(self, api: Api, connection: Connection, call: Call, credentials: Collection[str]) -> None:
         self._api = api
         self._connection = connection
-        self._call = call
+        self.call = call
         self._started = time.perf_counter()
-        self._exchange = exchange = api.exchange(call, credentials, _patience(api))
+        # A write that is given up early could land after the caller's next one.
+        stall = _patience(api) if call.method == "GET" else min(WRITE_STALL, api.timeout)
+        self._exchange = exchange = api.exchange(call, credentials, stall)
         self.longest_silence = min(exchange.stall, exchange.hedge_after or exchange.stall)
         self._transfer = Transfer(exchange, api.transport.settings)
         self.easy = self._transfer.easy
@@ -100,7 +101,7 @@ class _Flight:
         self._connection.remove(self.easy)
         response = self._transfer.response() if answered else Response(0, {})
         response.body = buffer.getvalue()
-        self._api.record(self._call, exchange, response.status, time.perf_counter() - self._started)
+        self._api.record(self.call, exchange, response.status, time.perf_counter() - self._started)
         if response.status >= 500 or response.status in PUSHBACK:
             metrics.count(self._api.metrics, "retries")
         return response
@@ -116,8 +117,8 @@ class _Volley:
         self._open = True  # to more calls
 
     def run(self, calls: Iterable[Call], width: int) -> Generator[tuple[int, Response], None, None]:
-        clock, flights, waiting = self._api.clock, self._flights, enumerate(calls)
-        last_motion = clock.now()
+        flights, waiting = self._flights, enumerate(calls)
+        stillness = Stillness(self._connection, self._api.clock)
         try:
             while True:
                 check_cancelled()
@@ -126,9 +127,9 @@ class _Volley:
                 if not flights:
                     return
                 stirred, _ = self._connection.pump(receiving=False)
-                if stirred:
-                    last_motion = clock.now()
-                elif clock.now() - last_motion > next(iter(flights.values()))[1].longest_silence:
+                if stillness.measure(stirred) >= next(iter(flights.values()))[1].longest_silence:
+                    for _, flight in flights.values():
+                        flight.call.unanswered_for = stillness.seconds
                     return
                 yield from self._collect()
         finally:
@@ -152,7 +153,8 @@ class _Volley:
             response = flight.land(answered=easy in answered)
             accepted = self._accepts(index, response)
             self._credit.note(success=accepted)
-            if not self._credit or response.status in PUSHBACK:  # backing off is for the ordinary path
+            # Backing off, signing in again and raising errors are for the ordinary path.
+            if not self._credit or response.status in PUSHBACK or (not accepted and 400 <= response.status < 500):
                 self._open = False
             if accepted:
                 yield index, response

@@ -17,21 +17,21 @@ from typing import Any
 import pycurl
 
 from stitchfs.crc32c import Bytes
-from stitchfs.service.connection import Connection
+from stitchfs.service.connection import Connection, Stillness
 from stitchfs.service.forking import ForkAware
 from stitchfs.service.payload import Payload
 from stitchfs.service.retry import Clock, Transient
-from stitchfs.service.tasks import Cancelled, check_cancelled
+from stitchfs.service.tasks import FILES, Cancelled, check_cancelled
 
 Sink = Callable[[memoryview], object]  # must not keep the view
+
+SILENT = "the service stopped answering"
 
 _RECEIVE_SIZE = 2**16
 _SEND_SIZE = 2**19
 _DELIVERY_SIZE = 2**18
 _INLINE_BODY_SIZE = 2**18
-_QUIET_SECONDS = 0.1  # after which the send queues are worth a look
 _LINGER_SECONDS = 1.0
-_IDLE_CONNECTIONS = 256
 
 _PERMANENT = {
     pycurl.E_PEER_FAILED_VERIFICATION,
@@ -133,7 +133,7 @@ class Transport(ForkAware):
             return None
 
     def _put_back(self, connection: Connection) -> None:
-        if len(self._idle) < _IDLE_CONNECTIONS and not connection.busy:
+        if len(self._idle) < FILES.size and not connection.busy:  # which is sized by the limit on descriptors
             self._idle.append(connection)
 
 
@@ -209,8 +209,8 @@ class _Race:
         self._transfers: list[Transfer] = []
         self._response: Response | None = None
         self._sink: Sink | None = None
-        self._started = self._last_motion = clock.now()
-        self._motion: object = None
+        self._started = clock.now()
+        self._stillness = Stillness(connection, clock)
 
     def run(self) -> Response:
         try:
@@ -232,23 +232,17 @@ class _Race:
         """Returns whether the transfer that counts has ended."""
         exchange = self._exchange
         stirred, running = self._connection.pump(receiving=self._has_left())
-        now = self._clock.now()
         if exchange.first_byte_after is None:
-            self._await_answer(now, running)
+            self._await_answer(self._clock.now(), running)
         transfer = self._transfers[0]
         self._count_sent(transfer)
         if transfer.buffer.tell() >= _DELIVERY_SIZE or (self._response is None and transfer.buffer.tell()):
             self._deliver(transfer)
-            now = self._clock.now()  # a slow sink is not a stalled service
+            stirred = True  # a slow sink is not a stalled service
         if not running:
             return True
-        quiet = not stirred and now - self._last_motion >= _QUIET_SECONDS
-        motion = (exchange.received, transfer.buffer.tell(), self._connection.unsent()) if quiet else None
-        if stirred or (self._motion is not None and motion != self._motion):
-            self._last_motion = now
-        self._motion = motion
-        if (idle := now - self._last_motion) >= exchange.stall:
-            raise Transient("the service stopped answering", idle=idle)
+        if (idle := self._stillness.measure(stirred)) >= exchange.stall:
+            raise Transient(SILENT, idle=idle)
         return False
 
     def _has_left(self) -> bool:
@@ -304,7 +298,7 @@ class _Race:
                 raise Unreachable(message)
             resent = code in (pycurl.E_ABORTED_BY_CALLBACK, pycurl.E_SEND_FAIL_REWIND)
             cause = "the connection closed before the reply" if resent else message
-            raise Transient(cause, idle=self._clock.now() - self._last_motion)
+            raise Transient(cause, idle=self._stillness.seconds)
         response = self._response or self._open(transfer)
         self._deliver(transfer)
         if not self._sink:
