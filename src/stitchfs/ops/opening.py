@@ -25,6 +25,7 @@ RESTARTS = 8
 
 _HEAD = (0, MiB)  # adds about a quarter to the time of the smallest request
 _FOOTER = (-64 * 1024, None)
+_LAST_BYTE = (-1, None)
 _READ_FROM_THE_END = (".parquet", ".parq", ".pq", ".orc", ".zip", ".npz")
 
 
@@ -64,13 +65,32 @@ def _open(store: Store, path: ObjectPath, raw: bool, follow: bool) -> Reader:
     if store.blocks.enabled and not follow and not (info := store.stat(path)).gzip:
         return StoredReader(Snapshot.of(store, info, cached=True), Block())
     opening = Opening(store, path, raw=raw)
-    start, end = _FOOTER if path.key.lower().endswith(_READ_FROM_THE_END) else _HEAD
+    from_the_end = path.key.lower().endswith(_READ_FROM_THE_END)
+    if from_the_end and not follow:
+        return _open_at_the_end(store, path, opening)
+    start, end = _FOOTER if from_the_end else _HEAD
     media.read(store.api, path, start, end, opening.begin)
     if not follow:
         return opening.reader()
     if opening.snapshot.gzip:
         raise failure(OSError, path, "A gzip-encoded object cannot be followed", errno.ENOTSUP)
     return FollowingReader(opening.snapshot, opening.held())
+
+
+def _open_at_the_end(store: Store, path: ObjectPath, opening: Opening) -> Reader:
+    """pyarrow opens a file twice running. The second time, it is enough to learn that it is the same generation."""
+    last, store.last_footer = store.last_footer, None
+    again = last is not None and last[0].name == path.name
+    media.read(store.api, path, *(_LAST_BYTE if again else _FOOTER), opening.begin)
+    snapshot = opening.snapshot
+    if snapshot.gzip:
+        return opening.reader()
+    if last and last[0] == snapshot.path:
+        return StoredReader(snapshot, Block(snapshot.size - len(last[1]), last[1]))
+    held = opening.held()
+    if held.start and not again:
+        store.last_footer = snapshot.path, held.data[:]
+    return StoredReader(snapshot, held)
 
 
 class Opening:

@@ -24,6 +24,7 @@ class Store:
         self.stats = StatCache(options, self.api)
         self.blocks = BlockCache(options, self.api)
         self.reads_on_loop = Credit(0)  # earned by reads that prove small
+        self.last_footer: tuple[ObjectPath, bytes] | None = None  # of one generation, for one more opening
         self._layouts: dict[str, Json] = {}
         self._said: set[str] = set()
 
