@@ -15,7 +15,7 @@ FILES = numbered(120, "sub/")
 
 @pytest.fixture(scope="module")
 def cluster_client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(**options, scheduler_kwargs={"dashboard": False}) as cluster, Client(cluster) as client:
         yield client
 
@@ -74,7 +74,7 @@ def test_a_scheduler_that_drops_the_work_is_one_error_and_nothing_is_deleted(sti
     server.inject(Fault("stall", op="download", times=None))
     process = stitchfs.start("sync", "--delete", "--dask", client.scheduler.address, "gs://bkt", "d")
     eventually(lambda: "download" in ops(server), seconds=60)
-    client.restart()
+    client.restart(wait_for_workers=False)
     assert process.stderr.read() == b"error: The Dask scheduler was lost, or has cancelled the copy\n"
     assert process.wait(20) == 1
     assert (here / "d/extra").exists()
