@@ -290,6 +290,36 @@ def test_ctrl_c_stops_a_transfer_and_leaves_nothing_behind(server, tmp_path, op,
     assert (server.names("bkt"), server.get("bkt/f"), list(tmp_path.iterdir())) == (["f", "large"], b"good", [])
 
 
+WAITS = {
+    "checksum": ("stat", "fs.cat_file('bkt/large')"),
+    "files": ("download", "fs.get(['bkt/large'], sys.argv[1] + '/')"),
+    "checksums of files": ("stat", "fs.get('bkt/large', sys.argv[1] + '/out')"),
+    "list": ("list", "fs.find('bkt')"),
+}
+
+
+@pytest.mark.parametrize(("op", "code"), WAITS.values(), ids=WAITS)
+def test_ctrl_c_is_heard_when_the_kernel_gives_it_to_another_thread(server, tmp_path, op, code):
+    server.put("bkt/large", LARGE)
+    server.inject(Fault("stall", op=op, times=None))
+    script = f"""
+        import threading
+        def interrupt():
+            sys.stdin.readline()
+            time.sleep(0.5)  # for the main thread to settle into its wait
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        threading.Thread(target=interrupt).start()
+        try:
+            {code}
+        except KeyboardInterrupt:
+            os._exit(130)
+    """
+    with started(script, tmp_path) as process:
+        eventually(lambda: any(request.fault for request in server.requests), 60)
+        assert process.communicate("\n", timeout=20) == ("", "")
+        assert process.returncode == 130
+
+
 def test_a_filesystem_outlives_ctrl_c_at_any_moment(server):
     server.put("bkt/a", b"a")
     server.put("bkt/b", b"b")

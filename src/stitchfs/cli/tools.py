@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated
@@ -133,7 +134,7 @@ def emulator(
                 print(f"export {name}={value}", flush=True)
             output.say(f"Serving on {server.url}. Ctrl-C stops it, and its contents are lost.")
             while True:
-                signal.pause()
+                time.sleep(0.1)  # not signal.pause(), which misses a signal that the server's thread was given
     except (OSError, ImportError) as error:
         output.say(f"error: {output.explain(error)}")
         raise typer.Exit(1) from None

@@ -16,7 +16,7 @@ from stitchfs.service import objects
 from stitchfs.service.api import Json
 from stitchfs.service.objects import Page
 from stitchfs.service.resources import ObjectInfo
-from stitchfs.service.tasks import RANGES, Task, stop
+from stitchfs.service.tasks import RANGES, Task, next_finished, stop
 
 # Which fields of each object to ask for. Short replies list faster.
 NAMES = "name"
@@ -105,7 +105,7 @@ class _Scan:
                 if steps[0].task and self._finished.empty():
                     steps[0].task.run()  # if it is still queued: every thread of the pool may be in here
                 if steps[0].page is None or not self._finished.empty():
-                    self._collect(self._finished.get())
+                    self._collect(next_finished(self._finished))
                 else:
                     yield self._unpacked(steps.pop(0))
         finally:

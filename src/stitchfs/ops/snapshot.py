@@ -74,6 +74,8 @@ class Snapshot:
     def info(self) -> ObjectInfo:
         if self._info is None:
             lookup, self._lookup = self._lookup, None
+            if lookup:
+                lookup.adopt()
             self._info = lookup.result() if lookup else self._stat()
         return self._info
 

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
@@ -20,6 +20,8 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _IDLE_SECONDS = 30
+# The kernel may give Ctrl-C to any thread, and Python acts on it only when the main one wakes.
+_WAKE_SECONDS = 0.1
 _current: ContextVar[Task[Any] | None] = ContextVar("stitchfs_task", default=None)
 
 
@@ -104,13 +106,15 @@ class Task(Generic[_Result]):
         self._cancelled = True
         self.run()  # finishes it at once if it is still queued
 
-    def wait(self, timeout: float = -1) -> None:
-        if self.done:
-            return
-        if sys.is_finalizing():  # Python has stopped its thread for good
-            self._error = Cancelled()
-        elif self._pending.acquire(timeout=timeout):
-            self._pending.release()
+    def wait(self, timeout: float | None = None) -> None:
+        while not self.done:
+            if sys.is_finalizing():  # Python has stopped its thread for good
+                self._error = Cancelled()
+                return
+            if self._pending.acquire(timeout=_WAKE_SECONDS if timeout is None else timeout):
+                self._pending.release()
+            if timeout is not None:
+                return
 
     def result(self) -> _Result:
         self.run()  # a waiter takes over queued work, so a full pool cannot starve it
@@ -127,6 +131,14 @@ def stop(tasks: Iterable[Task[Any]]) -> None:
         task.cancel()
     for task in tasks:
         task.wait()
+
+
+def next_finished(finished: queue.SimpleQueue[_Item]) -> _Item:
+    """As `get`, for a caller that may be interrupted or cancelled meanwhile."""
+    while True:
+        with suppress(queue.Empty):
+            return finished.get(timeout=_WAKE_SECONDS)
+        check_cancelled()
 
 
 class Pool(ForkAware):
@@ -179,7 +191,7 @@ class Pool(ForkAware):
         running: set[Task[_Result]] = set()
 
         def collect() -> _Result:
-            task = finished.get()
+            task = next_finished(finished)
             running.remove(task)
             return task.result()
 

@@ -7,11 +7,11 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any
 
 from stitchfs.ops.local_files import is_partial
-from stitchfs.service.tasks import FILES, check_cancelled
+from stitchfs.service.tasks import FILES, check_cancelled, next_finished
 from stitchfs.transfer import actions
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.local import LOCAL
@@ -54,10 +54,7 @@ def run(
     def collect(leave: int) -> Iterator[Result]:
         while len(running) > leave or not finished.empty():
             check_cancelled()
-            try:
-                future = finished.get(timeout=0.1)
-            except Empty:
-                continue
+            future = next_finished(finished)
             if future.cancelled():  # so would every later batch be
                 raise ConnectionError(errno.ECONNABORTED, "The Dask scheduler was lost, or has cancelled the copy")
             batch = running.pop(future)

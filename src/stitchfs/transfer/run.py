@@ -16,7 +16,7 @@ from typing import IO, Any
 from stitchfs.ops import delete, small_objects
 from stitchfs.ops.progress import Progress
 from stitchfs.options.filesystem import USUAL_JOBS
-from stitchfs.service.tasks import FILES, Task, check_cancelled, stop
+from stitchfs.service.tasks import FILES, Task, check_cancelled, next_finished, stop
 from stitchfs.transfer import actions
 from stitchfs.transfer.cloud import Cloud
 from stitchfs.transfer.ends import End
@@ -102,7 +102,7 @@ def _copy_all(
 
     def collect(leave: int) -> Iterator[Result]:
         while len(running) > leave or not finished.empty():
-            running.remove(task := finished.get())
+            running.remove(task := next_finished(finished))
             yield task.result()
 
     spare = _SPARE_SECONDS
