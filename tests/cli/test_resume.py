@@ -56,6 +56,22 @@ def half_a_session(stitchfs, server, here):
     return process
 
 
+def test_the_slices_of_a_download_do_not_wait_for_its_checksum(stitchfs, server, here):
+    server.put("bkt/big", DATA)
+    server.inject(Fault("stall", op="stat", times=None))
+    process = stitchfs.start(*DOWN)
+    eventually(lambda: ops(server).count("download") > 2)
+    assert not (here / "big").exists()
+    stop(process, server)
+
+
+def test_a_download_that_can_be_resumed_is_verified(stitchfs, server, here):
+    server.put("bkt/big", DATA)
+    server.inject(Fault("flip", op="download", times=None))
+    assert "CRC32C" in stitchfs(*DOWN, status=1).err
+    assert (read_tree(here), stitchfs.resume_files()) == ({}, [])
+
+
 @pytest.mark.parametrize(("number", "status"), STOPS)
 def test_a_download_goes_on(stitchfs, server, here, number, status):
     errors = stop(half_a_download(stitchfs, server), server, number, status)

@@ -19,6 +19,13 @@ from stitchfs.service.tasks import Lanes
 _FIRST_SLICE = 8 * MiB
 
 
+class TooLarge(Exception):
+    """The first reply showed more stored bytes than the caller's limit. The caller can go on from what it said."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+
+
 def read_bytes(
     store: Store, path: ObjectPath, start: int | None = None, end: int | None = None, *, raw: bool = False
 ) -> bytes:
@@ -42,11 +49,12 @@ def download(
     end: int | None = None,
     *,
     raw: bool = False,
+    limit: int | None = None,
 ) -> Snapshot:
     """Fill `target` from one generation, and return that. A whole object is checked against its CRC32C."""
     changes = damages = 0
     while True:
-        attempt = _Download(store, path, target, start or 0, end, raw)
+        attempt = _Download(store, path, target, start or 0, end, raw, limit)
         try:
             return attempt.run()
         except ObjectChangedError:
@@ -62,13 +70,16 @@ def download(
 class _Download:
     """The other slices start as soon as the first reply's headers give the size."""
 
-    def __init__(self, store: Store, path: ObjectPath, target: Target, start: int, end: int | None, raw: bool) -> None:
+    def __init__(
+        self, store: Store, path: ObjectPath, target: Target, start: int, end: int | None, raw: bool, limit: int | None
+    ) -> None:
         self._store = store
         self._path = path
         self._target = target
         self._start = start
         self._end = end
         self._raw = raw
+        self._limit = limit
         self._opening: Opening | None = None
         self._rest: Lanes[Span, Piece] | None = None
 
@@ -101,6 +112,8 @@ class _Download:
             self._opening = Opening(self._store, self._path, raw=self._raw)
             return self._opening.begin(head)
         self._snapshot = Snapshot(self._store, self._path, head)
+        if self._limit and head.size > self._limit:
+            raise TooLarge(self._snapshot)
         first, last, _ = slice(self._start, self._end).indices(head.size)
         self._first, self._last = first, max(first, last)
         self._target.reserve(self._last - first)

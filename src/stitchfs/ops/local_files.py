@@ -31,10 +31,6 @@ _PARTIAL = re.compile(r"\.[0-9a-f]{16}\.stitchfs-partial")
 _RECORD_EVERY = 2 * 2**20
 
 
-class TooLarge(Exception):
-    """The first reply showed that the object is over the caller's limit."""
-
-
 def partial_beside(local: str, tag: str = "") -> str:
     """A new temporary name in the same folder. It starts with `tag`, which is a few hex digits."""
     return os.path.join(os.path.dirname(local), f".{(tag + unique_hex())[:16]}.stitchfs-partial")
@@ -111,7 +107,7 @@ def get_file(
             get_to_stream(store, path, stream.write, raw=raw, progress=progress)
         return
     with replacing(local, landing) as descriptor:
-        download(store, path, _Reporting(descriptor, progress, limit), raw=raw)
+        download(store, path, _Reporting(descriptor, progress), raw=raw, limit=limit)
 
 
 def get_to_stream(
@@ -135,8 +131,7 @@ def get_to_stream(
 
 
 def resume_get_file(
-    store: Store,
-    info: ObjectInfo,
+    snapshot: Snapshot,
     local: str,
     partial: str,
     journal: Journal,
@@ -148,10 +143,10 @@ def resume_get_file(
     with replacing(local, landing, kept=partial) as descriptor:
         # The CRCs come from the disk, not the journal: after a power cut, the two may disagree.
         on_disk = os.fstat(descriptor).st_size
-        spans = _merged((record["start"], min(record["end"], on_disk, info.size)) for record in journal.records)
+        spans = _merged((record["start"], min(record["end"], on_disk, snapshot.size)) for record in journal.records)
         have = [Piece(*span, Payload([FileSpan(descriptor, local, *span)]).crc) for span in spans]
         target, lock = _Reporting(descriptor, progress), threading.Lock()
-        target.announce(info.size, sum(end - start for start, end in spans))
+        target.announce(snapshot.size, sum(end - start for start, end in spans))
         unrecorded: dict[int, int] = {}  # each stream's latest bytes: where they start, by where they end
 
         def write(offset: int, data: Bytes) -> None:
@@ -164,11 +159,11 @@ def resume_get_file(
                     journal.record(start=start, end=end)
 
         try:
-            Snapshot.of(store, info).fill(write, have)
+            snapshot.fill(write, have)
         finally:
             for end, start in unrecorded.items():
                 journal.record(start=start, end=end)
-        os.ftruncate(descriptor, info.size)
+        os.ftruncate(descriptor, snapshot.size)
 
 
 def put_file(
@@ -200,9 +195,8 @@ def put_file(
 
 
 class _Reporting(FileTarget):
-    def __init__(self, descriptor: int, progress: Progress | None, limit: int | None = None) -> None:
+    def __init__(self, descriptor: int, progress: Progress | None) -> None:
         super().__init__(descriptor)
-        self._limit = limit
         self._progress = progress
         self._lock = threading.Lock()
         self._size: int | None = None
@@ -215,8 +209,6 @@ class _Reporting(FileTarget):
             self._report(done - self._done)
 
     def reserve(self, size: int | None) -> None:
-        if self._limit and (size or 0) > self._limit:
-            raise TooLarge
         super().reserve(size)
         self.announce(size)
 

@@ -10,8 +10,9 @@ from functools import partial
 
 from stitchfs.errors import failure
 from stitchfs.ops import local_files, temporaries
-from stitchfs.ops.local_files import TooLarge
+from stitchfs.ops.download import TooLarge
 from stitchfs.ops.progress import Progress
+from stitchfs.ops.snapshot import Snapshot
 from stitchfs.ops.store import Store
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
@@ -49,19 +50,22 @@ def download(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: 
     def transfer() -> list[str]:
         return [store.api.url, str(path), os.path.abspath(local)]
 
-    if (item.size or 0) <= WORTH_RESUMING:
-        with suppress(TooLarge):
+    if item.info and item.info.size > WORTH_RESUMING:
+        snapshot = Snapshot.of(store, item.info)
+    else:
+        try:
             plainly(limit=WORTH_RESUMING)
             return journals.discard(transfer()) if journals.any_left else None
-    info = item.info if item.info and item.info.size > WORTH_RESUMING else objects.stat(store.api, path)
-    if (info.gzip and not cloud.raw) or local_files.is_special(local):
+        except TooLarge as large:
+            snapshot = large.snapshot
+    if (snapshot.gzip and not cloud.raw) or local_files.is_special(local):
         plainly()
         return journals.discard(transfer())
-    source, beside = {"generation": info.generation}, local_files.partial_beside(os.path.realpath(local))
+    source, beside = {"generation": snapshot.path.generation}, local_files.partial_beside(os.path.realpath(local))
     with journals.open(transfer(), source, partial=beside) as journal:
         if journal is None:
             return plainly()
-        return local_files.resume_get_file(store, info, local, journal.partial, journal, progress=progress, landing=how)
+        return local_files.resume_get_file(snapshot, local, journal.partial, journal, progress=progress, landing=how)
 
 
 def upload(job: Job, item: Item, cloud: Cloud, name: str, mtime: float | None, progress: Progress) -> int:
