@@ -208,7 +208,7 @@ def test_nothing_heavy_is_imported(stitchfs, server, args):
     stitchfs.env["PYTHONPROFILEIMPORTTIME"] = "1"
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in stitchfs(*args).err.splitlines()}
     assert "pycurl" in imported
-    assert not imported & {"aiohttp", "dask", "distributed", "fsspec", "google", "requests", "rich"}
+    assert not imported & {"aiohttp", "dask", "distributed", "fsspec", "google", "pydantic", "requests", "rich"}
 
 
 def test_it_runs_as_a_module(server):

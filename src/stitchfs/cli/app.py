@@ -16,7 +16,7 @@ import typer
 from typer import Option
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-from stitchfs.cli import copying, listing, output, reading, removing, tools
+from stitchfs.cli import conversion, copying, listing, output, reading, removing, tools
 from stitchfs.cli.interruption import Interrupted
 from stitchfs.cli.session import Session
 from stitchfs.cli.standard_streams import OutputFailed
@@ -117,7 +117,7 @@ def _root(
     **shared: Any,
 ) -> None:
     _before_the_command.update(_given(shared))
-    gc.freeze()  # only now has Typer imported all that it needs
+    gc.freeze()
     gc.enable()
 
 
@@ -125,6 +125,9 @@ _VERSION = inspect.signature(_root).parameters["version"]
 
 
 class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return conversion.only_where_needed(super().get_params(ctx), self.callback)
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         # Taken for a request for help, it would let a script succeed without copying anything.
         if "emulator" not in args and any(flag == "-h" and _HEADER.match(value) for flag, value in pairwise(args)):
@@ -133,6 +136,9 @@ class _Group(TyperGroup):
 
 
 class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return conversion.only_where_needed(super().get_params(ctx), self.callback)
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         """The arguments as we spell them, without Typer's braces."""
         return ["[OPTIONS]", *(str(each.metavar) for each in self.params if isinstance(each, TyperArgument))]
