@@ -20,6 +20,7 @@ from stitchfs.ops import tree
 from stitchfs.options import checks
 from stitchfs.service import endpoint
 from stitchfs.service.api import signing_in
+from stitchfs.service.tasks import WAKE_SECONDS
 from stitchfs.transfer import resume
 from stitchfs.version import __version__
 
@@ -134,7 +135,7 @@ def emulator(
                 print(f"export {name}={value}", flush=True)
             output.say(f"Serving on {server.url}. Ctrl-C stops it, and its contents are lost.")
             while True:
-                time.sleep(0.1)  # not signal.pause(), which misses a signal that the server's thread was given
+                time.sleep(WAKE_SECONDS)  # not signal.pause(), which misses a signal that the server's thread was given
     except (OSError, ImportError) as error:
         output.say(f"error: {output.explain(error)}")
         raise typer.Exit(1) from None

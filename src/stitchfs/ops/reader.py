@@ -123,8 +123,7 @@ class StoredReader(ForkAware):
             return self._held
         self._schedule(offset, offset + max(wanted, readahead.SMALLEST_FETCH))
         fetch = self._ahead[0]
-        fetch.task.adopt()
-        block = Block(fetch.start, fetch.task.result())
+        block = Block(fetch.start, fetch.task.adopted_result())
         self._drop_before(fetch.end)
         self._account.keep(len(block.data))
         return block

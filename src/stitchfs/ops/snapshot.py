@@ -74,9 +74,7 @@ class Snapshot:
     def info(self) -> ObjectInfo:
         if self._info is None:
             lookup, self._lookup = self._lookup, None
-            if lookup:
-                lookup.adopt()
-            self._info = lookup.result() if lookup else self._stat()
+            self._info = lookup.adopted_result() if lookup else self._stat()
         return self._info
 
     def crc(self) -> int | None:

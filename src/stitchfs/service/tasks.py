@@ -21,7 +21,7 @@ _Result = TypeVar("_Result")
 
 _IDLE_SECONDS = 30
 # The kernel may give Ctrl-C to any thread, and Python acts on it only when the main one wakes.
-_WAKE_SECONDS = 0.1
+WAKE_SECONDS = 0.1
 _current: ContextVar[Task[Any] | None] = ContextVar("stitchfs_task", default=None)
 
 
@@ -98,9 +98,10 @@ class Task(Generic[_Result]):
                 if self._on_done:
                     self._on_done(self)
 
-    def adopt(self) -> None:
-        """From now on, cancelling the running task cancels this one too."""
+    def adopted_result(self) -> _Result:
+        """The result of a shielded task. From now on, cancelling the running task cancels this one too."""
         self._parent = _current.get()
+        return self.result()
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -111,7 +112,7 @@ class Task(Generic[_Result]):
             if sys.is_finalizing():  # Python has stopped its thread for good
                 self._error = Cancelled()
                 return
-            if self._pending.acquire(timeout=_WAKE_SECONDS if timeout is None else timeout):
+            if self._pending.acquire(timeout=WAKE_SECONDS if timeout is None else timeout):
                 self._pending.release()
             if timeout is not None:
                 return
@@ -136,9 +137,9 @@ def stop(tasks: Iterable[Task[Any]]) -> None:
 def next_finished(finished: queue.SimpleQueue[_Item]) -> _Item:
     """As `get`, for a caller that may be interrupted or cancelled meanwhile."""
     while True:
-        with suppress(queue.Empty):
-            return finished.get(timeout=_WAKE_SECONDS)
         check_cancelled()
+        with suppress(queue.Empty):
+            return finished.get(timeout=WAKE_SECONDS)
 
 
 class Pool(ForkAware):

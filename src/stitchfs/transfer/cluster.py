@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from stitchfs.ops.local_files import is_partial
-from stitchfs.service.tasks import FILES, check_cancelled, next_finished
+from stitchfs.service.tasks import FILES, next_finished
 from stitchfs.transfer import actions
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.local import LOCAL
@@ -53,7 +53,6 @@ def run(
 
     def collect(leave: int) -> Iterator[Result]:
         while len(running) > leave or not finished.empty():
-            check_cancelled()
             future = next_finished(finished)
             if future.cancelled():  # so would every later batch be
                 raise ConnectionError(errno.ECONNABORTED, "The Dask scheduler was lost, or has cancelled the copy")
