@@ -143,6 +143,32 @@ def test_doctor_prints_no_secret(stitchfs, server, here, key):
     assert "not valid JSON" in stitchfs("doctor", "--endpoint-url", server.url, status=1).out
 
 
+@pytest.mark.parametrize(
+    ("variables", "endpoint"),
+    [
+        ({}, "https://storage.googleapis.com"),
+        ({"API_ENDPOINT_OVERRIDE": "https://private.test"}, "https://private.test"),
+        ({"GOOGLE_CLOUD_UNIVERSE_DOMAIN": "cloud.test"}, "https://storage.cloud.test"),
+    ],
+)
+def test_the_sdk_is_loaded_only_for_an_unusual_endpoint(stitchfs, here, key, variables, endpoint):
+    universe = variables.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN", "googleapis.com")
+    (here / "key.json").write_text(
+        json.dumps(json.loads((here / "key.json").read_text()) | {"universe_domain": universe})
+    )
+    stitchfs.env |= {**variables, "PYTHONPROFILEIMPORTTIME": "1"}
+    report = stitchfs("doctor")  # which makes no request
+    assert f"endpoint:        {endpoint}" in report.lines
+    assert ("google.cloud.storage" in report.err) == bool(variables)
+
+
+def test_credentials_of_another_universe_are_refused(stitchfs, here, key):
+    (here / "key.json").write_text(
+        json.dumps(json.loads((here / "key.json").read_text()) | {"universe_domain": "x.test"})
+    )
+    assert "does not match the universe domain" in stitchfs("doctor", status=1).out
+
+
 def test_the_emulator_runs_a_command(stitchfs, server):
     script = "import stitchfs, sys; print(stitchfs.GCSFileSystem().ls('')); sys.exit(7)"
     assert stitchfs("emulator", "--bucket", "own", "--", sys.executable, "-c", script, status=7).out == "['own']\n"

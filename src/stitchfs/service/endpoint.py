@@ -21,6 +21,7 @@ LONGEST_V4_SIGNATURE = timedelta(days=7)
 
 _DEFAULT_URL = "https://storage.googleapis.com"
 _MUTUAL_TLS_URL = "https://storage.mtls.googleapis.com"
+_REDIRECTIONS = ("STORAGE_EMULATOR_HOST", "API_ENDPOINT_OVERRIDE", "GOOGLE_CLOUD_UNIVERSE_DOMAIN")
 _SIGNING_TIMEOUT = 30.0
 
 
@@ -31,7 +32,7 @@ class Endpoint:
 
 
 def resolve(options: Options, identity: Identity) -> Endpoint:
-    url = options.endpoint_url or _sdk_endpoint(identity)
+    url = options.endpoint_url or _implied_url(identity.find().credentials)
     certificate = _client_certificate(identity) if url.lower().startswith("https:") else []
     mutual = os.environ.get("GOOGLE_API_USE_MTLS_ENDPOINT", "auto")
     if url == _DEFAULT_URL and (mutual == "always" or (certificate and mutual != "never")):
@@ -70,8 +71,13 @@ def _for_iam(credentials: Any, account: str | None, source: str) -> dict[str, st
     return {"service_account_email": account or credentials.service_account_email, "access_token": credentials.token}
 
 
-def _sdk_endpoint(identity: Identity) -> str:
-    client = _sdk_client(identity.find().credentials)
+def _implied_url(credentials: Any) -> str:
+    """The SDK's choice. Loading it takes longer than a short command's requests, so it is asked only if in doubt."""
+    if not any(map(os.environ.get, _REDIRECTIONS)):
+        with _google_auth("Cannot use the credentials"):
+            if credentials is None or getattr(credentials, "universe_domain", None) == "googleapis.com":
+                return _DEFAULT_URL
+    client = _sdk_client(credentials)
     # The SDK takes STORAGE_EMULATOR_HOST=default, which means no emulator, for an address.
     url = str(client.api_endpoint).rstrip("/")
     return url if "://" in url else f"https://storage.{client.universe_domain}"
