@@ -350,3 +350,12 @@ def test_mv_never_loses_the_only_copy(stitchfs, server, here):
         stitchfs("mv", *args, status=1)
     assert "1 skipped" in stitchfs("mv", "-n", "d/x", "gs://bkt/d/x").err
     assert contents(server) == read_tree(here) == before
+
+
+def test_a_name_on_standard_input_does_not_wait_for_the_next(stitchfs, server, here):
+    write_tree(here, {"a": b"1"})
+    process = stitchfs.start("cp", "-I", "gs://bkt/")
+    process.stdin.write(b"a\n")
+    process.stdin.flush()
+    eventually(lambda: server.names("bkt"))
+    assert contents(server) == {"a": b"1"}

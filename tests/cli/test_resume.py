@@ -179,6 +179,16 @@ def test_interrupting_many_small_files_leaves_only_whole_ones(stitchfs, server, 
     assert read_tree(here).items() <= files.items()
 
 
+def test_an_interrupted_move_of_small_files_removes_only_what_arrived(stitchfs, server, here):
+    write_tree(here / "d", files := numbered(300))
+    server.inject(Fault("stall", op="upload", skip=20, times=None))
+    process = stitchfs.start("mv", "-T", "d", "gs://bkt")
+    eventually(lambda: len(server.requests) == 20 + 256 and len(list((here / "d").iterdir())) == 280)
+    stop(process, server)
+    assert read_tree(here / "d") | contents(server) == files
+    assert len(server.names("bkt")) == 20
+
+
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129)])
 def test_an_interrupted_stream_publishes_nothing(stitchfs, server, number, status):
     process = stitchfs.start("cp", "-", "gs://bkt/x")

@@ -115,3 +115,13 @@ def test_a_source_that_is_no_separate_folder_deletes_nothing(stitchfs, server, h
     seed(server, before := {"d/x": b"x", "d/sub/y": b"y"})
     stitchfs("sync", "--delete", source, "gs://bkt/d", status=1)
     assert contents(server) == before
+
+
+def test_many_small_files_keep_their_times(stitchfs, server, here):
+    write_tree(here / "d", files := numbered(100))
+    for index, name in enumerate(files):
+        os.utime(here / "d" / name, (index + 1000, index + 1000))
+    stitchfs("sync", "d", "gs://bkt")
+    times = [server.stat(f"bkt/{name}")["metadata"]["goog-reserved-file-mtime"] for name in files]
+    assert times == [str(1000 + index) for index in range(100)]
+    assert "100 unchanged" in stitchfs("sync", "d", "gs://bkt").err

@@ -210,6 +210,7 @@ class _Transfer:
             append=bool(get("append")),
             keep_existing=bool(get("no_clobber")),
             dry_run=bool(get("dry_run")),
+            trickles=bool(get("from_stdin")),
             journals=resume.Journals(resume.default_folder()) if local_state else None,
             cluster_run=os.urandom(4).hex() if get("dask") else "",
         )

@@ -23,7 +23,9 @@ from stitchfs.service.transport import Response, Transfer
 Accepts = Callable[[int, Response], bool]
 
 LARGEST_REPLY = 8 * 2**20  # a larger one gains from slices, and is dropped at its headers
-_STARTED_AT_ONCE = 16  # between looks at the replies, so that quick ones free their connections for reuse
+# Calls are sent and replies taken by turns, a few at a time: quick replies free their connections for reuse,
+# and the service has the next calls to work on while the caller deals with these.
+_TURN = 16
 
 
 class Credit:
@@ -118,20 +120,25 @@ class _Volley:
 
     def run(self, calls: Iterable[Call], width: int) -> Generator[tuple[int, Response], None, None]:
         flights, waiting = self._flights, enumerate(calls)
-        stillness = Stillness(self._connection, self._api.clock)
+        stillness, backlog = Stillness(self._connection, self._api.clock), False
         try:
             while True:
                 check_cancelled()
+                under_way = len(flights)
                 if self._open:
-                    self._launch(islice(waiting, min(width - len(flights), _STARTED_AT_ONCE)))
+                    self._launch(islice(waiting, min(width - len(flights), _TURN)))
                 if not flights:
                     return
-                stirred, _ = self._connection.pump(receiving=False)
+                stirred, _ = self._connection.advance() if backlog else self._connection.pump(receiving=False)
+                # The time that the caller took over calls and replies is not the service's silence.
+                stirred = stirred or backlog or len(flights) > under_way
                 if stillness.measure(stirred) >= next(iter(flights.values()))[1].longest_silence:
                     for _, flight in flights.values():
                         flight.call.unanswered_for = stillness.seconds
                     return
+                under_way = len(flights)
                 yield from self._collect()
+                backlog = len(flights) < under_way
         finally:
             while flights:
                 flights.popitem()[1][1].land(answered=False)
@@ -147,7 +154,7 @@ class _Volley:
             self._flights[flight.easy] = index, flight
 
     def _collect(self) -> Generator[tuple[int, Response], None, None]:
-        _, answered, failed = self._connection.multi.info_read()
+        _, answered, failed = self._connection.multi.info_read(_TURN)
         for easy in [*answered, *(failure[0] for failure in failed)]:
             index, flight = self._flights.pop(easy)
             response = flight.land(answered=easy in answered)

@@ -59,7 +59,7 @@ def _transfer(job: Job, step: Copy, tally: _Tally) -> int:
     if isinstance(origin, Cloud) and end == LOCAL:
         routes.download(job, origin, step, mtime, tally)
     elif origin == LOCAL and isinstance(end, Cloud) and not job.append:
-        tally.size = routes.upload(job, item, end, step.name, mtime, tally)
+        tally.size = routes.upload(job, end, step, mtime, tally)
     else:
         tally.set_size(item.size)
         with end.receive(step.name, job, mtime) as write:

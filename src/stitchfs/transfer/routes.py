@@ -11,6 +11,7 @@ from functools import partial
 from stitchfs.errors import failure
 from stitchfs.ops import local_files, temporaries
 from stitchfs.ops.download import TooLarge
+from stitchfs.ops.journal import Journal
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.snapshot import Snapshot
 from stitchfs.ops.store import Store
@@ -68,26 +69,36 @@ def download(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: 
         return local_files.resume_get_file(snapshot, local, journal.partial, journal, progress=progress, landing=how)
 
 
-def upload(job: Job, item: Item, cloud: Cloud, name: str, mtime: float | None, progress: Progress) -> int:
+def upload(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: Progress) -> int:
     """Returns the size."""
-    store, journals, path, options = cloud.store, job.journals, path_of(name), with_mtime(job.write, mtime)
-    put = partial(local_files.put_file, store, item.name, path, options, progress=progress)
+    store, journals, options = cloud.store, job.journals, with_mtime(job.write, mtime)
+    item, path = step.item, path_of(step.name)
+
+    def put(journal: Journal | None = None) -> int:
+        if step.upload is None:
+            return local_files.put_file(store, item.name, path, options, progress=progress, journal=journal).size
+        progress.set_size(step.upload.size)
+        if not step.upload.settled:
+            step.upload.send()
+        progress.relative_update(step.upload.size)
+        return step.upload.size
+
     undo, large = partial(_abandon, store, path), (item.size or 0) > WORTH_RESUMING
     if large and job.exclusive:  # the precondition decides; this only spares sending it all to be refused
         with suppress(PermissionError):
             if objects.stat_if_exists(store.api, path):
                 raise failure(FileExistsError, path, "File exists")
     if journals is None or not (large or journals.any_left):
-        return put().size
+        return put()
     transfer = [store.api.url, os.path.abspath(item.name), str(path)]
     if not large:
         journals.discard(transfer, undo)
-        return put().size
+        return put()
     now = os.stat(item.name)
     # A session keeps the fields that it was opened with, so other options make it another upload.
     source = {"size": now.st_size, "mtime_ns": now.st_mtime_ns, "inode": now.st_ino, "options": _digest(options)}
     with journals.open(transfer, source, undo=undo) as journal:
-        return put(journal=journal).size
+        return put(journal)
 
 
 def _digest(options: WriteOptions) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 import tempfile
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -17,18 +16,16 @@ from stitchfs.ops import delete, small_objects
 from stitchfs.ops.progress import Progress
 from stitchfs.options.filesystem import USUAL_JOBS
 from stitchfs.service.tasks import FILES, Task, check_cancelled, next_finished, stop
-from stitchfs.transfer import actions
+from stitchfs.transfer import actions, volleys
 from stitchfs.transfer.cloud import Cloud
 from stitchfs.transfer.ends import End
 from stitchfs.transfer.items import Item
 from stitchfs.transfer.job import Job
-from stitchfs.transfer.prefetch import prefetched
+from stitchfs.transfer.pace import Pace
 from stitchfs.transfer.steps import Copy, Delete, Prune, Result, Status, Step, failed
 
 _FARTHEST_AHEAD = 50_000
 _STRIDE = 1000
-_QUICK_WRITE_SECONDS = 0.001
-_SPARE_SECONDS = 0.1  # how far writes may fall behind that pace
 
 
 class Watcher:
@@ -69,7 +66,7 @@ def run(
                             emptied.append(Prune(step.origin, step.item))
                     yield step
 
-        steps = prefetched(job, copies(), width) if client is None else copies()
+        steps = volleys.attempted(job, copies(), width) if client is None else copies()
         with closing(steps), closing(_copy_all(job, steps, jobs, watcher, client)) as results:
             for result in results:
                 clean &= result.status is not Status.FAILED
@@ -105,17 +102,16 @@ def _copy_all(
             running.remove(task := next_finished(finished))
             yield task.result()
 
-    spare = _SPARE_SECONDS
+    disk = Pace()
     try:
         for step in steps:
             if isinstance(step, Result):
                 yield step
             elif jobs == 1 or _stays_on_this_thread(job, step):
                 yield work(step)
-            elif step.content is not None and spare > 0:  # threads would only slow a quick disk down
-                started = time.monotonic()
-                result = work(step)
-                spare = min(spare + _QUICK_WRITE_SECONDS - (time.monotonic() - started), _SPARE_SECONDS)
+            elif disk and step.has_crossed:
+                with disk:
+                    result = work(step)
                 yield result
             else:
                 running.add(FILES.submit(partial(work, step), finished.put))

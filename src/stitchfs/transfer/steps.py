@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from stitchfs.ops.small_objects import SmallWrite
 from stitchfs.transfer.ends import End
 from stitchfs.transfer.items import Item
 
@@ -54,6 +55,12 @@ class Copy:
     named: int  # how much of `name` the user gave; the rest comes from a listing, and is not trusted
     rival: Item | None = None  # what is there now, if only its contents can show whether to replace it
     content: bytes | None = field(default=None, repr=False)  # if it has been fetched and verified already
+    upload: SmallWrite | None = None  # if it has been read already, and perhaps sent
+
+    @property
+    def has_crossed(self) -> bool:
+        """Whether all that is left to do is on the local disk."""
+        return self.content is not None or (self.upload is not None and self.upload.settled)
 
     @property
     def source(self) -> str:
