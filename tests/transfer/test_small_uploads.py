@@ -2,21 +2,35 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fsspec.callbacks import Callback
 
-from stitchfs import UnknownOutcomeError
+from stitchfs import ObjectChangedError, UnknownOutcomeError
 from stitchfs.testing import Fault
-from tests.support import MiB, connect, noise, ops
-from tests.transfer.trees import contents, write_tree
+from tests.support import MiB, connect, eventually, noise, ops, python
+from tests.transfer.trees import contents, numbered, write_tree
 
-FILES = {f"{number:03}.txt": noise(number * 50, number) for number in range(100)}
+FILES = {f"{number:03}.txt": noise(abs(number - 60) * 50, number) for number in range(100)}
 
 
 @pytest.fixture
 def source(tmp_path):
     return write_tree(tmp_path / "source", FILES)
+
+
+class After(Callback):
+    """Acts once so many files are done, on the thread that runs the copy."""
+
+    def __init__(self, files, action):
+        super().__init__()
+        self._files, self._action = files, action
+
+    def relative_update(self, inc=1):
+        super().relative_update(inc)
+        if self.value == self._files:
+            self._action()
 
 
 def put(fs, source, **options):
@@ -66,15 +80,12 @@ def test_a_name_that_the_service_reserves_fails_alone(fs, server, source):
 def test_files_that_change_after_the_listing_go_as_they_now_are(fs, server, source):
     changed = {"050.txt": noise(MiB), "051.txt": b"", "052.txt": b"other"}
 
-    class Meddling(Callback):
-        def relative_update(self, inc=1):
-            super().relative_update(inc)
-            if self.value == 1:
-                write_tree(source, changed)
-                os.unlink(source / "053.txt")
+    def change():
+        write_tree(source, changed)
+        os.unlink(source / "053.txt")
 
     with pytest.raises(FileNotFoundError, match="053.txt"):
-        put(fs, source, batch_size=8, callback=Meddling())
+        put(fs, source, batch_size=8, callback=After(1, change))
     assert contents(server) == {name: data for name, data in (FILES | changed).items() if name != "053.txt"}
 
 
@@ -93,18 +104,63 @@ def test_a_callback_hears_of_every_byte(fs, source):
 
     put(fs, source, callback=(callback := Branching()))
     assert (callback.size, callback.value) == (len(FILES), len(FILES))
-    assert {name: (each.size, each.value) for name, each in branches.items()} == {
+    assert {name: (each.size or 0, each.value) for name, each in branches.items()} == {
         name: (len(data), len(data)) for name, data in FILES.items()
     }
 
 
 def test_a_caller_that_dawdles_is_not_a_silent_service(server, source):
-    class Dawdling(Callback):
-        def relative_update(self, inc=1):
-            super().relative_update(inc)
-            if self.value == 8:  # when the second round has been answered
-                time.sleep(2.5)
-
     server.latency = 0.02
-    put(connect(timeout=2), source, batch_size=4, callback=Dawdling())
+    put(connect(timeout=2), source, batch_size=4, callback=After(20, lambda: time.sleep(2.5)))
     assert (contents(server), len(server.requests)) == (FILES, len(FILES))
+
+
+def test_a_file_that_changes_before_the_resend_is_not_sent_stale(server, source):
+    server.inject(Fault("stall", name="050.txt"))
+    editing = After(len(FILES) - 1, lambda: write_tree(source, {"050.txt": b"edited"}))
+    with pytest.raises(ObjectChangedError, match="050.txt"):
+        put(connect(speed=20, timeout=1200), source, callback=editing)
+    assert server.names("bkt") == [name for name in FILES if name != "050.txt"]
+
+
+def test_a_late_reply_holds_up_no_other_file(fs, server, tmp_path):
+    files = numbered(300) | {"large": noise(MiB)}
+    others_arrived = []
+
+    def hold():
+        eventually(lambda: len(server.names("bkt")) == len(files) - 1)
+        others_arrived.append(True)
+
+    server.before("upload", hold, skip=20)
+    put(fs, write_tree(tmp_path / "many", files), batch_size=4)
+    assert (others_arrived, len(server.requests), contents(server)) == ([True], len(files), files)
+
+
+def test_batch_size_counts_small_and_large_files_together(fs, server, source):
+    write_tree(source, large := {f"020-{number}": noise(MiB) for number in range(3)})
+    slow = [*large, "020.txt", "021.txt"]
+    for name in slow:
+        server.inject(Fault("stall", name=name, seconds=2))
+
+    def under_way():
+        return sum(request.name in slow and not request.status for request in list(server.requests))
+
+    with ThreadPoolExecutor(1) as pool:
+        putting = pool.submit(put, fs, source, batch_size=4)
+        eventually(lambda: under_way() >= 4)
+        time.sleep(0.2)
+        assert under_way() <= 4
+        putting.result()
+    assert contents(server) == FILES | large
+
+
+def test_a_plan_that_is_kept_whole_does_not_keep_the_bytes(server, tmp_path):
+    write_tree(tmp_path, dict.fromkeys(numbered(200), noise(100_000)))
+    script = """
+        import os, sys, tracemalloc, stitchfs
+        fs, names = stitchfs.GCSFileSystem(), os.listdir(sys.argv[1])
+        tracemalloc.start()
+        fs.put([f"{sys.argv[1]}/{name}" for name in names], [f"bkt/{name}" for name in names], batch_size=4)
+        print(tracemalloc.get_traced_memory()[1])
+    """
+    assert int(python(script, str(tmp_path)).stdout) < 200 * 100_000 / 4

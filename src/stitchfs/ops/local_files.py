@@ -194,17 +194,6 @@ def put_file(
         return upload.from_payload(store, path, options, payload, report, journal, check_unchanged)
 
 
-def read_if_small(local: str, limit: int) -> bytes | None:
-    """All of a regular file, or `None` if it is larger, or does not hold still. `put_file` deals with those."""
-    with open(local, "rb", buffering=0) as file:
-        before = os.fstat(file.fileno())
-        if not stat.S_ISREG(before.st_mode) or before.st_size > limit:
-            return None
-        content = file.read(before.st_size + 1)
-        steady = len(content) == before.st_size and os.fstat(file.fileno()).st_mtime_ns == before.st_mtime_ns
-        return content if steady else None
-
-
 class _Reporting(FileTarget):
     def __init__(self, descriptor: int, progress: Progress | None) -> None:
         super().__init__(descriptor)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import cache, partial
 
@@ -11,21 +11,22 @@ from stitchfs.ops.store import Store
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.service import first_attempts, media, uploads
-from stitchfs.service.api import Call, parse_json
+from stitchfs.service.api import parse_json
 from stitchfs.service.payload import Payload
 from stitchfs.service.tasks import FILES
 from stitchfs.service.transport import Response
 
 WIDTH = 256  # requests at once in a volley, unless the user sets `batch_size`
 LARGEST_WRITE = 128 * 1024
-FEWEST = 32  # threads serve fewer as well, and lose no round trip if the objects prove large
+
+_FEWEST = 32  # threads serve fewer as well, and lose no round trip if the objects prove large
 
 
 def read_many(
     store: Store, paths: Sequence[ObjectPath], width: int
 ) -> Generator[tuple[int, bytes | Exception], None, None]:
     """An index with verified bytes, or with the error for a missing object. The caller reads the others itself."""
-    if len(paths) < FEWEST or store.blocks.enabled or not all(path.could_be_file for path in paths):
+    if len(paths) < _FEWEST or store.blocks.enabled or not all(path.could_be_file for path in paths):
         return
 
     def accepts(index: int, response: Response) -> bool:
@@ -76,30 +77,19 @@ def write_many(
         else:
             planned(index).send()
 
-    if len(small) >= FEWEST:
-        for position in try_many(store, map(planned, small), width):
-            del left[small[position]]
-    FILES.gather(write, list(left), jobs)
-
-
-def try_many(store: Store, writes: Iterable[SmallWrite], width: int) -> Generator[int, None, None]:
-    """The position of each write that a first attempt settles. The caller sends the others."""
-    unsettled: dict[int, SmallWrite] = {}
-
-    def calls() -> Iterator[Call]:
-        for position, write in enumerate(writes):
-            unsettled[position] = write
-            yield write.call
-
     def accepts(position: int, response: Response) -> bool:
-        return unsettled.pop(position).settled_by(response)
+        return planned(small[position]).settled_by(response)
 
-    try:
-        with closing(first_attempts.volley(store.api, calls(), width, accepts)) as replies:
-            yield from (position for position, _ in replies)
-    finally:
-        for write in unsettled.values():  # those that were cut short may have landed
-            write.settled_by(None)
+    if len(small) >= _FEWEST:
+        calls = (planned(index).call for index in small)
+        try:
+            with closing(first_attempts.volley(store.api, calls, width, accepts)) as replies:
+                for position, _ in replies:
+                    del left[small[position]]
+        finally:
+            for path, _ in left.values():  # those that were cut short may have landed
+                store.forget(path)
+    FILES.gather(write, list(left), jobs)
 
 
 class SmallWrite:

@@ -7,8 +7,9 @@ retries, hedges or resumptions here: whatever does not simply succeed is left to
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Generator, Iterable
-from itertools import islice
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Generic, TypeVar
 
 import pycurl
 
@@ -20,7 +21,8 @@ from stitchfs.service.retry import PUSHBACK, Transient
 from stitchfs.service.tasks import FILES, check_cancelled
 from stitchfs.service.transport import Response, Transfer
 
-Accepts = Callable[[int, Response], bool]
+_Tag = TypeVar("_Tag")
+Accepts = Callable[[_Tag, Response], bool]
 
 LARGEST_REPLY = 8 * 2**20  # a larger one gains from slices, and is dropped at its headers
 # Calls are sent and replies taken by turns, a few at a time: quick replies free their connections for reuse,
@@ -41,14 +43,33 @@ class Credit:
         self._left = min(self._left + 0.05, 8) if success else max(self._left - 1, -1)
 
 
-def volley(
-    api: Api, calls: Iterable[Call], width: int, accepts: Accepts
-) -> Generator[tuple[int, Response], None, None]:
-    """The index and reply of each call whose reply is accepted. After trouble, no more calls are sent."""
+@contextmanager
+def open_volley(api: Api, width: int, accepts: Accepts[_Tag]) -> Iterator[Volley[_Tag] | None]:
+    """Gives `None` while another thread has one."""
     width = min(width, api.room, FILES.size)
     with api.transport.wide_connection(width) as connection:
-        if connection:
-            yield from _Volley(api, connection, accepts).run(calls, width)
+        opened = Volley(api, connection, width, accepts) if connection else None
+        try:
+            yield opened
+        finally:
+            if opened:
+                opened.abandon()
+
+
+def volley(
+    api: Api, calls: Iterable[Call], width: int, accepts: Accepts[int]
+) -> Generator[tuple[int, Response], None, None]:
+    """The index and reply of each call whose reply is accepted. After trouble, no more calls are sent."""
+    waiting = enumerate(calls)
+    with open_volley(api, width, accepts) as opened:
+        while opened is not None:
+            for _ in range(_TURN):
+                if not (opened.has_room() and (numbered := next(waiting, None))):
+                    break
+                opened.add(*numbered)
+            if not opened:
+                return
+            yield from ((index, response) for index, response in opened.turn(wait=True) if response)
 
 
 async def on_loop(api: Api, call: Call) -> Response | None:
@@ -109,59 +130,65 @@ class _Flight:
         return response
 
 
-class _Volley:
-    def __init__(self, api: Api, connection: Connection, accepts: Accepts) -> None:
+class Volley(Generic[_Tag]):
+    """Calls under way together, each with a tag of the caller's. They move only during `turn`."""
+
+    def __init__(self, api: Api, connection: Connection, width: int, accepts: Accepts[_Tag]) -> None:
         self._api = api
         self._connection = connection
+        self._width = width
         self._accepts = accepts
-        self._flights: dict[pycurl.Curl, tuple[int, _Flight]] = {}
+        self._flights: dict[pycurl.Curl, tuple[_Tag, _Flight]] = {}
+        self._credentials: Collection[str] = ()
         self._credit = Credit(4)
         self._open = True  # to more calls
+        self._stillness = Stillness(connection, api.clock)
+        self._changed = False  # since the last look at the connection
 
-    def run(self, calls: Iterable[Call], width: int) -> Generator[tuple[int, Response], None, None]:
-        flights, waiting = self._flights, enumerate(calls)
-        stillness, backlog = Stillness(self._connection, self._api.clock), False
-        try:
-            while True:
-                check_cancelled()
-                under_way = len(flights)
-                if self._open:
-                    self._launch(islice(waiting, min(width - len(flights), _TURN)))
-                if not flights:
-                    return
-                stirred, _ = self._connection.advance() if backlog else self._connection.pump(receiving=False)
-                # The time that the caller took over calls and replies is not the service's silence.
-                stirred = stirred or backlog or len(flights) > under_way
-                if stillness.measure(stirred) >= next(iter(flights.values()))[1].longest_silence:
-                    for _, flight in flights.values():
-                        flight.call.unanswered_for = stillness.seconds
-                    return
-                under_way = len(flights)
-                yield from self._collect()
-                backlog = len(flights) < under_way
-        finally:
-            while flights:
-                flights.popitem()[1][1].land(answered=False)
+    def __len__(self) -> int:
+        return len(self._flights)
 
-    def _launch(self, calls: Iterable[tuple[int, Call]]) -> None:
+    def has_room(self) -> bool:
+        """Ask before each `add`: this also keeps the token fresh. After trouble, there is never room again."""
+        if not self._open or len(self) >= self._width:
+            return False
         try:
-            credentials = self._api.identity.headers(_patience(self._api))
+            self._credentials = self._api.identity.headers(_patience(self._api))
         except (CredentialsError, Transient):
             self._open = False
-            return
-        for index, call in calls:
-            flight = _Flight(self._api, self._connection, call, credentials)
-            self._flights[flight.easy] = index, flight
+        return self._open
 
-    def _collect(self) -> Generator[tuple[int, Response], None, None]:
-        _, answered, failed = self._connection.multi.info_read(_TURN)
-        for easy in [*answered, *(failure[0] for failure in failed)]:
-            index, flight = self._flights.pop(easy)
-            response = flight.land(answered=easy in answered)
-            accepted = self._accepts(index, response)
-            self._credit.note(success=accepted)
-            # Backing off, signing in again and raising errors are for the ordinary path.
-            if not self._credit or response.status in PUSHBACK or (not accepted and 400 <= response.status < 500):
-                self._open = False
-            if accepted:
-                yield index, response
+    def add(self, tag: _Tag, call: Call) -> None:
+        flight = _Flight(self._api, self._connection, call, self._credentials)
+        self._flights[flight.easy] = tag, flight
+        self._changed = True
+
+    def turn(self, *, wait: bool) -> list[tuple[_Tag, Response | None]]:
+        """Some of the calls that have ended, each with its reply if that was accepted."""
+        check_cancelled()
+        changed, connection = self._changed, self._connection
+        stirred, _ = connection.pump(receiving=False) if wait and not changed else connection.advance()
+        # The time that the caller took over calls and replies is not the service's silence.
+        if self._stillness.measure(stirred or changed) >= next(iter(self._flights.values()))[1].longest_silence:
+            for _, flight in self._flights.values():
+                flight.call.unanswered_for = self._stillness.seconds
+            return [(tag, None) for tag in self.abandon()]
+        _, answered, failed = connection.multi.info_read(_TURN)
+        self._changed = bool(answered or failed)
+        return [self._land(easy, easy in answered) for easy in [*answered, *(failure[0] for failure in failed)]]
+
+    def abandon(self) -> list[_Tag]:
+        self._open, tags = False, [tag for tag, _ in self._flights.values()]
+        while self._flights:
+            self._flights.popitem()[1][1].land(answered=False)
+        return tags
+
+    def _land(self, easy: pycurl.Curl, answered: bool) -> tuple[_Tag, Response | None]:
+        tag, flight = self._flights.pop(easy)
+        response = flight.land(answered=answered)
+        accepted = self._accepts(tag, response)
+        self._credit.note(success=accepted)
+        # Backing off, signing in again and raising errors are for the ordinary path.
+        if not self._credit or response.status in PUSHBACK or (not accepted and 400 <= response.status < 500):
+            self._open = False
+        return tag, response if accepted else None

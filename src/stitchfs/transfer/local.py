@@ -54,6 +54,19 @@ class Local(End):
             if stat.S_ISREG(before.st_mode) and before.st_size and _differ(before, os.fstat(file.fileno())):
                 raise failure(ObjectChangedError, item.name, "The file changed while it was being read")
 
+    def read_as_listed(self, item: Item) -> bytes:
+        """All of a small regular file, if it has not changed."""
+        with open(item.name, "rb", buffering=0) as file:
+            content = file.read((item.size or 0) + 1)
+        self.check_unchanged(item)
+        if len(content) != item.size:  # as with the files of /proc
+            raise failure(ObjectChangedError, item.name, "The file does not have the size that it was listed with")
+        return content
+
+    def check_unchanged(self, item: Item) -> None:
+        if item.stat is None or _differ(item.stat, os.stat(item.name)):
+            raise failure(ObjectChangedError, item.name, "The file changed while it was being uploaded")
+
     def prepare(self, name: str, named: int) -> None:
         """Make the folders, and see that no link that is already there leads the file elsewhere."""
         root, parts = name[:named], name[named:].split("/")

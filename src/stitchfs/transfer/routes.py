@@ -79,6 +79,7 @@ def upload(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: Pr
             return local_files.put_file(store, item.name, path, options, progress=progress, journal=journal).size
         progress.set_size(step.upload.size)
         if not step.upload.settled:
+            LOCAL.check_unchanged(item)
             step.upload.send()
         progress.relative_update(step.upload.size)
         return step.upload.size

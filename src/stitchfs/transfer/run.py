@@ -16,12 +16,14 @@ from stitchfs.ops import delete, small_objects
 from stitchfs.ops.progress import Progress
 from stitchfs.options.filesystem import USUAL_JOBS
 from stitchfs.service.tasks import FILES, Task, check_cancelled, next_finished, stop
-from stitchfs.transfer import actions, volleys
+from stitchfs.transfer import actions
 from stitchfs.transfer.cloud import Cloud
 from stitchfs.transfer.ends import End
 from stitchfs.transfer.items import Item
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.pace import Pace
+from stitchfs.transfer.prefetch import prefetched
+from stitchfs.transfer.sending import Sender
 from stitchfs.transfer.steps import Copy, Delete, Prune, Result, Status, Step, failed
 
 _FARTHEST_AHEAD = 50_000
@@ -66,7 +68,7 @@ def run(
                             emptied.append(Prune(step.origin, step.item))
                     yield step
 
-        steps = volleys.attempted(job, copies(), width) if client is None else copies()
+        steps = prefetched(job, copies(), width) if client is None else copies()
         with closing(steps), closing(_copy_all(job, steps, jobs, watcher, client)) as results:
             for result in results:
                 clean &= result.status is not Status.FAILED
@@ -97,26 +99,38 @@ def _copy_all(
     finished: SimpleQueue[Task[Result]] = SimpleQueue()
     running: set[Task[Result]] = set()
 
-    def collect(leave: int) -> Iterator[Result]:
-        while len(running) > leave or not finished.empty():
-            running.remove(task := next_finished(finished))
-            yield task.result()
+    disk, sender = Pace(), Sender(job, jobs)
 
-    disk = Pace()
+    def start(step: Copy) -> Iterator[Result]:
+        if disk and step.has_crossed:
+            with disk:
+                result = work(step)
+            yield result
+        else:
+            running.add(FILES.submit(partial(work, step), finished.put))
+
+    def collect(leave: int) -> Iterator[Result]:
+        must_wait = False
+        while True:
+            for step in sender.landed(wait=must_wait):
+                yield from start(step)
+            while not finished.empty() or (len(running) > leave and not sender):
+                running.remove(task := next_finished(finished))
+                yield task.result()
+            if not (must_wait := len(running) + len(sender) > leave):
+                return
+
     try:
-        for step in steps:
-            if isinstance(step, Result):
-                yield step
-            elif jobs == 1 or _stays_on_this_thread(job, step):
-                yield work(step)
-            elif disk and step.has_crossed:
-                with disk:
-                    result = work(step)
-                yield result
-            else:
-                running.add(FILES.submit(partial(work, step), finished.put))
-            yield from collect(jobs - 1)
-        yield from collect(0)
+        with closing(sender):
+            for step in steps:
+                if isinstance(step, Result):
+                    yield step
+                elif jobs == 1 or _stays_on_this_thread(job, step):
+                    yield work(step)
+                elif not sender.takes(step):
+                    yield from start(step)
+                yield from collect(jobs - 1)
+            yield from collect(0)
     finally:
         stop(running)
 

@@ -55,7 +55,7 @@ class Copy:
     named: int  # how much of `name` the user gave; the rest comes from a listing, and is not trusted
     rival: Item | None = None  # what is there now, if only its contents can show whether to replace it
     content: bytes | None = field(default=None, repr=False)  # if it has been fetched and verified already
-    upload: SmallWrite | None = None  # if it has been read already, and perhaps sent
+    upload: SmallWrite | None = None  # if it has had a first attempt
 
     @property
     def has_crossed(self) -> bool:
