@@ -164,3 +164,24 @@ def test_a_plan_that_is_kept_whole_does_not_keep_the_bytes(server, tmp_path):
         print(tracemalloc.get_traced_memory()[1])
     """
     assert int(python(script, str(tmp_path)).stdout) < 200 * 100_000 / 4
+
+
+def test_a_stalled_upload_is_resent_while_other_files_still_move(server, tmp_path):
+    server.latency = 0.02
+    server.inject(Fault("stall", name="0020"))
+    put(connect(speed=60, timeout=6000), write_tree(tmp_path / "many", files := numbered(200)), batch_size=2)
+    assert contents(server) == files
+    assert server.requests[-1].name != "0020"
+
+
+def test_a_file_that_changes_after_a_plain_refusal_is_sent_as_it_now_is(fs, server, source):
+    server.inject(Fault("status", status=429, name="099.txt"))
+
+    class Editing(Callback):
+        def branched(self, path_1, path_2, **kwargs):
+            if path_1.endswith("099.txt"):
+                write_tree(source, {"099.txt": b"edited"})
+            return Callback()
+
+    put(fs, source, callback=Editing())
+    assert contents(server) == FILES | {"099.txt": b"edited"}

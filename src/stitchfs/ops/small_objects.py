@@ -102,6 +102,10 @@ class SmallWrite:
         self.size = payload.size
         self.settled = False
 
+    @property
+    def may_have_landed(self) -> bool:
+        return self._to.doubt.raised
+
     async def try_on_loop(self) -> bool:
         response = None
         try:

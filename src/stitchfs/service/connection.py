@@ -20,7 +20,7 @@ from stitchfs.service.retry import Clock
 
 _Events = list[tuple[int, int]]
 
-_TICK_MS = 50
+TICK_MS = 50
 _QUIET_SECONDS = 0.1  # after which the send queues are worth a look
 _TURN_WAIT_SECONDS = 0.25
 _FORK_WAIT_SECONDS = 5.0
@@ -64,10 +64,10 @@ class Connection:
             easy.close()
         self.busy -= 1
 
-    def pump(self, *, receiving: bool) -> tuple[bool, int]:
+    def pump(self, *, receiving: bool, tick_ms: int = TICK_MS) -> tuple[bool, int]:
         """Let libcurl work for at most a tick. Returns whether a socket stirred, and transfers left."""
         due = self.multi.timeout()
-        events = self._poller.poll(_TICK_MS if due < 0 else min(due, _TICK_MS)) if due or self._sockets else []
+        events = self._poller.poll(tick_ms if due < 0 else min(due, tick_ms)) if due or self._sockets else []
         if events and receiving:
             return True, _turns.take(self._work, events)
         return bool(events), self._work(events)
@@ -84,7 +84,7 @@ class Connection:
         loop, due = asyncio.get_running_loop(), self.multi.timeout()
         stirred = asyncio.Event()
         with ExitStack() as watches:
-            watches.callback(loop.call_later((_TICK_MS if due < 0 else min(due, _TICK_MS)) / 1000, stirred.set).cancel)
+            watches.callback(loop.call_later((TICK_MS if due < 0 else min(due, TICK_MS)) / 1000, stirred.set).cancel)
             for socket, wanted in self._sockets.items():
                 if wanted & select.POLLIN:
                     loop.add_reader(socket, stirred.set)

@@ -16,7 +16,7 @@ import pycurl
 from stitchfs import metrics
 from stitchfs.service.api import WRITE_STALL, Api, Call
 from stitchfs.service.auth import CredentialsError
-from stitchfs.service.connection import Connection, Stillness
+from stitchfs.service.connection import TICK_MS, Connection, Stillness
 from stitchfs.service.retry import PUSHBACK, Transient
 from stitchfs.service.tasks import FILES, check_cancelled
 from stitchfs.service.transport import Response, Transfer
@@ -28,6 +28,7 @@ LARGEST_REPLY = 8 * 2**20  # a larger one gains from slices, and is dropped at i
 # Calls are sent and replies taken by turns, a few at a time: quick replies free their connections for reuse,
 # and the service has the next calls to work on while the caller deals with these.
 _TURN = 16
+_LATE_SECONDS = 1.0
 
 
 class Credit:
@@ -69,7 +70,7 @@ def volley(
                 opened.add(*numbered)
             if not opened:
                 return
-            yield from ((index, response) for index, response in opened.turn(wait=True) if response)
+            yield from ((index, response) for index, response in opened.turn(TICK_MS) if response)
 
 
 async def on_loop(api: Api, call: Call) -> Response | None:
@@ -108,6 +109,7 @@ class _Flight:
         self._connection = connection
         self.call = call
         self._started = time.perf_counter()
+        self.launched = api.clock.now()
         # A write that is given up early could land after the caller's next one.
         stall = _patience(api) if call.method == "GET" else min(WRITE_STALL, api.timeout)
         self._exchange = exchange = api.exchange(call, credentials, stall)
@@ -148,6 +150,12 @@ class Volley(Generic[_Tag]):
     def __len__(self) -> int:
         return len(self._flights)
 
+    @property
+    def lags(self) -> bool:
+        """Whether a reply is late. Silence is timed for the volley as a whole, so more calls would hide a stall."""
+        late = self._api.clock.now() - min(_LATE_SECONDS, _patience(self._api))
+        return bool(self._flights) and self._oldest().launched < late
+
     def has_room(self) -> bool:
         """Ask before each `add`: this also keeps the token fresh. After trouble, there is never room again."""
         if not self._open or len(self) >= self._width:
@@ -163,13 +171,13 @@ class Volley(Generic[_Tag]):
         self._flights[flight.easy] = tag, flight
         self._changed = True
 
-    def turn(self, *, wait: bool) -> list[tuple[_Tag, Response | None]]:
+    def turn(self, wait_ms: int) -> list[tuple[_Tag, Response | None]]:
         """Some of the calls that have ended, each with its reply if that was accepted."""
         check_cancelled()
         changed, connection = self._changed, self._connection
-        stirred, _ = connection.pump(receiving=False) if wait and not changed else connection.advance()
+        stirred, _ = connection.pump(receiving=False, tick_ms=0 if changed else wait_ms)
         # The time that the caller took over calls and replies is not the service's silence.
-        if self._stillness.measure(stirred or changed) >= next(iter(self._flights.values()))[1].longest_silence:
+        if self._stillness.measure(stirred or changed) >= self._oldest().longest_silence:
             for _, flight in self._flights.values():
                 flight.call.unanswered_for = self._stillness.seconds
             return [(tag, None) for tag in self.abandon()]
@@ -182,6 +190,9 @@ class Volley(Generic[_Tag]):
         while self._flights:
             self._flights.popitem()[1][1].land(answered=False)
         return tags
+
+    def _oldest(self) -> _Flight:
+        return next(iter(self._flights.values()))[1]
 
     def _land(self, easy: pycurl.Curl, answered: bool) -> tuple[_Tag, Response | None]:
         tag, flight = self._flights.pop(easy)

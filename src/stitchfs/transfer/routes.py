@@ -13,6 +13,7 @@ from stitchfs.ops import local_files, temporaries
 from stitchfs.ops.download import TooLarge
 from stitchfs.ops.journal import Journal
 from stitchfs.ops.progress import Progress
+from stitchfs.ops.small_objects import SmallWrite
 from stitchfs.ops.snapshot import Snapshot
 from stitchfs.ops.store import Store
 from stitchfs.options import WriteOptions
@@ -75,14 +76,11 @@ def upload(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: Pr
     item, path = step.item, path_of(step.name)
 
     def put(journal: Journal | None = None) -> int:
-        if step.upload is None:
-            return local_files.put_file(store, item.name, path, options, progress=progress, journal=journal).size
-        progress.set_size(step.upload.size)
-        if not step.upload.settled:
-            LOCAL.check_unchanged(item)
-            step.upload.send()
-        progress.relative_update(step.upload.size)
-        return step.upload.size
+        if step.upload and _seen_through(step.upload, item):
+            progress.set_size(step.upload.size)
+            progress.relative_update(step.upload.size)
+            return step.upload.size
+        return local_files.put_file(store, item.name, path, options, progress=progress, journal=journal).size
 
     undo, large = partial(_abandon, store, path), (item.size or 0) > WORTH_RESUMING
     if large and job.exclusive:  # the precondition decides; this only spares sending it all to be refused
@@ -100,6 +98,20 @@ def upload(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: Pr
     source = {"size": now.st_size, "mtime_ns": now.st_mtime_ns, "inode": now.st_ino, "options": _digest(options)}
     with journals.open(transfer, source, undo=undo) as journal:
         return put(journal)
+
+
+def _seen_through(upload: SmallWrite, item: Item) -> bool:
+    """Finish what a first attempt began. False if the file has changed since, and can safely be sent afresh."""
+    if upload.settled:
+        return True
+    try:
+        LOCAL.check_unchanged(item)
+    except OSError:
+        if upload.may_have_landed:
+            raise
+        return False
+    upload.send()
+    return True
 
 
 def _digest(options: WriteOptions) -> str:

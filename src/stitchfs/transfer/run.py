@@ -15,6 +15,7 @@ from typing import IO, Any
 from stitchfs.ops import delete, small_objects
 from stitchfs.ops.progress import Progress
 from stitchfs.options.filesystem import USUAL_JOBS
+from stitchfs.service.connection import TICK_MS
 from stitchfs.service.tasks import FILES, Task, check_cancelled, next_finished, stop
 from stitchfs.transfer import actions
 from stitchfs.transfer.cloud import Cloud
@@ -28,6 +29,7 @@ from stitchfs.transfer.steps import Copy, Delete, Prune, Result, Status, Step, f
 
 _FARTHEST_AHEAD = 50_000
 _STRIDE = 1000
+_GLANCE_MS = 2  # a thread that finishes does not end the wait for replies
 
 
 class Watcher:
@@ -110,15 +112,16 @@ def _copy_all(
             running.add(FILES.submit(partial(work, step), finished.put))
 
     def collect(leave: int) -> Iterator[Result]:
-        must_wait = False
+        wait_ms = 0
         while True:
-            for step in sender.landed(wait=must_wait):
+            for step in sender.landed(wait_ms):
                 yield from start(step)
             while not finished.empty() or (len(running) > leave and not sender):
                 running.remove(task := next_finished(finished))
                 yield task.result()
-            if not (must_wait := len(running) + len(sender) > leave):
+            if len(running) + len(sender) <= leave:
                 return
+            wait_ms = _GLANCE_MS if running else TICK_MS
 
     try:
         with closing(sender):

@@ -20,7 +20,7 @@ _LEFT_TO_THREADS = 8  # the first few, so that a small job uses the connections 
 
 
 class Sender:
-    """One volley for the whole run, so that a slow reply holds up no other file. After trouble, threads take over."""
+    """One volley for the whole run. Threads take the new files while a reply is late, and for good after trouble."""
 
     def __init__(self, job: Job, width: int) -> None:
         self._job = job
@@ -41,14 +41,14 @@ class Sender:
         with suppress(OSError, ValueError):  # the step meets it again, and reports it
             if self._seen == _LEFT_TO_THREADS + 1:
                 self._volley = self._stack.enter_context(open_volley(cloud.store.api, self._width, _settles))
-            if self._volley is not None and self._volley.has_room():
+            if self._volley is not None and not self._volley.lags and self._volley.has_room():
                 upload = self._upload(cloud, step)
                 self._volley.add(replace(step, upload=upload), upload.call)  # a copy, since a plan may keep its steps
                 return True
         return False
 
-    def landed(self, *, wait: bool) -> list[Copy]:
-        return [step for step, _ in self._volley.turn(wait=wait)] if self._volley else []
+    def landed(self, wait_ms: int) -> list[Copy]:
+        return [step for step, _ in self._volley.turn(wait_ms)] if self._volley else []
 
     def close(self) -> None:
         with self._stack:
