@@ -353,9 +353,10 @@ def test_mv_never_loses_the_only_copy(stitchfs, server, here):
 
 
 def test_a_name_on_standard_input_does_not_wait_for_the_next(stitchfs, server, here):
-    write_tree(here, {"a": b"1"})
+    write_tree(here, files := numbered(20))  # more than the first few, which get a thread each anyway
     process = stitchfs.start("cp", "-I", "gs://bkt/")
-    process.stdin.write(b"a\n")
-    process.stdin.flush()
-    eventually(lambda: server.names("bkt"))
-    assert contents(server) == {"a": b"1"}
+    for name in files:
+        process.stdin.write(f"{name}\n".encode())
+        process.stdin.flush()
+        eventually(lambda name=name: name in server.names("bkt"))
+    assert contents(server) == files
