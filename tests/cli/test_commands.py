@@ -143,6 +143,10 @@ def test_doctor_prints_no_secret(stitchfs, server, here, key):
     assert "not valid JSON" in stitchfs("doctor", "--endpoint-url", server.url, status=1).out
 
 
+def set_universe(key_file, domain):
+    key_file.write_text(json.dumps(json.loads(key_file.read_text()) | {"universe_domain": domain}))
+
+
 @pytest.mark.parametrize(
     ("variables", "endpoint"),
     [
@@ -152,20 +156,23 @@ def test_doctor_prints_no_secret(stitchfs, server, here, key):
     ],
 )
 def test_the_sdk_is_loaded_only_for_an_unusual_endpoint(stitchfs, here, key, variables, endpoint):
-    universe = variables.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN", "googleapis.com")
-    (here / "key.json").write_text(
-        json.dumps(json.loads((here / "key.json").read_text()) | {"universe_domain": universe})
-    )
+    set_universe(here / "key.json", variables.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN", "googleapis.com"))
     stitchfs.env |= {**variables, "PYTHONPROFILEIMPORTTIME": "1"}
     report = stitchfs("doctor")  # which makes no request
     assert f"endpoint:        {endpoint}" in report.lines
     assert ("google.cloud.storage" in report.err) == bool(variables)
 
 
+def test_an_anonymous_run_finds_the_usual_endpoint_without_google_auth(stitchfs):
+    del stitchfs.env["STORAGE_EMULATOR_HOST"]
+    stitchfs.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    report = stitchfs("doctor", "--anonymous")
+    assert "endpoint:        https://storage.googleapis.com" in report.lines
+    assert "google.auth" not in report.err
+
+
 def test_credentials_of_another_universe_are_refused(stitchfs, here, key):
-    (here / "key.json").write_text(
-        json.dumps(json.loads((here / "key.json").read_text()) | {"universe_domain": "x.test"})
-    )
+    set_universe(here / "key.json", "x.test")
     assert "does not match the universe domain" in stitchfs("doctor", status=1).out
 
 

@@ -111,8 +111,8 @@ class SmallWrite:
         try:
             response = await first_attempts.on_loop(self._store.api, self.call)
         finally:
-            settled = self.settled_by(response)
-        return settled
+            self.settled_by(response)
+        return self.settled
 
     def settled_by(self, response: Response | None) -> bool:
         self._store.forget(self._to.path)

@@ -72,11 +72,6 @@ class Connection:
             return True, _turns.take(self._work, events)
         return bool(events), self._work(events)
 
-    def advance(self) -> tuple[bool, int]:
-        """As `pump`, without waiting."""
-        events = self._poller.poll(0) if self._sockets else []
-        return bool(events), self._work(events)
-
     async def stirring(self) -> None:
         """Wait as `pump` does, on the running event loop."""
         import asyncio  # the command starts faster without it

@@ -74,8 +74,10 @@ def _for_iam(credentials: Any, account: str | None, source: str) -> dict[str, st
 def _implied_url(credentials: Any) -> str:
     """The SDK's choice. Loading it takes longer than a short command's requests, so it is asked only if in doubt."""
     if not any(map(os.environ.get, _REDIRECTIONS)):
+        if credentials is None:
+            return _DEFAULT_URL
         with _google_auth("Cannot use the credentials"):
-            if credentials is None or getattr(credentials, "universe_domain", None) == "googleapis.com":
+            if getattr(credentials, "universe_domain", None) == "googleapis.com":
                 return _DEFAULT_URL
     client = _sdk_client(credentials)
     # The SDK takes STORAGE_EMULATOR_HOST=default, which means no emulator, for an address.

@@ -85,7 +85,7 @@ async def on_loop(api: Api, call: Call) -> Response | None:
         try:
             stillness = Stillness(connection, api.clock)
             while True:
-                stirred, running = connection.advance()
+                stirred, running = connection.pump(receiving=False, tick_ms=0)
                 if not running:
                     break
                 if stillness.measure(stirred) >= flight.longest_silence:

@@ -55,7 +55,7 @@ def _transfer(job: Job, step: Copy, tally: _Tally) -> int:
     origin, item, end = step.origin, step.item, step.end
     if isinstance(origin, Cloud) and isinstance(end, Cloud) and not job.append:
         return _between_buckets(job, end, step, tally)
-    mtime = compare.mtime_of(item) if job.keep_mtime else None
+    mtime = compare.mtime_to_keep(job, item)
     if isinstance(origin, Cloud) and end == LOCAL:
         routes.download(job, origin, step, mtime, tally)
     elif origin == LOCAL and isinstance(end, Cloud) and not job.append:

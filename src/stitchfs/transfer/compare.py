@@ -8,10 +8,13 @@ from stitchfs.ops.append_policy import MTIME_KEY
 from stitchfs.transfer.cloud import Cloud
 from stitchfs.transfer.ends import End
 from stitchfs.transfer.items import Item
+from stitchfs.transfer.job import Job
 
 
-def mtime_of(item: Item) -> float | None:
+def mtime_to_keep(job: Job, item: Item) -> float | None:
     """The time that a copy should carry."""
+    if not job.keep_mtime:
+        return None
     if item.stat:
         return item.stat.st_mtime
     if not item.info:

@@ -56,7 +56,7 @@ class Sender:
                 _settles(step, None)  # it may have landed, so what is cached of it must go
 
     def _upload(self, cloud: Cloud, step: Copy) -> SmallWrite:
-        options = with_mtime(self._job.write, compare.mtime_of(step.item) if self._job.keep_mtime else None)
+        options = with_mtime(self._job.write, compare.mtime_to_keep(self._job, step.item))
         with self._disk:
             content = LOCAL.read_as_listed(step.item)
         return SmallWrite(cloud.store, path_of(step.name), Payload([content]), options)
