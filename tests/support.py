@@ -7,7 +7,7 @@ import textwrap
 import time
 
 from stitchfs import GCSFileSystem
-from stitchfs.service.retry import Clock
+from stitchfs.http.retry import Clock
 
 KiB, MiB = 2**10, 2**20
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stitchfs import UnknownOutcomeError
-from stitchfs.ops import commits
+from stitchfs.ops.write import commits
 from stitchfs.testing import Emulator, Fault
 from tests.support import connect
 

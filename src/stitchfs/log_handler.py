@@ -11,10 +11,10 @@ from typing import Any
 
 from stitchfs.errors import UnknownOutcomeError
 from stitchfs.filesystem import GCSFileSystem
+from stitchfs.http.retry import jitter
 from stitchfs.options import checks
 from stitchfs.paths import PathLike
-from stitchfs.service.forking import ForkAware
-from stitchfs.service.retry import jitter
+from stitchfs.runtime.forking import ForkAware
 
 _TIMEOUT = 10.0  # for one attempt, and so for how long a dead network can delay the exit
 

@@ -15,16 +15,16 @@ from stitchfs.cli.report import Report
 from stitchfs.cli.session import Session, names_on_stdin, usage
 from stitchfs.options import WriteOptions
 from stitchfs.transfer import resume
-from stitchfs.transfer import sync as syncing
-from stitchfs.transfer.cloud import Cloud
-from stitchfs.transfer.concatenation import append_all
-from stitchfs.transfer.ends import Location
+from stitchfs.transfer.backends.base import Location
+from stitchfs.transfer.backends.cloud import Cloud
+from stitchfs.transfer.backends.streams import STDIN, STDOUT
 from stitchfs.transfer.filters import Filter
-from stitchfs.transfer.gcloud_rules import Plan
 from stitchfs.transfer.job import Job
-from stitchfs.transfer.run import run
-from stitchfs.transfer.steps import Result, Step, failed
-from stitchfs.transfer.streams import STDIN, STDOUT
+from stitchfs.transfer.plan import sync as syncing
+from stitchfs.transfer.plan.gcloud_rules import Plan
+from stitchfs.transfer.plan.steps import Result, Step, failed
+from stitchfs.transfer.run.concatenation import append_all
+from stitchfs.transfer.run.runner import run
 
 _FIELDS = ("content_type", "content_encoding", "cache_control", "storage_class", "if_generation_match", "append_mode")
 

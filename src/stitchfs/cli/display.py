@@ -15,8 +15,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from stitchfs.cli import output
-from stitchfs.transfer.run import Watcher
-from stitchfs.transfer.steps import Copy, Result
+from stitchfs.transfer.plan.steps import Copy, Result
+from stitchfs.transfer.run.runner import Watcher
 
 _REFRESHES = 8  # a second
 _RATE_OVER = 5  # seconds

@@ -9,10 +9,10 @@ from typer import Argument, Option
 from stitchfs.cli import arguments as args
 from stitchfs.cli import output
 from stitchfs.cli.session import Session, usage
-from stitchfs.ops import globbing, listing, tree
-from stitchfs.ops.tree import Directory, Entry
-from stitchfs.service.resources import ObjectInfo
-from stitchfs.transfer.gcloud_rules import no_matches
+from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.ops.namespace import globbing, listing, tree
+from stitchfs.ops.namespace.tree import Directory, Entry
+from stitchfs.transfer.plan.gcloud_rules import no_matches
 
 _LONG = "name,size,updated"
 

@@ -13,10 +13,10 @@ from stitchfs.cli import output
 from stitchfs.cli.listing import entries
 from stitchfs.cli.session import Session, usage
 from stitchfs.errors import ObjectChangedError, failure
-from stitchfs.ops import listing
-from stitchfs.ops.opening import open_file
-from stitchfs.ops.reader import Reader
-from stitchfs.service.resources import ObjectInfo
+from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.ops.namespace import listing
+from stitchfs.ops.read.opening import open_file
+from stitchfs.ops.read.reader import Reader
 
 _LOOK_BACK = 2**16
 

@@ -10,11 +10,11 @@ from stitchfs.cli import arguments as args
 from stitchfs.cli import output
 from stitchfs.cli.report import Report
 from stitchfs.cli.session import Session, names_on_stdin, usage
-from stitchfs.ops import delete, globbing, listing, tree
-from stitchfs.ops.tree import Directory, Entry
+from stitchfs.ops.namespace import delete, globbing, listing, tree
+from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.paths import ObjectPath
-from stitchfs.transfer.gcloud_rules import needs_recursion, no_matches
-from stitchfs.transfer.steps import Result, Status, failed
+from stitchfs.transfer.plan.gcloud_rules import needs_recursion, no_matches
+from stitchfs.transfer.plan.steps import Result, Status, failed
 
 
 def rm(

@@ -12,8 +12,8 @@ from stitchfs.cli import output
 from stitchfs.cli.session import Session
 from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.errors import failure
-from stitchfs.transfer.gcloud_rules import needs_recursion
-from stitchfs.transfer.steps import NOT_A_FILE, SAME, Result, Status, failed
+from stitchfs.transfer.plan.gcloud_rules import needs_recursion
+from stitchfs.transfer.plan.steps import NOT_A_FILE, SAME, Result, Status, failed
 
 _VERBS = {Status.COPIED: "copy", Status.MOVED: "move", Status.APPENDED: "append", Status.DELETED: "delete"}
 

@@ -17,10 +17,10 @@ from stitchfs.cli import output
 from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.ops.store import Store
 from stitchfs.options import Options
-from stitchfs.transfer import foreign
-from stitchfs.transfer.cloud import Cloud
-from stitchfs.transfer.ends import Location
-from stitchfs.transfer.local import LOCAL
+from stitchfs.transfer.backends import foreign
+from stitchfs.transfer.backends.base import Location
+from stitchfs.transfer.backends.cloud import Cloud
+from stitchfs.transfer.backends.local import LOCAL
 
 _URL = re.compile(r"(?:[a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _MISTYPED = re.compile(r"(?:gs|gcs):(?!//)", re.IGNORECASE)

@@ -16,11 +16,11 @@ from stitchfs.cli import arguments as args
 from stitchfs.cli import output
 from stitchfs.cli.interruption import Interrupted
 from stitchfs.cli.session import Session, usage
-from stitchfs.ops import tree
+from stitchfs.gcs import endpoint
+from stitchfs.gcs.json.api import signing_in
+from stitchfs.ops.namespace import tree
 from stitchfs.options import checks
-from stitchfs.service import endpoint
-from stitchfs.service.api import signing_in
-from stitchfs.service.tasks import WAKE_SECONDS
+from stitchfs.runtime.tasks import WAKE_SECONDS
 from stitchfs.transfer import resume
 from stitchfs.version import __version__
 

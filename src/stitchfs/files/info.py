@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from stitchfs.ops.tree import Directory, Entry
+from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.options.writing import COMMITS_KEY
 
 Info = dict[str, Any]

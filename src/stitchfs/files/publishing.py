@@ -14,11 +14,11 @@ from stitchfs.errors import failure
 from stitchfs.files.base import ObjectFile
 from stitchfs.files.info import Info, as_info
 from stitchfs.files.unwinding import closing_after_exception
+from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.paths import ObjectPath
-from stitchfs.service.resources import ObjectInfo
 
 
-class Outlet(Protocol):
+class Writer(Protocol):
     @property
     def info(self) -> ObjectInfo | None: ...
 
@@ -33,7 +33,7 @@ class Outlet(Protocol):
 class PublishingFile(ObjectFile):
     _ended = True  # published or dropped. A file in a transaction is closed before it ends.
 
-    def __init__(self, fs: Any, path: ObjectPath, mode: str, block_size: int, outlet: Outlet, autocommit: bool) -> None:
+    def __init__(self, fs: Any, path: ObjectPath, mode: str, block_size: int, outlet: Writer, autocommit: bool) -> None:
         super().__init__(fs, path, mode, block_size)
         self.autocommit = autocommit
         self._outlet = outlet

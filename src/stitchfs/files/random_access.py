@@ -9,11 +9,11 @@ from typing import Any
 
 from stitchfs.files.base import ObjectFile, seek_target
 from stitchfs.files.info import Info, as_info
-from stitchfs.ops.opening import reopen_reader
-from stitchfs.ops.reader import Block, Reader
-from stitchfs.ops.targets import MemoryTarget
+from stitchfs.gcs.json.media import Head
+from stitchfs.ops.read.opening import reopen_reader
+from stitchfs.ops.read.reader import Block, Reader
+from stitchfs.ops.read.targets import MemoryTarget
 from stitchfs.paths import ObjectPath
-from stitchfs.service.media import Head
 
 _FEW_BLOCKS = 16 * 2**20
 

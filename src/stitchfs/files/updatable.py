@@ -8,10 +8,10 @@ from typing import Any
 
 from stitchfs.files.base import seek_target
 from stitchfs.files.publishing import PublishingFile
-from stitchfs.ops.targets import FileTarget
-from stitchfs.ops.updates import Staging
+from stitchfs.http.payload import FileSpan, byte_view
+from stitchfs.ops.read.targets import FileTarget
+from stitchfs.ops.write.updates import Staging
 from stitchfs.paths import ObjectPath
-from stitchfs.service.payload import FileSpan, byte_view
 
 
 class UpdatableFile(PublishingFile):

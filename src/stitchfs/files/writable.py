@@ -7,9 +7,9 @@ from typing import Any
 
 from stitchfs.files.base import seek_target
 from stitchfs.files.publishing import PublishingFile
-from stitchfs.ops.publisher import Publisher
+from stitchfs.http.payload import byte_view
+from stitchfs.ops.write.publisher import Publisher
 from stitchfs.paths import ObjectPath
-from stitchfs.service.payload import byte_view
 
 
 class WritableFile(PublishingFile):

@@ -11,10 +11,10 @@ from typing import Any, Self, TypeVar
 
 from stitchfs.filesystem.base import Base
 from stitchfs.filesystem.contents import ContentMethods
+from stitchfs.http.payload import Payload
 from stitchfs.ops import small_objects
 from stitchfs.paths import PathLike
-from stitchfs.service.payload import Payload
-from stitchfs.service.tasks import CALLS
+from stitchfs.runtime.tasks import CALLS
 
 _Result = TypeVar("_Result")
 _Method = Callable[..., Coroutine[Any, Any, Any]]

@@ -11,14 +11,15 @@ from fsspec.utils import tokenize
 from stitchfs.errors import failure
 from stitchfs.files.info import as_info
 from stitchfs.filesystem.base import Base
-from stitchfs.ops import tree
-from stitchfs.ops.tree import Directory
+from stitchfs.gcs import endpoint
+from stitchfs.gcs.json import objects
+from stitchfs.gcs.json.api import signing_in
+from stitchfs.gcs.resources import ObjectInfo, object_route
+from stitchfs.ops.namespace import tree
+from stitchfs.ops.namespace.tree import Directory
 from stitchfs.options import checks
 from stitchfs.options.writing import custom_metadata, fixed_fields
 from stitchfs.paths import PathLike
-from stitchfs.service import endpoint, objects
-from stitchfs.service.api import signing_in
-from stitchfs.service.resources import ObjectInfo, object_route
 
 
 class AttributeMethods(Base):

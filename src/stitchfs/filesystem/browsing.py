@@ -8,12 +8,12 @@ from typing import Any
 
 from stitchfs.files.info import Info, as_info, entry_name
 from stitchfs.filesystem.base import Base, as_list, check_depth
-from stitchfs.ops import globbing, listing, tree
+from stitchfs.gcs.json import buckets
+from stitchfs.ops.namespace import globbing, listing, tree
+from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
-from stitchfs.ops.tree import Directory, Entry
 from stitchfs.paths import ObjectPath, PathLike
-from stitchfs.service import buckets
-from stitchfs.service.tasks import FILES
+from stitchfs.runtime.tasks import FILES
 
 
 class BrowsingMethods(Base):

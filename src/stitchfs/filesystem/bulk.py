@@ -15,17 +15,17 @@ from fsspec.utils import stringify_path
 from stitchfs import paths
 from stitchfs.errors import failure
 from stitchfs.filesystem.base import Base, as_list, check_depth, is_list, local_path
+from stitchfs.gcs.refusals import NO_BUCKET
 from stitchfs.ops.progress import Progress
 from stitchfs.options import WriteOptions, checks
-from stitchfs.service.refusals import NO_BUCKET
-from stitchfs.transfer import fsspec_rules
-from stitchfs.transfer.cloud import Cloud
-from stitchfs.transfer.ends import Location
-from stitchfs.transfer.items import as_folder
+from stitchfs.transfer.backends.base import Location
+from stitchfs.transfer.backends.cloud import Cloud
+from stitchfs.transfer.backends.items import as_folder
+from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job
-from stitchfs.transfer.local import LOCAL
-from stitchfs.transfer.run import Watcher, run
-from stitchfs.transfer.steps import NOT_A_FILE, Copy, Result, Status, Step, failed
+from stitchfs.transfer.plan import fsspec_rules
+from stitchfs.transfer.plan.steps import NOT_A_FILE, Copy, Result, Status, Step, failed
+from stitchfs.transfer.run.runner import Watcher, run
 
 logger = logging.getLogger("stitchfs")
 

@@ -10,15 +10,18 @@ from typing import Any
 from fsspec.utils import isfilelike
 
 from stitchfs.filesystem.base import Base, as_list, is_list, local_path
-from stitchfs.ops import append, copy, directories, globbing, listing, local_files, ranges, small_objects, tree
-from stitchfs.ops.download import read_bytes
+from stitchfs.gcs.json import objects
+from stitchfs.http.payload import Payload, byte_view
+from stitchfs.ops import local_files, small_objects
+from stitchfs.ops.namespace import directories, globbing, listing, tree
+from stitchfs.ops.namespace.tree import Directory
+from stitchfs.ops.read import ranges
+from stitchfs.ops.read.download import read_bytes
 from stitchfs.ops.store import Store
-from stitchfs.ops.tree import Directory
+from stitchfs.ops.write import append, copy
 from stitchfs.options import WriteOptions, checks
 from stitchfs.paths import ObjectPath, PathLike
-from stitchfs.service import objects
-from stitchfs.service.payload import Payload, byte_view
-from stitchfs.service.tasks import FILES
+from stitchfs.runtime.tasks import FILES
 
 READ_OPTIONS = ("generation", "raw")
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from stitchfs.gcs.json.api import signing_in
+from stitchfs.http.retry import Transient
 from stitchfs.ops.store import Store
-from stitchfs.service.api import signing_in
-from stitchfs.service.retry import Transient
 
 
 class Login:
@@ -29,11 +29,11 @@ class Login:
 
     def maybe_refresh(self) -> None:
         """Have `credentials.token` be valid."""
-        patience = self._api.patience("gs://")
+        retries = self._api.retries("gs://")
         while True:
             try:
                 with signing_in("gs://"):
                     self._api.identity.headers(self._api.timeout)
                 return
             except Transient as fault:
-                patience.wait(fault)
+                retries.wait(fault)

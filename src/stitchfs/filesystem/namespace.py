@@ -10,13 +10,13 @@ from typing import Any
 
 from stitchfs.errors import failure
 from stitchfs.filesystem.base import Base, as_list, check_depth
-from stitchfs.ops import delete, directories, globbing, listing, tree
+from stitchfs.gcs.json import buckets
+from stitchfs.ops.namespace import delete, directories, globbing, listing, tree
+from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
-from stitchfs.ops.tree import Directory, Entry
 from stitchfs.options import checks
 from stitchfs.options.writing import predefined_acl
 from stitchfs.paths import ObjectPath, PathLike
-from stitchfs.service import buckets
 
 _BUCKET_OPTIONS = (
     "acl", "default_acl", "location", "enable_versioning", "enable_object_retention",

@@ -15,11 +15,11 @@ from stitchfs.files.updatable import UpdatableFile
 from stitchfs.files.wrappers import CompressedFile, TextFile
 from stitchfs.files.writable import WritableFile
 from stitchfs.filesystem.base import Base
-from stitchfs.ops import regions
-from stitchfs.ops.opening import open_file
-from stitchfs.ops.publisher import Publisher
+from stitchfs.ops.read import regions
+from stitchfs.ops.read.opening import open_file
 from stitchfs.ops.store import Store
-from stitchfs.ops.updates import Staging
+from stitchfs.ops.write.publisher import Publisher
+from stitchfs.ops.write.updates import Staging
 from stitchfs.options import WriteOptions, checks
 from stitchfs.paths import ObjectPath, PathLike
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from stitchfs import metrics
+from stitchfs.gcs.json.api import Api
+from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.options import Options
 from stitchfs.paths import ObjectPath
-from stitchfs.service.api import Api
-from stitchfs.service.forking import ForkAware
-from stitchfs.service.resources import ObjectInfo
+from stitchfs.runtime.forking import ForkAware
 
 _Value = TypeVar("_Value")
 

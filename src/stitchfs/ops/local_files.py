@@ -12,20 +12,20 @@ from dataclasses import dataclass
 
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ObjectChangedError, failure
-from stitchfs.ops import upload
-from stitchfs.ops.download import download
+from stitchfs.gcs.json.media import Piece
+from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.http.payload import FileSpan, Payload
 from stitchfs.ops.journal import Journal
-from stitchfs.ops.opening import open_reader
 from stitchfs.ops.progress import Progress
-from stitchfs.ops.snapshot import Snapshot
+from stitchfs.ops.read.download import download
+from stitchfs.ops.read.opening import open_reader
+from stitchfs.ops.read.snapshot import Snapshot
+from stitchfs.ops.read.targets import FileTarget
 from stitchfs.ops.store import Store
-from stitchfs.ops.targets import FileTarget
+from stitchfs.ops.write import upload
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
-from stitchfs.service.forking import unique_hex
-from stitchfs.service.media import Piece
-from stitchfs.service.payload import FileSpan, Payload
-from stitchfs.service.resources import ObjectInfo
+from stitchfs.runtime.forking import unique_hex
 
 _PARTIAL = re.compile(r"\.[0-9a-f]{16}\.stitchfs-partial")
 _RECORD_EVERY = 2 * 2**20
@@ -48,7 +48,7 @@ def is_special(local: str) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Landing:
+class RenameOptions:
     """How a finished file takes its name."""
 
     exclusive: bool = False  # only if nothing has the name
@@ -57,11 +57,11 @@ class Landing:
     tag: str = ""  # see `partial_beside`
 
 
-_PLAINLY = Landing()
+_PLAINLY = RenameOptions()
 
 
 @contextmanager
-def replacing(local: str, landing: Landing = _PLAINLY, kept: str | None = None) -> Iterator[int]:
+def replacing(local: str, landing: RenameOptions = _PLAINLY, kept: str | None = None) -> Iterator[int]:
     """A descriptor whose file is renamed to `local` on success. On failure it goes, unless it is the file `kept`."""
     taken = os.path.lexists(local)
     final = os.path.realpath(local) if taken and os.path.islink(local) else local
@@ -98,7 +98,7 @@ def get_file(
     *,
     raw: bool = False,
     progress: Progress | None = None,
-    landing: Landing = _PLAINLY,
+    landing: RenameOptions = _PLAINLY,
     limit: int | None = None,
 ) -> None:
     """Download under a temporary name, and rename once verified. The folder must exist."""
@@ -137,7 +137,7 @@ def resume_get_file(
     journal: Journal,
     *,
     progress: Progress | None = None,
-    landing: Landing = _PLAINLY,
+    landing: RenameOptions = _PLAINLY,
 ) -> None:
     """Download the stored bytes into `partial`, which is kept for a rerun unless the download ends."""
     with replacing(local, landing, kept=partial) as descriptor:

@@ -6,15 +6,15 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import cache, partial
 
-from stitchfs.ops import destinations, upload
+from stitchfs.gcs.json import first_attempts, media, uploads
+from stitchfs.gcs.json.api import parse_json
+from stitchfs.http.payload import Payload
+from stitchfs.http.transport import Response
 from stitchfs.ops.store import Store
+from stitchfs.ops.write import destinations, upload
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
-from stitchfs.service import first_attempts, media, uploads
-from stitchfs.service.api import parse_json
-from stitchfs.service.payload import Payload
-from stitchfs.service.tasks import FILES
-from stitchfs.service.transport import Response
+from stitchfs.runtime.tasks import FILES
 
 WIDTH = 256  # requests at once in a volley, unless the user sets `batch_size`
 LARGEST_WRITE = 128 * 1024

@@ -7,14 +7,14 @@ import dataclasses
 from typing import Any
 
 from stitchfs import paths
+from stitchfs.gcs.json import buckets, objects
+from stitchfs.gcs.json.api import Api, Json
+from stitchfs.gcs.json.first_attempts import Credit
+from stitchfs.gcs.refusals import Refused
+from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.caches import BlockCache, StatCache
 from stitchfs.options import Options, checks
 from stitchfs.paths import ObjectPath, PathLike
-from stitchfs.service import buckets, objects
-from stitchfs.service.api import Api, Json
-from stitchfs.service.first_attempts import Credit
-from stitchfs.service.refusals import Refused
-from stitchfs.service.resources import ObjectInfo
 
 
 class Store:

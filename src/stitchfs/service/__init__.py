@@ -1,1 +1,1 @@
-"""The only code that talks to Cloud Storage."""
+"""Only a name that stored pickles hold."""

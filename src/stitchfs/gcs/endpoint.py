@@ -1,0 +1,144 @@
+"""Where requests go and how they get there, as users of Google's SDK expect."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+import certifi
+import pycurl
+
+from stitchfs.gcs.auth import CredentialsError, Identity, refresh
+from stitchfs.gcs.refusals import redacted
+from stitchfs.http.retry import Transient
+from stitchfs.options import Options
+from stitchfs.paths import ObjectPath
+
+LONGEST_V4_SIGNATURE = timedelta(days=7)
+
+_DEFAULT_URL = "https://storage.googleapis.com"
+_MUTUAL_TLS_URL = "https://storage.mtls.googleapis.com"
+_REDIRECTIONS = ("STORAGE_EMULATOR_HOST", "API_ENDPOINT_OVERRIDE", "GOOGLE_CLOUD_UNIVERSE_DOMAIN")
+_SIGNING_TIMEOUT = 30.0
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    curl_settings: list[tuple[int, Any]] = field(repr=False)
+
+
+def resolve(options: Options, identity: Identity) -> Endpoint:
+    url = options.endpoint_url or _implied_url(identity.find().credentials)
+    certificate = _client_certificate(identity) if url.lower().startswith("https:") else []
+    mutual = os.environ.get("GOOGLE_API_USE_MTLS_ENDPOINT", "auto")
+    if url == _DEFAULT_URL and (mutual == "always" or (certificate and mutual != "never")):
+        url = _MUTUAL_TLS_URL
+    return Endpoint(url, [*_proxy(url), *_trust(url), *certificate])
+
+
+def sign(identity: Identity, url: str, path: ObjectPath, expiration: timedelta, **given: Any) -> str:
+    options: dict[str, Any] = {"version": "v4"}
+    options |= {name: value for name, value in given.items() if value is not None}
+    client = options.get("client")
+    credentials = options.get("credentials") or (client._credentials if client else identity.find().credentials)
+    if not (hasattr(credentials, "sign_bytes") or "access_token" in options):
+        source = "the credentials given" if client or "credentials" in options else identity.source
+        options |= _for_iam(credentials, options.get("service_account_email"), source)
+    if not (options.get("virtual_hosted_style") or options.get("bucket_bound_hostname")):  # the SDK takes only one
+        options.setdefault("api_access_endpoint", url)
+    blob = (client or _sdk_client(credentials)).bucket(path.bucket).blob(path.key)
+    with _google_auth("Cannot sign"):
+        return str(blob.generate_signed_url(expiration=expiration, generation=path.generation, **options))
+
+
+def _for_iam(credentials: Any, account: str | None, source: str) -> dict[str, str]:
+    """The options with which the SDK asks IAM to sign, for a service account whose key is not here."""
+    from google.auth.credentials import Scoped
+
+    if credentials is None or not (account or getattr(credentials, "service_account_email", None)):
+        raise CredentialsError(f"Signing needs a service account; this is {source}")
+    if isinstance(credentials, Scoped):  # IAM refuses a token that is only for storage
+        credentials = credentials.with_scopes(["https://www.googleapis.com/auth/cloud-platform"])
+    if isinstance(credentials, Scoped) or not credentials.valid:
+        try:
+            refresh(credentials, source, _SIGNING_TIMEOUT)  # which also learns the name of a machine's account
+        except Transient as fault:
+            raise CredentialsError(str(fault)) from None
+    return {"service_account_email": account or credentials.service_account_email, "access_token": credentials.token}
+
+
+def _implied_url(credentials: Any) -> str:
+    """The SDK's choice. Loading it takes longer than a short command's requests, so it is asked only if in doubt."""
+    if not any(map(os.environ.get, _REDIRECTIONS)):
+        if credentials is None:
+            return _DEFAULT_URL
+        with _google_auth("Cannot use the credentials"):
+            if getattr(credentials, "universe_domain", None) == "googleapis.com":
+                return _DEFAULT_URL
+    client = _sdk_client(credentials)
+    # The SDK takes STORAGE_EMULATOR_HOST=default, which means no emulator, for an address.
+    url = str(client.api_endpoint).rstrip("/")
+    return url if "://" in url else f"https://storage.{client.universe_domain}"
+
+
+def _sdk_client(credentials: Any) -> Any:
+    from google.auth.credentials import AnonymousCredentials
+    from google.cloud.storage import Client
+
+    with _google_auth("Cannot use the credentials"):
+        try:
+            return Client(project=None, credentials=credentials or AnonymousCredentials())
+        except ValueError as error:  # they are from another universe
+            raise CredentialsError(str(error)) from None
+
+
+@contextmanager
+def _google_auth(failing: str) -> Iterator[None]:
+    from google.auth.exceptions import GoogleAuthError
+
+    try:
+        yield
+    except GoogleAuthError as error:
+        raise CredentialsError(redacted(f"{failing}: {error}")) from None
+
+
+def _proxy(url: str) -> list[tuple[int, Any]]:
+    proxy = None
+    # libcurl reads these variables too, but not as the SDK does. macOS also has settings of its own.
+    if sys.platform == "darwin" or any(name.lower().endswith("_proxy") for name in os.environ):
+        from requests.utils import get_environ_proxies, select_proxy
+
+        proxy = select_proxy(url, get_environ_proxies(url))
+    return [(pycurl.PROXY, proxy), (pycurl.NOPROXY, "")] if proxy else [(pycurl.PROXY, "")]
+
+
+def _trust(url: str) -> list[tuple[int, Any]]:
+    if not url.lower().startswith("https:"):
+        return [(pycurl.REDIR_PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)]
+    roots = os.fsencode(os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or certifi.where())
+    folder, file = (roots, None) if os.path.isdir(roots) else (None, roots)
+    return [
+        (pycurl.CAPATH, folder),
+        (pycurl.CAINFO, file),
+        (pycurl.PROXY_CAPATH if folder else pycurl.PROXY_CAINFO, roots),
+        (pycurl.REDIR_PROTOCOLS, pycurl.PROTO_HTTPS),
+    ]
+
+
+def _client_certificate(identity: Identity) -> list[tuple[int, Any]]:
+    asked = os.environ.get("GOOGLE_API_USE_CLIENT_CERTIFICATE", "").lower() == "true"
+    if not asked and identity.find().credentials is None:
+        return []
+    from google.auth.transport import mtls
+
+    with _google_auth("Cannot load the client certificate"):
+        # Recent versions of google-auth turn it on unasked where a workload has a certificate.
+        wanted = asked or getattr(mtls, "should_use_client_cert", bool)()
+        if not (wanted and mtls.has_default_client_cert_source()):
+            return []
+        certificate, key = mtls.default_client_cert_source()()
+    return [(pycurl.SSLCERT_BLOB, certificate), (pycurl.SSLKEY_BLOB, key)]

@@ -1,0 +1,141 @@
+"""The two upload protocols: one multipart request, or a resumable session."""
+
+from __future__ import annotations
+
+import errno
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urljoin
+
+from stitchfs import crc32c
+from stitchfs.errors import ChecksumError, UnknownOutcomeError, failure
+from stitchfs.gcs.json.api import Api, Call, once, parse_json
+from stitchfs.gcs.resources import Destination, ObjectInfo, bucket_route
+from stitchfs.http.payload import Payload
+from stitchfs.http.retry import Transient
+from stitchfs.runtime.forking import unique_hex
+from stitchfs.runtime.tasks import shielded
+
+CHUNK_ALIGNMENT = 256 * 1024
+
+OnSent = Callable[[int], object]
+
+
+class SessionLost(OSError):
+    """The service has forgotten an upload session, and the bytes that it held."""
+
+
+def insert(api: Api, to: Destination, payload: Payload, on_sent: OnSent | None = None) -> ObjectInfo:
+    return send_insertion(api, to, insertion(to, payload, on_sent))
+
+
+def insertion(to: Destination, payload: Payload, on_sent: OnSent | None = None) -> Call:
+    boundary = unique_hex()
+    resource = json.dumps({**to.fields, "name": to.path.key, "crc32c": crc32c.encode(payload.crc)})
+    opening = (
+        f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n{resource}\r\n"
+        f"--{boundary}\r\nContent-Type: {to.fields.get('contentType', 'application/octet-stream')}\r\n\r\n"
+    )
+    return Call(
+        "upload",
+        "POST",
+        f"/upload{bucket_route(to.path.bucket)}/o",
+        to.path,
+        {"uploadType": "multipart", **to.query()},
+        Payload([opening.encode(), *payload.pieces, f"\r\n--{boundary}--\r\n".encode()]),
+        (f"Content-Type: multipart/related; boundary={boundary}", *once()),
+        doubt=to.doubt,
+        linger=to.temporary,
+        on_sent=on_sent and (lambda sent: on_sent(min(sent, payload.size))),
+    )
+
+
+def send_insertion(api: Api, to: Destination, call: Call) -> ObjectInfo:
+    try:
+        return ObjectInfo(to.path.bucket, api.json(call))
+    except PermissionError as error:
+        if not (to.doubt.raised and "storage.objects.delete" in str(error.strerror)):
+            raise
+    cause = "A reply was lost, and the resend may not replace the object that is there, which may be ours"
+    raise failure(UnknownOutcomeError, to.path, cause)
+
+
+class Session:
+    """A resumable upload. Its URL is a credential: it goes in no message."""
+
+    def __init__(self, api: Api, to: Destination, url: str | None = None) -> None:
+        self._api = api
+        self._to = to
+        self.url = url or self._start()
+        self.offset = 0  # how much the service has said that it holds
+        self._in_step = url is None  # whether that is still so
+        self._result: ObjectInfo | None = None
+
+    def send(self, payload: Payload, start: int, on_sent: OnSent | None = None) -> None:
+        """Have the service keep `payload`, which lies at `start`. Both are whole multiples of 256 KiB."""
+        self._persist(payload, start, None, on_sent)
+
+    def finish(self, payload: Payload, start: int, crc: int, on_sent: OnSent | None = None) -> ObjectInfo:
+        """Send the last bytes, and commit if the whole has this CRC."""
+        self._persist(payload, start, crc, on_sent)
+        assert self._result is not None
+        return self._result
+
+    def cancel(self) -> None:
+        with suppress(OSError), shielded():  # an abandoned session costs nothing, and expires in a week
+            self._api.with_timeout(1).send(Call("cancel_upload", "DELETE", self.url, self._to.path, body=Payload()))
+
+    def _start(self) -> str:
+        to = self._to
+        route, query = f"/upload{bucket_route(to.path.bucket)}/o", {"uploadType": "resumable", **to.query()}
+        call = Call("start_upload", "POST", route, to.path, query, {**to.fields, "name": to.path.key})
+        if not (url := self._api.send(call).headers.get("location")):
+            raise failure(OSError, to.path, "The service opened no upload session")
+        return urljoin(self._api.url, url)
+
+    def _persist(self, payload: Payload, start: int, crc: int | None, on_sent: OnSent | None) -> None:
+        end = start + payload.size
+        retries = self._api.retries(self._to.path)
+        while self._result is None and (crc is not None or self.offset < end):
+            before, sending = self.offset, self._in_step
+            call = self._chunk(payload, start, crc, on_sent) if sending else self._put("*/*", Payload())
+            try:
+                self._in_step = False
+                response = self._api.attempt(call, retries)
+                if response.status in (404, 410, 499):
+                    raise self._lost()
+                if response.status != 308:
+                    self._result = ObjectInfo(self._to.path.bucket, parse_json(response, self._to.path))
+                    return
+                self.offset = int(response.headers.get("range", "-").rpartition("-")[2] or -1) + 1
+                if self.offset < start:
+                    raise self._lost()
+                self._in_step = True
+                if self.offset > before:
+                    retries.progressed()
+                elif sending:
+                    raise Transient("the service kept none of a chunk")
+            except Transient as fault:
+                if fault.corrupt:  # the damage is in bytes that the session has kept
+                    raise failure(ChecksumError, self._to.path, str(fault)) from None
+                retries.wait(fault)
+
+    def _chunk(self, payload: Payload, start: int, crc: int | None, on_sent: OnSent | None) -> Call:
+        end = start + payload.size
+        # The service may keep any amount, yet only the last chunk may be of any size. It ignores an overlap.
+        first = self.offset - (self.offset % CHUNK_ALIGNMENT if crc is None else 0)
+        span = f"{first}-{end - 1}" if first < end else "*"
+        call = self._put(f"{span}/{'*' if crc is None else end}", payload.slice(first - start))
+        call.on_sent = on_sent and (lambda sent: on_sent(first + sent))
+        if crc is not None:
+            call.headers = (*call.headers, f"X-Goog-Hash: crc32c={crc32c.encode(crc)}")
+            call.doubt = self._to.doubt
+        return call
+
+    def _put(self, content_range: str, body: Payload) -> Call:
+        headers = (f"Content-Range: bytes {content_range}", "Content-Type:")
+        return Call("upload_chunk", "PUT", self.url, self._to.path, {}, body, headers, (308, 404, 410, 499))
+
+    def _lost(self) -> SessionLost:
+        return failure(SessionLost, self._to.path, "The upload session has expired", errno.ECONNRESET)

@@ -1,0 +1,58 @@
+"""The service's error replies, as Python's errors."""
+
+import html
+import json
+import re
+
+from stitchfs.errors import ConflictError, failure
+from stitchfs.http.retry import Transient
+from stitchfs.http.transport import Response
+
+NO_BUCKET = "No such bucket"
+
+_SECRETS = re.compile(r"(upload_id=|Bearer )[^\s&\"']+|(://)[^\s/]+(?=@)")
+_CORRUPT = re.compile(r"crc32c|checksum|hash", re.IGNORECASE)
+
+
+class Refused(OSError):
+    """A reply that no built-in error describes."""
+
+    status = 0
+
+
+def refusal(response: Response, subject: object, advice: str = "") -> Exception:
+    status = response.status
+    message, reason = _explanation(response)
+    cause = f"{message} (HTTP {status})"
+    if status in (408, 429) or (status >= 500 and status != 501):
+        return Transient(cause)
+    if status == 400 and _CORRUPT.search(message) and "match" in message.lower():
+        return Transient(f"The upload did not match its checksum: {cause}", corrupt=True)
+    # By the text too, since a download's error has no reason. Other statuses' texts quote the object's name.
+    if reason == "userProjectMissing" or (status == 400 and "requester pays" in message.lower()):
+        how = "pass requester_pays='PROJECT', or --billing-project to the command"
+        return failure(PermissionError, subject, f"{cause}; {how}")
+    if status in (401, 403):
+        return failure(PermissionError, subject, f"{cause}; {advice}" if advice else cause)
+    if status == 404:
+        no_bucket = message.lower().startswith("the specified bucket does not exist")
+        return failure(FileNotFoundError, subject, NO_BUCKET if no_bucket else "No such file or directory")
+    if status == 412:
+        return failure(ConflictError, subject, "The object is not at the generation that was required")
+    error = failure(Refused, subject, cause)
+    error.status = status
+    return error
+
+
+def redacted(text: str) -> str:
+    """Others' words, less any token, upload session or proxy password that they quote."""
+    return _SECRETS.sub(r"\1\2[hidden]", text)
+
+
+def _explanation(response: Response) -> tuple[str, str]:
+    try:
+        error = json.loads(response.body)["error"]
+        message, reason = str(error["message"]), (error.get("errors") or [{}])[0].get("reason", "")
+    except (ValueError, LookupError, TypeError, AttributeError):  # downloads and proxies answer in HTML
+        message, reason = html.unescape(response.body.decode(errors="replace")), ""
+    return redacted(" ".join(message.split()))[:500].rstrip(".") or "The request failed", reason

@@ -1,0 +1,131 @@
+"""What the service says about an object, and what we say to create one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from urllib.parse import quote
+
+from stitchfs import crc32c
+from stitchfs.gcs.json.api import Doubt, Json
+from stitchfs.paths import ObjectPath
+
+_SETTABLE = (
+    "contentType", "contentEncoding", "contentDisposition", "contentLanguage",
+    "cacheControl", "customTime", "metadata", "storageClass", "contexts",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectInfo:
+    """One generation of an object. From a listing, it has only the fields that were asked for."""
+
+    bucket: str
+    resource: Json
+
+    @property
+    def key(self) -> str:
+        return str(self.resource["name"])
+
+    @property
+    def name(self) -> str:
+        return f"{self.bucket}/{self.resource['name']}"
+
+    @property
+    def path(self) -> ObjectPath:
+        """The name, whichever generation holds it."""
+        return ObjectPath(self.bucket, self.key)
+
+    @property
+    def pinned(self) -> ObjectPath:
+        """This generation and no other."""
+        return ObjectPath(self.bucket, self.key, self.generation)
+
+    @property
+    def size(self) -> int:
+        return int(self.resource.get("size", 0))
+
+    @property
+    def generation(self) -> int:
+        return int(self.resource["generation"])
+
+    @property
+    def metageneration(self) -> int | None:
+        return int(text) if (text := self.resource.get("metageneration")) else None
+
+    @property
+    def crc(self) -> int | None:
+        return crc32c.decode(text) if (text := self.resource.get("crc32c")) else None
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self.resource.get("metadata") or {}
+
+    @property
+    def gzip(self) -> bool:
+        return is_gzip(self.resource.get("contentEncoding"))
+
+    @property
+    def storage_class(self) -> str:
+        return str(self.resource.get("storageClass", "STANDARD"))
+
+    @property
+    def kms_key_name(self) -> str | None:
+        """Without the key's version, which the service reports but does not accept."""
+        return str(self.resource.get("kmsKeyName", "")).partition("/cryptoKeyVersions/")[0] or None
+
+    @property
+    def created(self) -> datetime:
+        return datetime.fromisoformat(self.resource["timeCreated"])
+
+    @property
+    def updated(self) -> datetime:
+        return datetime.fromisoformat(self.resource["updated"])
+
+    def settable_fields(self) -> Json:
+        """What a new generation loses unless it is sent again."""
+        return {name: self.resource[name] for name in _SETTABLE if self.resource.get(name)}
+
+    def holds(self, size: int, crc: int | None) -> bool:
+        return self.size == size and (crc is None or self.crc in (None, crc))
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """A generation to be written, and the conditions under which it may be."""
+
+    path: ObjectPath
+    fields: Json = field(default_factory=dict)
+    kms_key_name: str | None = None
+    acl: str | None = None
+    if_generation: int | None = None
+    if_metageneration: int | None = None
+    doubt: Doubt = field(default_factory=Doubt)
+
+    @property
+    def temporary(self) -> bool:
+        return self.path.stands_for is not None
+
+    def query(self, acl: str = "predefinedAcl", kms: str = "kmsKeyName") -> Json:
+        return {
+            "ifGenerationMatch": self.if_generation,
+            "ifMetagenerationMatch": self.if_metageneration,
+            acl: self.acl,
+            kms: self.kms_key_name,
+        }
+
+
+def is_gzip(content_encoding: str | None) -> bool:
+    return (content_encoding or "").lower() == "gzip"
+
+
+def bucket_route(bucket: str) -> str:
+    return f"/storage/v1/b/{bucket}"
+
+
+def object_route(path: ObjectPath) -> str:
+    return f"/storage/v1/b/{path.bucket}/o/{escape(path.key)}"
+
+
+def escape(name: str) -> str:
+    return quote(name, safe="")

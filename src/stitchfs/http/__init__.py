@@ -1,0 +1,1 @@
+"""The HTTP engine. It knows nothing of Cloud Storage."""

@@ -1,0 +1,1 @@
+"""Names: listing, matching, directories and deletion."""

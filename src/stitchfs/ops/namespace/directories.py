@@ -1,0 +1,112 @@
+"""Making and removing directories: marker objects, real folders where a bucket has them, and buckets."""
+
+from __future__ import annotations
+
+import errno
+from contextlib import closing, suppress
+
+from stitchfs.errors import ConflictError, failure
+from stitchfs.gcs.json import buckets, objects, uploads
+from stitchfs.gcs.json.api import Doubt, Json
+from stitchfs.gcs.refusals import Refused
+from stitchfs.gcs.resources import Destination
+from stitchfs.http.payload import Payload
+from stitchfs.ops.namespace import listing, tree
+from stitchfs.ops.store import Store
+from stitchfs.ops.write import temporaries
+from stitchfs.paths import ObjectPath, checked
+
+
+def make(store: Store, path: ObjectPath) -> None:
+    with suppress(FileNotFoundError, PermissionError):  # a role that can only create finds out below
+        tree.lookup(store, ObjectPath(path.bucket, path.key.removesuffix("/")))
+        raise failure(FileExistsError, path, "File exists")
+    if not mark(store, path):
+        raise failure(FileExistsError, path, "File exists")
+
+
+def mark(store: Store, path: ObjectPath) -> bool:
+    """Have a directory exist even while it is empty. Returns whether this call did so."""
+    directory = checked(path.bucket, path.as_directory().key)
+    to = Destination(directory, if_generation=0)
+    try:
+        if store.has_folders(path.bucket):
+            buckets.create_folder(store.api, directory)
+        else:
+            uploads.insert(store.api, to, Payload())
+    except (ConflictError, FileExistsError):
+        return to.doubt.raised
+    return True
+
+
+def remove(store: Store, path: ObjectPath) -> None:
+    directory = path.as_directory()
+    with closing(tree.children(store, directory, fields=listing.IDENTITY)) as inside:
+        marker = None
+        for entry in inside:
+            if entry.path != directory or not isinstance(entry, tree.Directory):
+                raise not_empty(path)
+            marker = entry.marker
+    if marker:
+        objects.delete(store.api, directory, marker.generation)
+    try:
+        if store.has_folders(path.bucket):
+            remove_folder(store, directory)
+        elif not marker:
+            raise tree.not_found(path)
+    except FileNotFoundError:
+        if tree.file_at(store, path):
+            raise failure(NotADirectoryError, path, "Not a directory") from None
+        raise
+
+
+def remove_folder(store: Store, folder: ObjectPath) -> None:
+    try:
+        buckets.delete_folder(store.api, folder)
+    except Refused as error:
+        raise (not_empty(folder) if error.status == 409 else error) from None
+
+
+def rename(store: Store, source: ObjectPath, target: ObjectPath) -> bool:
+    """Rename a real folder atomically. Returns False, with nothing moved, where that cannot be done."""
+    source, target = source.as_directory(), target.as_directory()
+    if source.bucket != target.bucket or not (source.key and target.key) or not store.has_folders(source.bucket):
+        return False
+    if parent := target.key[:-1].rpartition("/")[0]:
+        mark(store, ObjectPath(target.bucket, parent))
+    doubt = Doubt()
+    try:
+        buckets.rename_folder(store.api, source, target, doubt)
+    except (FileNotFoundError, PermissionError, Refused):
+        # If our first request did it, its resend finds no source.
+        return doubt.raised and not tree.is_directory(store, source) and tree.is_directory(store, target)
+    finally:
+        store.forget(source)
+        store.forget(target)
+    return True
+
+
+def make_bucket(store: Store, bucket: str, fields: Json, query: Json) -> None:
+    path = ObjectPath(bucket)
+    # Libraries call mkdir on the parent of whatever they write, with roles that cannot make buckets.
+    with suppress(PermissionError):
+        if tree.is_directory(store, path):
+            raise failure(FileExistsError, path, "File exists")
+    store.forget(path)
+    buckets.create(store.api, bucket, fields, query)
+
+
+def remove_bucket(store: Store, bucket: str) -> None:
+    path = ObjectPath(bucket)
+    if store.has_folders(bucket):  # the folder of temporaries outlives them
+        with suppress(OSError):
+            buckets.delete_folder(store.api, ObjectPath(bucket, store.options.temp_prefix + temporaries.FOLDER))
+    store.forget(path)
+    try:
+        buckets.delete(store.api, bucket)
+    except Refused as error:
+        raise (not_empty(path) if error.status == 409 else error) from None
+
+
+def not_empty(path: ObjectPath) -> OSError:
+    return failure(OSError, path, "Directory not empty", errno.ENOTEMPTY)

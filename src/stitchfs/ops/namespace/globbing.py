@@ -1,0 +1,182 @@
+"""Patterns. A name that exists means itself, and a name that was listed is never expanded again."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Generator
+from contextlib import closing, suppress
+from itertools import accumulate
+
+from stitchfs import paths
+from stitchfs.ops.namespace import tree
+from stitchfs.ops.namespace.listing import EVERYTHING, NAMES
+from stitchfs.ops.namespace.tree import Directory, Entry
+from stitchfs.ops.store import Store
+from stitchfs.paths import ObjectPath, PathLike
+
+WILDCARD = re.compile(r"[*?\[]")
+_PLAIN_ENDING = re.compile(r"(?<=[*?/])[\w.=-]+\Z", re.ASCII)
+_STARS_IN_A_NAME = re.compile(r"(\[[^]/]+])|(?<=[^/])\*{2,}|\*{2,}(?=[^/])")
+_STAND_IN = "\ud800"  # no name holds it
+
+
+def expression(pattern: str) -> re.Pattern[str]:
+    """fsspec's patterns, and gcloud's `**` within a name, as in `logs**.txt`."""
+    from fsspec.utils import glob_translate  # the command starts faster without fsspec
+
+    marked = _STARS_IN_A_NAME.sub(lambda found: found[1] or _STAND_IN, pattern)
+    return re.compile(glob_translate(marked).replace(_STAND_IN, ".*"))
+
+
+def has_wildcards(path: PathLike) -> bool:
+    return WILDCARD.search(paths.strip_scheme(path)) is not None
+
+
+def is_version(store: Store, path: PathLike) -> bool:
+    """Whether a path names one generation. What it expands to must then name that generation too."""
+    return store.options.version_aware and paths.split_generation(paths.strip_scheme(path))[1] is not None
+
+
+def is_pattern(store: Store, path: PathLike) -> bool:
+    """Whether a path has wildcards, and is not also the very name of something."""
+    bucket, _, key = paths.strip_scheme(path).partition("/")
+    if WILDCARD.search(bucket):
+        return True
+    if not WILDCARD.search(key) or not WILDCARD.search((parsed := store.parse(path)).key):
+        return False
+    try:
+        tree.lookup(store, parsed)
+    except FileNotFoundError:
+        return True
+    except PermissionError:
+        return not _is_listed(store, parsed)
+    return False
+
+
+def _is_listed(store: Store, path: ObjectPath) -> bool:
+    """For a role that cannot get. If it cannot list either, expanding the pattern will say so."""
+    with (
+        suppress(FileNotFoundError, PermissionError),
+        closing(tree.children(store, path.at(None), fields=NAMES)) as entries,
+    ):
+        first = next(entries, None)
+        return first is not None and first.key == path.key
+    return False
+
+
+def literal_folder(store: Store, bucket: str, pattern: str) -> str:
+    """The key of the deepest directory that holds every match. One that exists means itself here too."""
+    folder = ""
+    for part in pattern.removesuffix("/").split("/")[:-1]:
+        if WILDCARD.search(part):
+            if not (part.strip("*") and tree.is_directory(store, paths.checked(bucket, folder + part))):
+                break
+        folder += f"{part}/"
+    return folder
+
+
+def matches(
+    store: Store,
+    pattern: PathLike,
+    *,
+    maxdepth: int | None = None,
+    fields: str | None = EVERYTHING,
+    versions: bool = False,
+    folders: bool = False,
+) -> Generator[Entry, None, None]:
+    """Files and directories that match, in key order. Only what lies under the literal prefix is listed.
+
+    With `folders`, the empty folders of a hierarchical bucket come last.
+    """
+    bucket, slash, key = paths.strip_scheme(pattern).partition("/")
+    if WILDCARD.search(bucket):
+        for candidate in tree.children(store, ObjectPath("")):
+            if fnmatch.fnmatchcase(candidate.name, bucket):
+                within = f"{candidate.name}{slash}{key}"
+                yield from glob(store, within, maxdepth=maxdepth, fields=fields, versions=versions, folders=folders)
+        return
+
+    magic = WILDCARD.search(key, len(literal_folder(store, bucket, key)))
+    prefix = paths.checked(bucket, key[: magic.start()] if magic else key)
+    only_directories = key.endswith("/")
+    key = key.removesuffix("/")
+    root = prefix.key.rfind("/") + 1
+    depth: int | None = key.count("/", root) + 1
+    if "**" in key[root:]:
+        depth = maxdepth and key.count("/", root, key.index("**", root)) + maxdepth
+    # A hint that lets the service skip most names. It keeps those under a directory that matches, too.
+    ending = _PLAIN_ENDING.search(key)
+    hint = f"**{ending[0]}**" if ending and depth != 1 else None
+
+    match = expression(key[root:]).match
+    whole_tree = key == "**" or key.endswith("/**")  # which matches the directory above it as well
+    if key == "**":
+        yield from [Directory(prefix)] if tree.is_directory(store, prefix) else []
+    entries = tree.descendants(store, prefix, maxdepth=depth, fields=fields, versions=versions, match=hint)
+    with suppress(FileNotFoundError), closing(entries):
+        deep = folders and depth != 1 and store.has_folders(bucket)  # one level's listing has them already
+        above = ObjectPath(bucket, prefix.key[:root])
+        for entry in tree.with_empty_folders(store, above, entries, depth) if deep else entries:
+            if isinstance(entry, Directory):
+                if (whole_tree or len(entry.key) > root) and match(entry.key[root : None if whole_tree else -1]):
+                    yield entry
+            elif not only_directories and match(entry.key[root:]):
+                yield entry
+
+
+def glob(
+    store: Store,
+    path: PathLike,
+    *,
+    maxdepth: int | None = None,
+    fields: str | None = EVERYTHING,
+    versions: bool = False,
+    folders: bool = False,
+) -> Generator[Entry, None, None]:
+    """What a pattern matches, or the one thing that a name means."""
+    if is_pattern(store, path):
+        yield from matches(store, path, maxdepth=maxdepth, fields=fields, versions=versions, folders=folders)
+    elif versions and (parsed := store.parse(path)).could_be_file and (found := tree.versions_of(store, parsed)):
+        yield from found
+    else:
+        with suppress(FileNotFoundError):
+            yield tree.lookup(store, store.parse(path))
+
+
+def expand(
+    store: Store,
+    path: PathLike,
+    *,
+    recursive: bool,
+    maxdepth: int | None = None,
+    fields: str | None = EVERYTHING,
+    hidden: bool = False,
+) -> Generator[Entry, None, None]:
+    """As `glob`, and with `recursive` also what lies under each directory. Each entry comes once."""
+    if is_pattern(store, path):
+        yield from expand_pattern(store, path, recursive=recursive, maxdepth=maxdepth, fields=fields)
+    elif recursive:
+        yield from tree.find(store, store.parse(path), maxdepth=maxdepth, fields=fields, hidden=hidden, folders=True)
+    else:
+        with suppress(FileNotFoundError):
+            yield tree.lookup(store, store.parse(path))
+
+
+def expand_pattern(
+    store: Store,
+    path: PathLike,
+    *,
+    recursive: bool,
+    maxdepth: int | None = None,
+    fields: str | None = EVERYTHING,
+) -> Generator[Entry, None, None]:
+    covered: set[str] = set()
+    for entry in matches(store, path, maxdepth=maxdepth, fields=fields, folders=recursive):
+        if covered and not covered.isdisjoint(accumulate(f"{part}/" for part in entry.path.name.split("/")[:-1])):
+            continue
+        if isinstance(entry, Directory) and recursive and maxdepth != 1 and not (maxdepth and "**" in str(path)):
+            covered.add(f"{entry.name}/")
+            yield from tree.find(store, entry.path, maxdepth=maxdepth and maxdepth - 1, fields=fields, folders=True)
+        else:
+            yield entry

@@ -1,0 +1,168 @@
+"""Listings that stream in name order, with the pages of a long one fetched side by side."""
+
+from __future__ import annotations
+
+import pickle
+import queue
+from collections.abc import Generator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+from stitchfs.gcs.json import objects
+from stitchfs.gcs.json.api import Json
+from stitchfs.gcs.json.objects import Page
+from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.ops.namespace import key_ranges
+from stitchfs.ops.store import Store
+from stitchfs.ops.write import temporaries
+from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import RANGES, Task, next_finished, stop
+
+# Which fields of each object to ask for. Short replies list faster.
+NAMES = "name"
+SIZES = "name,size"
+IDENTITY = "name,size,generation"
+EVERYTHING = None
+
+_AHEAD = 32  # pages fetched or held at once
+_PARSED_AHEAD = 4
+_BUSY = 8  # with this many ranges under way, another split gains nothing
+_FULL_PAGE = 100
+
+
+def pages(
+    store: Store,
+    prefix: ObjectPath,
+    *,
+    recursive: bool,
+    fields: str | None = EVERYTHING,
+    match: str | None = None,
+    versions: bool = False,
+    hidden: bool = False,
+) -> Generator[Page, None, None]:
+    """Everything whose key starts with `prefix.key`. Temporary objects are left out unless `hidden`."""
+    query: Json = {"matchGlob": match, "versions": versions or None}
+    if not recursive:
+        query |= {"delimiter": "/", "includeFoldersAsPrefixes": True}
+    if fields:
+        query["fields"] = f"items({fields}),prefixes,nextPageToken"
+    hide = not hidden and temporaries.FOLDER not in prefix.key
+    for page in _Scan(store, prefix, query).pages():
+        if hide:
+            items = [item for item in page.items if not temporaries.is_reserved(item.key)]
+            page = Page(items, [key for key in page.prefixes if not temporaries.is_reserved(key)], page.token)
+        yield page
+
+
+def objects_under(
+    store: Store,
+    prefix: ObjectPath,
+    *,
+    fields: str | None = EVERYTHING,
+    match: str | None = None,
+    versions: bool = False,
+    hidden: bool = False,
+) -> Generator[ObjectInfo, None, None]:
+    """At any depth, directory markers included."""
+    for page in pages(store, prefix, recursive=True, fields=fields, match=match, versions=versions, hidden=hidden):
+        yield from page.items
+
+
+@dataclass(slots=True, eq=False)
+class _Step:
+    """One request for one page of a range of keys."""
+
+    start: str | None = None
+    end: str | None = None
+    token: str | None = None
+    after: str = ""  # everything up to this name has been listed
+    task: Task[Page] | None = None
+    page: Page | None = None
+    packed: bytes | None = None  # the page's items, while its turn is far off
+
+
+class _Scan:
+    def __init__(self, store: Store, prefix: ObjectPath, query: Json) -> None:
+        self._api = store.api
+        self._prefix = prefix
+        self._query = query
+        self._steps: list[_Step] = []
+        self._finished: queue.SimpleQueue[Task[Page]] = queue.SimpleQueue()
+        self._folders: list[str] | None = None
+        self._credit = 32  # requests that may yet be spent on ranges that prove empty
+
+    def pages(self) -> Generator[Page, None, None]:
+        first = self._fetch(_Step())
+        if not first.token:
+            yield first
+            return
+        steps = self._steps = [_Step(page=first), _Step(token=first.token)]
+        try:
+            while steps:
+                for step in steps[:_AHEAD]:
+                    if step.page is None and step.task is None:
+                        step.task = RANGES.submit(partial(self._fetch, step), self._finished.put)
+                if steps[0].task and self._finished.empty():
+                    steps[0].task.run()  # if it is still queued: every thread of the pool may be in here
+                if steps[0].page is None or not self._finished.empty():
+                    self._collect(next_finished(self._finished))
+                else:
+                    yield self._unpacked(steps.pop(0))
+        finally:
+            stop(step.task for step in steps if step.task)
+
+    def _fetch(self, step: _Step) -> Page:
+        bounds = {"startOffset": step.start, "endOffset": step.end, "pageToken": step.token}
+        page = objects.list_page(self._api, self._prefix, {**self._query, **bounds})
+        if not step.after:
+            return page
+        items = [item for item in page.items if item.key > step.after]
+        return Page(items, [key for key in page.prefixes if key > step.after], page.token)
+
+    def _collect(self, task: Task[Page]) -> None:
+        index, step = next((index, step) for index, step in enumerate(self._steps) if step.task is task)
+        page = step.page = task.result()
+        self._credit += len(page.items) + len(page.prefixes) >= _FULL_PAGE and 2
+        if page.token:
+            self._steps[index + 1 : index + 1] = self._continuation(step, page)
+        if index >= _PARSED_AHEAD:  # splits push pages back, and parsed they are several times larger
+            step.task, step.packed = None, pickle.dumps([item.resource for item in page.items])
+            step.page = Page([], page.prefixes, page.token)
+
+    def _unpacked(self, step: _Step) -> Page:
+        assert step.page is not None
+        if step.packed is None:
+            return step.page
+        items = [ObjectInfo(self._prefix.bucket, resource) for resource in pickle.loads(step.packed)]
+        return Page(items, step.page.prefixes, step.page.token)
+
+    def _continuation(self, step: _Step, page: Page) -> list[_Step]:
+        names = sorted([item.key for item in page.items] + page.prefixes)
+        under_way = sum(other.page is None for other in self._steps[:_AHEAD])
+        # Versions share a name, so a name does not say where their listing goes on.
+        if len(names) >= _FULL_PAGE and under_way < _BUSY and self._credit > 0 and not self._query["versions"]:
+            if points := self._points(names, step.end):
+                self._credit -= len(points)
+                edges = pairwise([names[-1], *points, step.end])
+                return [_Step(start, end, after=names[-1] if start == names[-1] else "") for start, end in edges]
+        return [_Step(step.start, step.end, page.token, step.after)]
+
+    def _points(self, names: list[str], end: str | None) -> list[str]:
+        if self._folders is None:
+            self._folders = [] if "delimiter" in self._query else self._folders_along(names[-1])
+        folders = [key for key in self._folders if key > names[-1] and (end is None or key < end)]
+        if len(folders) >= _BUSY:
+            return key_ranges.thinned(folders)
+        return sorted({*folders, *key_ranges.split_points(names, self._prefix.key, end)})
+
+    def _folders_along(self, key: str) -> list[str]:
+        """Folders are boundaries that need no guessing: those beside each folder that `key` lies in."""
+        root = self._prefix.key
+        levels = [root, *(key[: at + 1] for at in range(len(root), len(key)) if key[at] == "/")][:-1][:4]
+
+        def beside(level: str) -> list[str]:
+            query = {"delimiter": "/", "fields": "prefixes"}
+            return objects.list_page(self._api, ObjectPath(self._prefix.bucket, level), query).prefixes
+
+        return sorted(key for keys in RANGES.gather(beside, levels, len(levels)) for key in keys)

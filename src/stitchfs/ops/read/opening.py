@@ -1,0 +1,127 @@
+"""The first request of a read. Its one reply brings size, generation, encoding and the first bytes."""
+
+from __future__ import annotations
+
+import errno
+import tempfile
+from contextlib import suppress
+from typing import IO
+
+from stitchfs import crc32c
+from stitchfs.errors import ObjectChangedError, failure
+from stitchfs.gcs.json import media
+from stitchfs.gcs.json.media import Head, WriteAt
+from stitchfs.ops.namespace import tree
+from stitchfs.ops.read.decoding import DecodedReader
+from stitchfs.ops.read.following import FollowingReader
+from stitchfs.ops.read.reader import Block, Reader, StoredReader
+from stitchfs.ops.read.snapshot import MiB, Snapshot, always_decoded
+from stitchfs.ops.read.targets import FileTarget, MemoryTarget
+from stitchfs.ops.store import Store
+from stitchfs.paths import ObjectPath
+
+# How often a read that has handed nothing over starts again because the object changed under it.
+RESTARTS = 8
+
+_HEAD = (0, MiB)  # adds about a quarter to the time of the smallest request
+_FOOTER = (-64 * 1024, None)
+_LAST_BYTE = (-1, None)
+_READ_FROM_THE_END = (".parquet", ".parq", ".pq", ".orc", ".zip", ".npz")
+
+
+def open_reader(store: Store, path: ObjectPath, *, raw: bool = False, follow: bool = False) -> Reader:
+    for _ in range(RESTARTS):
+        try:
+            return _open(store, path, raw, follow)
+        except ObjectChangedError:
+            continue
+    return _open(store, path, raw, follow)
+
+
+def open_file(store: Store, path: ObjectPath, *, raw: bool = False, follow: bool = False) -> Reader:
+    """As `open_reader`, for a name that the user gave and that may prove to be a directory."""
+    try:
+        return open_reader(store, path.as_file(), raw=raw, follow=follow)
+    except FileNotFoundError:
+        directory = False
+        with suppress(PermissionError):
+            directory = tree.is_directory(store, path)
+        if directory:
+            raise failure(IsADirectoryError, path, "Is a directory") from None
+        raise
+
+
+def reopen_reader(store: Store, path: ObjectPath, head: Head, *, raw: bool, follow: bool) -> Reader:
+    """Go on with a generation that another process opened."""
+    if raw or not head.gzip:
+        return (FollowingReader if follow else StoredReader)(Snapshot(store, path, head), Block())
+    try:
+        return open_reader(store, path)
+    except FileNotFoundError:
+        raise media.changed(path) from None
+
+
+def _open(store: Store, path: ObjectPath, raw: bool, follow: bool) -> Reader:
+    if store.blocks.enabled and not follow and not (info := store.stat(path)).gzip:
+        return StoredReader(Snapshot.of(store, info, cached=True), Block())
+    opening = Opening(store, path, raw=raw)
+    from_the_end = path.key.lower().endswith(_READ_FROM_THE_END)
+    if from_the_end and not follow:
+        return _open_at_the_end(store, path, opening)
+    start, end = _FOOTER if from_the_end else _HEAD
+    media.read(store.api, path, start, end, opening.begin)
+    if not follow:
+        return opening.reader()
+    if opening.snapshot.gzip:
+        raise failure(OSError, path, "A gzip-encoded object cannot be followed", errno.ENOTSUP)
+    return FollowingReader(opening.snapshot, opening.held())
+
+
+def _open_at_the_end(store: Store, path: ObjectPath, opening: Opening) -> Reader:
+    """pyarrow opens a file twice running. The second time, it is enough to learn that it is the same generation."""
+    last, store.last_footer = store.last_footer, None
+    again = last is not None and last[0].name == path.name
+    media.read(store.api, path, *(_LAST_BYTE if again else _FOOTER), opening.begin)
+    snapshot = opening.snapshot
+    if snapshot.gzip:
+        return opening.reader()
+    if last and last[0] == snapshot.path:
+        return StoredReader(snapshot, Block(snapshot.size - len(last[1]), last[1]))
+    held = opening.held()
+    if held.start and not again:
+        store.last_footer = snapshot.path, held.data[:]
+    return StoredReader(snapshot, held)
+
+
+class Opening:
+    """Keeps what the first reply brings, for the reader that goes on from there."""
+
+    snapshot: Snapshot
+
+    def __init__(self, store: Store, path: ObjectPath, *, raw: bool) -> None:
+        self._store = store
+        self._path = path
+        self._raw = raw
+        self._transcoded: IO[bytes] | None = None
+
+    def begin(self, head: Head) -> WriteAt:
+        self.snapshot = Snapshot(self._store, self._path, head)
+        if head.transcoded:
+            if self._raw:
+                raise always_decoded(self._path)
+            self._transcoded = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - the reader closes it
+            return FileTarget(self._transcoded.fileno()).write
+        self._start, self._first = head.start, MemoryTarget(head.end - head.start)
+        return lambda offset, data: self._first.write(offset - head.start, data)
+
+    def held(self) -> Block:
+        data, snapshot = self._first.take(), self.snapshot
+        if len(data) == snapshot.size and not snapshot.matches(crc32c.extend(0, data)):
+            data = snapshot.read(0, snapshot.size)
+        return Block(self._start, data)
+
+    def reader(self) -> Reader:
+        return self.decoded() if self.snapshot.gzip and not self._raw else StoredReader(self.snapshot, self.held())
+
+    def decoded(self) -> DecodedReader:
+        return DecodedReader(self.snapshot, self._transcoded or StoredReader(self.snapshot, self.held()))

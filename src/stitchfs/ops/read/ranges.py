@@ -1,0 +1,70 @@
+"""Many ranges of many objects, with near neighbours fetched together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stitchfs.ops.read.download import read_bytes
+from stitchfs.ops.store import Store
+from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import FILES
+
+# Ranges run in parallel anyway, so merging saves requests rather than time, and a wide gap is not worth it.
+DEFAULT_MAX_GAP = 64 * 1024
+_LARGEST_MERGED = 8 * 2**20
+
+Range = tuple[ObjectPath, int | None, int | None]
+
+
+@dataclass(slots=True)
+class Merged:
+    path: ObjectPath
+    start: int
+    end: int | None
+    members: list[int]  # positions in the caller's list
+
+
+def merge(ranges: Sequence[Range], max_gap: int) -> list[Merged]:
+    alone, bounded = [], []
+    for index, (path, start, end) in enumerate(ranges):
+        if end is not None and 0 <= (start or 0) < end:
+            bounded.append((path.name, path.generation or 0, start or 0, end, index))
+        else:  # where it lies depends on the object's size
+            alone.append(Merged(path, start or 0, end, [index]))
+
+    merged: list[Merged] = []
+    reach = 0
+    for _, _, start, end, index in sorted(bounded):
+        path = ranges[index][0]
+        last = merged[-1] if merged and merged[-1].path == path else None
+        if last and start - reach <= max_gap and max(end, reach) - last.start <= _LARGEST_MERGED:
+            last.end = reach = max(end, reach)
+            last.members.append(index)
+        else:
+            merged.append(Merged(path, start, reach := end, [index]))
+    return merged + alone
+
+
+def read_ranges(
+    store: Store, ranges: Sequence[Range], *, max_gap: int, limit: int, raw: bool, keep_going: bool
+) -> list[bytes | Exception]:
+    results: list[bytes | Exception] = [b""] * len(ranges)
+
+    def read(merged: Merged) -> None:
+        data: bytes | Exception
+        try:
+            data = read_bytes(store, merged.path.as_file(), merged.start, merged.end, raw=raw)
+        except Exception as error:
+            if not keep_going:
+                raise
+            data = error
+        for index in merged.members:
+            _, start, end = ranges[index]
+            if isinstance(data, bytes) and len(merged.members) > 1:
+                results[index] = data[(start or 0) - merged.start : (end or 0) - merged.start]
+            else:
+                results[index] = data
+
+    FILES.gather(read, merge(ranges, max_gap), limit)
+    return results

@@ -1,0 +1,120 @@
+"""The memory behind a region: the heap if it is small, else a mapped file that processes may share."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import mmap
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from stitchfs import metrics
+from stitchfs.crc32c import Bytes
+from stitchfs.errors import ObjectChangedError
+from stitchfs.gcs.json import media
+from stitchfs.ops.read.download import download
+from stitchfs.ops.read.opening import RESTARTS
+from stitchfs.ops.read.targets import FileTarget, MemoryTarget, Target
+from stitchfs.ops.store import Store
+from stitchfs.paths import ObjectPath
+
+_LARGEST_ON_HEAP = 8 * 2**20
+
+
+def load(store: Store, path: ObjectPath, start: int, end: int | None, *, raw: bool) -> bytes | mmap.mmap:
+    if store.options.cache_dir:
+        return _load_shared(store, path, start, end, raw, Path(store.options.cache_dir))
+    with ExitStack() as files:
+        backing = _Backing(files)
+        download(store, path, backing, start, end, raw=raw)
+        return _mapped(backing.file) if backing.file else backing.memory.take()
+
+
+class _Backing:
+    def __init__(self, files: ExitStack) -> None:
+        self._files = files
+
+    def reserve(self, size: int | None) -> None:
+        small = size is not None and size <= _LARGEST_ON_HEAP
+        self.memory = MemoryTarget(size or 0 if small else 0)
+        self.file = None if small else self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._target: Target = FileTarget(self.file.fileno()) if self.file else self.memory
+
+    def write(self, offset: int, data: Bytes) -> None:
+        self._target.write(offset, data)
+
+
+def _load_shared(
+    store: Store, path: ObjectPath, start: int, end: int | None, raw: bool, cache: Path
+) -> bytes | mmap.mmap:
+    """`<cache>/<hash of the name>/<generation>.<range>`. Whoever holds the folder's lock downloads."""
+    folder = cache / hashlib.sha256(f"{store.api.url}/{path.name}".encode()).hexdigest()[:32]
+    for _ in range(RESTARTS):
+        info = store.stat(path)
+        if info.gzip and not raw:
+            file, size = folder / f"{info.generation}.decoded.{start}_{end}", None
+        else:
+            span = range(info.size)[start:end]
+            file, size = folder / f"{info.generation}.{span.start}_{span.stop}", len(span)
+        try:
+            if (found := _cached(store, file, size)) is not None:
+                return found
+            with _locked(folder):
+                if (found := _cached(store, file, size)) is not None:
+                    return found
+                metrics.count(store.api.metrics, "region_cache_misses")
+                _fill(store, info.pinned, start, end, raw, file)
+                if path.generation is None:
+                    _evict_older(folder, info.generation)
+                with file.open("rb") as opened:
+                    return _mapped(opened)
+        except (FileNotFoundError, ObjectChangedError):
+            store.forget(path)
+    raise media.changed(path)
+
+
+def _cached(store: Store, file: Path, size: int | None) -> bytes | mmap.mmap | None:
+    """A file gets its name only when whole, so this needs no lock, and no right to write."""
+    with suppress(FileNotFoundError), file.open("rb") as opened:
+        if size in (None, os.fstat(opened.fileno()).st_size):
+            metrics.count(store.api.metrics, "region_cache_hits")
+            return _mapped(opened)
+    return None
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # closing would not do, had we forked meanwhile
+
+
+def _fill(store: Store, path: ObjectPath, start: int, end: int | None, raw: bool, file: Path) -> None:
+    partial = file.with_name("partial")
+    try:
+        with partial.open("wb") as opened:
+            download(store, path, FileTarget(opened.fileno()), start, end, raw=raw)
+            os.fsync(opened.fileno())  # it is trusted from now on, across a power cut too
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _evict_older(folder: Path, generation: int) -> None:
+    """Processes that have mapped one keep it until they let go."""
+    for file in folder.glob("[0-9]*.*"):
+        if int(file.name.partition(".")[0]) < generation:
+            with suppress(OSError):
+                file.unlink()
+
+
+def _mapped(file: IO[bytes]) -> bytes | mmap.mmap:
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.fstat(file.fileno()).st_size else b""

@@ -1,0 +1,293 @@
+"""Adding bytes to the end of an object: whole, once, and whatever other writers do meanwhile."""
+
+from __future__ import annotations
+
+import errno
+import logging
+from contextlib import closing
+from datetime import UTC, datetime
+
+from stitchfs import metrics
+from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, UnknownOutcomeError, failure
+from stitchfs.gcs.json import objects
+from stitchfs.gcs.json.api import Doubt
+from stitchfs.gcs.json.objects import MAX_COMPOSE_SOURCES
+from stitchfs.gcs.json.uploads import SessionLost
+from stitchfs.gcs.refusals import Refused
+from stitchfs.gcs.resources import Destination, ObjectInfo, is_gzip
+from stitchfs.http.payload import Payload
+from stitchfs.http.retry import CHECKSUM_ATTEMPTS, Transient, jitter
+from stitchfs.ops.progress import Meter
+from stitchfs.ops.read.following import added_bytes
+from stitchfs.ops.read.reader import Block, StoredReader
+from stitchfs.ops.read.snapshot import Snapshot
+from stitchfs.ops.store import Store
+from stitchfs.ops.write import append_policy, commits, composite, destinations
+from stitchfs.ops.write.commits import Verdict
+from stitchfs.ops.write.composite import Parts
+from stitchfs.ops.write.streaming import Stream
+from stitchfs.ops.write.temporaries import ComposeEligibility
+from stitchfs.options import AppendMode, WriteOptions
+from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import Task
+
+logger = logging.getLogger("stitchfs")
+
+_HINT_FROM = 32 * 2**20
+
+
+def append(store: Store, path: ObjectPath, options: WriteOptions, data: Payload) -> ObjectInfo:
+    with closing(Appender(store, path, options)) as appender:
+        appender.look()
+        with closing(Publication(appender, data)) as publication:
+            return publication.publish()
+
+
+class Appender:
+    """What one writer's publications share: the last generation seen, and clean-up still under way."""
+
+    def __init__(self, store: Store, path: ObjectPath, options: WriteOptions) -> None:
+        self.store = store
+        self.path = destinations.writable(path)
+        self.options = options
+        self.live: ObjectInfo | None = None
+        self.own: ObjectInfo | None = None  # in mode `w`: the start of the file, which must still be there
+        self.required = options.if_generation_match  # binds the first publication only
+        self._survey: ComposeEligibility | None = None
+        self._removals: list[Task[None]] = []
+
+    def look(self) -> ObjectInfo | None:
+        self.live = objects.stat_if_exists(self.store.api, self.path)
+        return self.live
+
+    def check(self) -> None:
+        """Refuse a generation that must not be appended to."""
+        if not self._keeps_own_bytes():
+            raise failure(ConflictError, self.path, "The part of the file that was already synced has been replaced")
+        live, options = self.live, self.options
+        if self.required not in (None, live.generation if live else 0):
+            raise destinations.conflict(Destination(self.path, if_generation=self.required))
+        if live and live.storage_class == "RAPID":
+            raise destinations.zonal(self.path)
+        # A writer that declares the encoding is giving stored bytes, as `raw` says.
+        encoding = options.fields.get("contentEncoding")
+        if live and live.size and encoding is not None and is_gzip(encoding) != live.gzip:
+            cause = f"An append cannot change the encoding of the bytes that are there to {encoding!r}"
+            raise failure(OSError, self.path, cause, errno.ENOTSUP)
+        if live and live.gzip and not (options.raw or is_gzip(encoding)):
+            cause = (
+                "The object is gzip-encoded, and plain bytes at its end would make it unreadable; "
+                "to append a gzip member, pass raw=True"
+            )
+            raise failure(OSError, self.path, cause, errno.ENOTSUP)
+
+    def _keeps_own_bytes(self) -> bool:
+        """Whether others have only appended since this writer last published. It may look again."""
+        retries = self.store.api.retries(self.path)
+        while (own := self.own) and (live := self.live) and live.generation != own.generation:
+            if commits.only_appends_since(live, own):
+                self.own = live
+                break
+            if not own.size:  # the CRC of no bytes proves nothing
+                return len(commits.entries(live.metadata)) >= commits.MAX_ENTRIES
+            try:
+                if added_bytes(Snapshot.of(self.store, own), Snapshot.of(self.store, live)) is None:
+                    return False
+                self.own = live
+            except ObjectChangedError:
+                retries.wait(Transient("the object changes faster than it can be read"))
+                self.look()
+        return not self.own or self.live is not None
+
+    def strategy(self, base: ObjectInfo) -> AppendMode:
+        mode = self.options.append_mode
+        if mode is AppendMode.REWRITE and base.size >= _HINT_FROM and self.store.first_time("rewrite hint"):
+            logger.warning(
+                "Appending to %r uploads all its %d MiB again; append_mode='auto' would send only the new bytes",
+                str(self.path),
+                base.size >> 20,
+            )
+        if mode is not AppendMode.AUTO:
+            return mode
+        if not append_policy.might_compose(base):
+            return AppendMode.REWRITE
+        survey, self._survey = self._survey or ComposeEligibility(self.store, self.path), None
+        mode = append_policy.choose(base, survey.bucket(), survey.permitted())
+        self._survey = survey  # kept only once it has answered
+        return mode
+
+    def remove_later(self, parts: Parts) -> None:
+        self._removals = [removal for removal in self._removals if not removal.done]
+        if removal := parts.temporaries.remove():
+            self._removals.append(removal)
+
+    def close(self) -> None:
+        while self._removals:
+            self._removals.pop().result()
+
+
+class Publication:
+    """One run of bytes. After any failure `publish` can be called again, and it still lands only once."""
+
+    def __init__(self, appender: Appender, data: Payload) -> None:
+        self._appender = appender
+        self._store = appender.store
+        self._path = appender.path
+        self._data = data
+        self._id = commits.new_id()
+        self._sent: Destination | None = None  # the last commit tried
+        self._strategy = AppendMode.REWRITE
+        self._stale = False
+        self._parts: Parts | None = None
+        self._tail: list[ObjectInfo] = []
+        self._tail_suits: tuple[str, str | None] | None = None
+
+    def publish(self) -> ObjectInfo:
+        appender = self._appender
+        try:
+            info = self._publish()
+        except (TimeoutError, PermissionError) as error:
+            info = self._landed_after_all(error)
+        finally:
+            self._store.forget(self._path)
+        appender.live, appender.own, appender.required = info, appender.own and info, None
+        if self._sent:
+            metrics.count(self._store.api.metrics, f"appends_by_{self._strategy}")
+        return info
+
+    def close(self) -> None:
+        if self._parts:
+            self._appender.remove_later(self._parts)
+        self._parts, self._tail, self._tail_suits = None, [], None
+
+    def _publish(self) -> ObjectInfo:
+        clock, timeout = self._store.api.clock, self._store.api.timeout
+        conflicts = mishaps = 0
+        deadline = None
+        while True:
+            if self._stale and (landed := self._settle()):
+                return landed
+            self._appender.check()
+            base = self._appender.live
+            if base and not self._data.size:
+                return base
+            self._stale = True
+            try:
+                return self._commit(base)
+            except (SessionLost, _Damaged) as error:
+                if (mishaps := mishaps + 1) >= CHECKSUM_ATTEMPTS:
+                    raise error.__cause__ or error from None
+                metrics.count(self._store.api.metrics, "retries")
+            except (ConflictError, ObjectChangedError, FileNotFoundError) as error:
+                if base is None and isinstance(error, FileNotFoundError):
+                    raise  # it is the bucket that is missing
+                metrics.count(self._store.api.metrics, "conflicts")
+                deadline = deadline or clock.now() + timeout
+                # In doubt, look at once, before other commits push ours off the list.
+                if self._in_doubt and (landed := self._settle()):
+                    return landed
+                if clock.now() > deadline:
+                    cause = f"Other writers won every attempt to append for {timeout:g} s"
+                    raise failure(ConflictError, self._path, cause) from None
+                # The first conflict mostly means that the base was old. The cap keeps losers from starving.
+                clock.sleep(jitter(0, min(0.02 * (2**conflicts - 1), 1.0)))
+                conflicts = min(conflicts + 1, 8)
+
+    @property
+    def _in_doubt(self) -> bool:
+        return self._sent is not None and self._sent.doubt.raised
+
+    def _settle(self) -> ObjectInfo | None:
+        """Look at the object again. Returns it if our commit is there; otherwise it is safe to send another."""
+        live = self._appender.look()
+        if self._sent is None:
+            return None
+        verdict = commits.verdict(live, self._sent.if_generation or 0, self._id)
+        if verdict is Verdict.LANDED:
+            return live
+        if verdict is Verdict.UNKNOWN and self._in_doubt:
+            cause = "The reply to an append was lost, and the object's commit list does not show whether it landed"
+            raise failure(UnknownOutcomeError, self._path, cause)
+        if verdict is Verdict.LOST:
+            self._sent.doubt.raised = False
+        if verdict is Verdict.OPEN:  # if it was not the object that changed, it may be the tail that is gone
+            self.close()
+        return None
+
+    def _landed_after_all(self, error: OSError) -> ObjectInfo:
+        if not (self._sent and self._in_doubt):
+            raise error
+        api = self._store.api
+        try:
+            live = objects.stat_if_exists(api.with_timeout(min(api.timeout, 2)), self._path)
+            verdict = commits.verdict(live, self._sent.if_generation or 0, self._id)
+        except OSError:
+            live, verdict = None, Verdict.UNKNOWN
+        if live and verdict is Verdict.LANDED:
+            return live
+        if verdict is Verdict.UNKNOWN:
+            cause = f"An append was sent, but its outcome could not be learnt: {error.strerror}"
+            raise failure(UnknownOutcomeError, self._path, cause) from error
+        raise error
+
+    def _commit(self, base: ObjectInfo | None) -> ObjectInfo:
+        to = self._sent = self._destination(base)
+        self._strategy = self._appender.strategy(base) if base else AppendMode.REWRITE
+        if base and self._strategy is AppendMode.COMPOSE:
+            return self._compose(base, to)
+        try:
+            return self._rewrite(base, to)
+        except ChecksumError as error:
+            raise _Damaged from error
+        except Refused as error:
+            raise destinations.explained(self._store, self._path, error) from None
+
+    def _destination(self, base: ObjectInfo | None) -> Destination:
+        options = self._appender.options
+        if base:
+            given = {} if self._appender.own else dict(options.fields)
+            fields = append_policy.carried_over(base, given, datetime.now(UTC))
+        else:
+            fields = destinations.new_fields(self._path, options)
+        generation = base.generation if base else 0
+        fields["metadata"] = commits.recorded(fields.get("metadata", {}), generation, self._id)
+        return Destination(
+            self._path,
+            fields,
+            options.kms_key_name or (base.kms_key_name if base else None),
+            options.acl,
+            generation,
+            base.metageneration if base else None,
+            Doubt(self._in_doubt),  # an earlier request on this base may still be on its way
+        )
+
+    def _rewrite(self, base: ObjectInfo | None, to: Destination) -> ObjectInfo:
+        """The old bytes stream down and up again. A new object may go in parts, unless that is ruled out."""
+        options = self._appender.options
+        parallel = base is None and options.parallel_uploads and options.append_mode is not AppendMode.REWRITE
+        with closing(Stream(self._store, to, parallel=parallel)) as stream:
+            if base:
+                with closing(StoredReader(Snapshot.of(self._store, base), Block())) as old:
+                    while stream.size < base.size:
+                        stream.write(old.block(stream.size, composite.PART_SIZE).data[:])
+            for chunk in self._data.chunks():
+                stream.write(chunk)
+            return stream.finish()
+
+    def _compose(self, base: ObjectInfo, to: Destination) -> ObjectInfo:
+        if to.fields.get("storageClass", base.storage_class) != base.storage_class:
+            raise ValueError(f"{str(self._path)!r}: compose cannot change the class from {base.storage_class}")
+        suits = (base.storage_class, to.kms_key_name)
+        if self._tail_suits != suits:  # the tail survives a conflict, unless the class or key has changed
+            self.close()
+            self._parts = Parts(self._store, self._path, *suits)
+            self._tail = self._parts.upload_all(self._data, Meter(None))
+            self._parts.fold(self._tail, MAX_COMPOSE_SOURCES - 1)
+            self._tail_suits = suits
+        sources, keep = [base, *self._tail], self._appender.options.keep_versions
+        result = objects.compose(self._store.api, to, sources, delete_sources=not keep)
+        return composite.verify(result, sources, self._path)
+
+
+class _Damaged(Exception):
+    """A rewrite met a checksum failure before its commit, so it can start again."""

@@ -1,0 +1,107 @@
+"""Copying, moving and concatenating objects inside the service."""
+
+from __future__ import annotations
+
+import errno
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from stitchfs.errors import ChecksumError, ConflictError, UnknownOutcomeError, failure
+from stitchfs.gcs.json import media, objects
+from stitchfs.gcs.refusals import Refused
+from stitchfs.gcs.resources import Destination, ObjectInfo
+from stitchfs.ops.store import Store
+from stitchfs.ops.write import commits, destinations
+from stitchfs.ops.write.composite import Parts
+from stitchfs.options import WriteOptions
+from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import FILES
+
+
+def copy(store: Store, source: ObjectInfo | ObjectPath, target: ObjectPath, options: WriteOptions) -> ObjectInfo:
+    """An `ObjectInfo` is copied as that generation, and the result is checked against it."""
+    listed = source if isinstance(source, ObjectInfo) else None
+    path = source.pinned if isinstance(source, ObjectInfo) else source
+    if target.generation is not None or not path.is_directory:  # a marker is copied as a marker
+        destinations.writable(target)
+    fields, condition = {}, options.if_generation_match
+    try:
+        if options.fields or condition is not None:  # sending any field replaces them all
+            listed = objects.stat(store.api, path)
+            path, fields = listed.pinned, listed.settable_fields()
+            fields.pop("storageClass", None)  # as without fields: the destination bucket's
+            fields |= {**options.fields, "metadata": listed.metadata | options.fields.get("metadata", {})}
+        if condition is not None:
+            fields["metadata"] = commits.recorded(fields["metadata"], condition, commits.new_replacement_id())
+        to = Destination(target, fields, options.kms_key_name, options.acl, condition)
+        result = destinations.commit(store, to, partial(objects.rewrite, store.api, path, to))
+    except FileNotFoundError:
+        if isinstance(source, ObjectInfo) and not objects.stat_if_exists(store.api, path):
+            raise media.changed(path) from None
+        raise
+    if listed and not result.holds(listed.size, listed.crc):
+        raise failure(ChecksumError, target, f"The copy does not match the CRC32C of {path}")
+    return result
+
+
+def move(store: Store, source: ObjectInfo, target: ObjectPath, options: WriteOptions) -> ObjectInfo:
+    """Atomically where the service can. Otherwise only the generation that was copied is deleted."""
+    if source.path == target:
+        return source
+    plain = not options.changes_fields
+    try:
+        if plain and source.bucket == target.bucket and (moved := _rename(store, source, target, options)):
+            return moved
+        copied = copy(store, source, target, options)
+        with suppress(FileNotFoundError, ConflictError):  # a newcomer under the old name is not ours to delete
+            objects.delete(store.api, source.path, source.generation)
+        return copied
+    finally:
+        store.forget(source.path)
+        store.forget(target)
+
+
+def _rename(store: Store, source: ObjectInfo, target: ObjectPath, options: WriteOptions) -> ObjectInfo | None:
+    """`None` if the source is untouched. Copying then either works, or gives the right error."""
+    if not source.path.is_directory:
+        destinations.writable(target)
+    to = Destination(target, if_generation=options.if_generation_match)
+    try:
+        return objects.move(store.api, source, to)
+    except (FileNotFoundError, ConflictError, Refused):
+        live = objects.stat_if_exists(store.api, source.path)
+    if live and live.generation == source.generation:
+        return None
+    if not to.doubt.raised:
+        raise media.changed(source.path)
+    arrived = objects.stat_if_exists(store.api, target)
+    if arrived and arrived.holds(source.size, source.crc):
+        return arrived
+    raise failure(UnknownOutcomeError, source.path, f"The reply to its move was lost, and {target} has changed since")
+
+
+def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, options: WriteOptions) -> ObjectInfo:
+    """Concatenate any number of objects of one bucket. The sources stay."""
+    if not sources:
+        raise ValueError("merge needs at least one source")
+    if strangers := [source for source in sources if source.bucket != target.bucket]:
+        raise ValueError(f"{str(strangers[0])!r}: only objects of the destination's bucket can be merged")
+    stat = partial(objects.stat, store.api)
+    infos = FILES.gather(stat, [source.as_file() for source in sources], store.options.jobs)
+    if own := next((info for info in infos if info.path == target), None):
+        # Merging an object into itself must not happen twice, nor undo another writer's change.
+        options = replace(options, if_generation_match=options.if_generation_match or own.generation)
+    encodings = {info.gzip for info in infos if info.size}
+    if len(encodings) > 1 and not options.raw:
+        cause = "Only some of the sources are gzip-encoded; to join their stored bytes, pass raw=True"
+        raise failure(OSError, target, cause, errno.ENOTSUP)
+    if encodings == {True} and not options.raw:
+        options = replace(options, fields={"contentEncoding": "gzip", **options.fields})
+    to = destinations.plan(target, options)
+    parts = Parts(store, target, infos[0].storage_class, to.kms_key_name, consume=False)
+    try:
+        return destinations.commit(store, to, partial(parts.commit, to, infos))
+    finally:
+        if removal := parts.temporaries.remove():
+            removal.result()

@@ -1,0 +1,215 @@
+"""Uploading bytes as they are written: in bounded memory, with no local copy, and unseen until the end."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Generic, TypeVar
+
+from stitchfs import crc32c
+from stitchfs.crc32c import Bytes
+from stitchfs.errors import failure
+from stitchfs.gcs.json import uploads
+from stitchfs.gcs.json.uploads import CHUNK_ALIGNMENT, Session
+from stitchfs.gcs.resources import Destination, ObjectInfo
+from stitchfs.http.payload import Payload
+from stitchfs.ops.store import Store
+from stitchfs.ops.write import destinations
+from stitchfs.ops.write.composite import PART_SIZE, Parts
+from stitchfs.ops.write.temporaries import STANDARD_CLASSES, ComposeEligibility, suits_parallel_uploads
+from stitchfs.runtime.budget import Account
+from stitchfs.runtime.tasks import RANGES, Task, shielded, stop
+
+_Result = TypeVar("_Result")
+
+ONE_REQUEST_SIZE = 16 * 2**20
+_SMALLEST_SHIPMENT = 2**20  # what a file may buffer even when the budget is spent
+_LARGEST_CHUNK = 64 * 2**20
+_WORTH_KEEPING = 64 * 1024
+
+
+def parallel_is_safe(to: Destination, survey: ComposeEligibility) -> bool:
+    bucket, permitted = survey.bucket(), survey.permitted()
+    standard = to.fields.get("storageClass", "STANDARD") in STANDARD_CLASSES
+    return permitted and standard and bucket is not None and suits_parallel_uploads(bucket)
+
+
+class Stream:
+    """One new generation. `publish` can be tried again after a failure; `close` must always follow."""
+
+    def __init__(self, store: Store, to: Destination, *, parallel: bool) -> None:
+        self.size = 0
+        self._store = store
+        self._to = to
+        self._parallel = parallel
+        self._account = Account()
+        self._pieces: list[Bytes] = []
+        self._buffered = 0  # in `_pieces`, and charged to the account
+        self._small = bytearray()
+        self._route: _InParts | _InSession | None = None
+        self._broken = False
+
+    def write(self, data: Bytes) -> None:
+        self.size += len(data)
+        if len(data) < _WORTH_KEEPING:
+            self._small += data
+            if len(self._small) < CHUNK_ALIGNMENT:
+                return
+            data = b""
+        try:
+            self._keep_small()
+            view = memoryview(data)
+            for at in range(0, len(view), PART_SIZE):
+                piece = view[at : at + PART_SIZE]
+                # Only `bytes` is sure not to change after we return.
+                self._keep(piece if type(data) is bytes else bytes(piece))
+        except BaseException:
+            self._broken = True
+            raise
+
+    def publish(self) -> ObjectInfo:
+        return destinations.commit(self._store, self._to, self.finish)
+
+    def finish(self) -> ObjectInfo:
+        """Commit, leaving a refused precondition to the caller."""
+        if self._broken:
+            raise failure(OSError, self._to.path, "An earlier write failed, so the file is not published")
+        rest = Payload([*self._pieces, bytes(self._small)])
+        return self._route.finish(rest) if self._route else uploads.insert(self._store.api, self._to, rest)
+
+    def close(self) -> None:
+        if self._route:
+            self._route.close()
+        self._route, self._pieces, self._broken = None, [], True
+        self._account.add(-self._account.held)
+
+    def _keep_small(self) -> None:
+        if self._small:
+            small, self._small = self._small, bytearray()
+            self._keep(small)
+
+    def _keep(self, piece: Bytes) -> None:
+        self._pieces.append(piece)
+        self._buffered += len(piece)
+        self._account.add(len(piece))
+        # Half the share, so that one shipment can fill while another travels.
+        most = max(_SMALLEST_SHIPMENT, self._account.limit // 2)
+        while self._buffered > min(most, self._route.shipment if self._route else ONE_REQUEST_SIZE):
+            self._route = self._route or self._choose_route()
+            size = min(most, self._route.shipment) // CHUNK_ALIGNMENT * CHUNK_ALIGNMENT
+            buffered = Payload(self._pieces)
+            self._pieces = [piece for piece in buffered.slice(size).pieces if isinstance(piece, memoryview)]
+            self._buffered -= size
+            self._route.ship(buffered.slice(0, size))
+
+    def _choose_route(self) -> _InParts | _InSession:
+        store, to = self._store, self._to
+        if self._parallel and parallel_is_safe(to, ComposeEligibility(store, to.path)):
+            return _InParts(store, to, self._account)
+        return _InSession(store, to, self._account)
+
+
+class _Shipment(Generic[_Result]):
+    """Bytes on their way. They are held until they have arrived, so that a failure can be tried again."""
+
+    def __init__(self, send: Callable[[], _Result], size: int, account: Account) -> None:
+        self._send: Callable[[], _Result] | None = send
+        self._size = size
+        self._account = account
+        self._start()
+
+    def _start(self) -> None:
+        with shielded():
+            self.task: Task[_Result] = RANGES.submit(self._run)
+
+    def _run(self) -> _Result:
+        assert self._send is not None
+        result, self._send = self._send(), None
+        self._account.add(-self._size)
+        return result
+
+    def resume(self) -> None:
+        """Send it again now if it has failed."""
+        if self.task.done and self._send is not None:
+            self._start()
+
+
+class _InParts:
+    shipment = PART_SIZE
+
+    def __init__(self, store: Store, to: Destination, account: Account) -> None:
+        self._to = to
+        self._account = account
+        self._streams = 2 * store.options.concurrency
+        self._parts = Parts(store, to.path, to.fields.get("storageClass"), to.kms_key_name)
+        self._arrived: list[ObjectInfo] = []
+        self._travelling: deque[_Shipment[ObjectInfo]] = deque()
+        self._ended = False
+
+    def ship(self, payload: Payload) -> None:
+        self._send(payload)
+        travelling, account = self._travelling, self._account
+        while travelling and (
+            travelling[0].task.done or len(travelling) >= self._streams or account.held > account.limit
+        ):
+            self._collect()
+
+    def finish(self, rest: Payload) -> ObjectInfo:
+        if self._ended:
+            for shipment in self._travelling:
+                shipment.resume()
+        elif rest.size:
+            self._send(rest)
+        self._ended = True
+        while self._travelling:
+            self._collect()
+        return self._parts.commit(self._to, self._arrived)
+
+    def close(self) -> None:
+        stop(shipment.task for shipment in self._travelling)
+        if removal := self._parts.temporaries.remove():
+            removal.result()
+
+    def _send(self, payload: Payload) -> None:
+        upload = partial(self._parts.upload, payload, self._parts.temporaries.new())
+        self._travelling.append(_Shipment(upload, payload.size, self._account))
+
+    def _collect(self) -> None:
+        self._arrived.append(self._travelling[0].task.result())
+        self._travelling.popleft()
+
+
+class _InSession:
+    """One resumable stream. The next chunk fills while the last one travels."""
+
+    def __init__(self, store: Store, to: Destination, account: Account) -> None:
+        self.shipment = PART_SIZE
+        self._account = account
+        self._session = Session(store.api, to)
+        self._travelling: _Shipment[None] | None = None
+        self._offset = 0
+        self._crc = 0
+        self._committed = False
+
+    def ship(self, payload: Payload) -> None:
+        self._crc = crc32c.combine(self._crc, payload.crc, payload.size)
+        if self._travelling:
+            self._travelling.task.result()
+        send = partial(self._session.send, payload, self._offset)
+        self._travelling = _Shipment(send, payload.size, self._account)
+        self._offset += payload.size
+        self.shipment = max(PART_SIZE, min(self._offset, _LARGEST_CHUNK))
+
+    def finish(self, rest: Payload) -> ObjectInfo:
+        if self._travelling:
+            self._travelling.resume()
+            self._travelling.task.result()
+        info = self._session.finish(rest, self._offset, crc32c.combine(self._crc, rest.crc, rest.size))
+        self._committed = True
+        return info
+
+    def close(self) -> None:
+        stop([self._travelling.task] if self._travelling else [])
+        if not self._committed:
+            self._session.cancel()

@@ -1,0 +1,145 @@
+"""Uploading bytes whose size is known, by the route that suits them and the bucket."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from stitchfs import metrics
+from stitchfs.errors import ChecksumError
+from stitchfs.gcs.json import uploads
+from stitchfs.gcs.json.uploads import Session, SessionLost
+from stitchfs.gcs.resources import Destination, ObjectInfo
+from stitchfs.http.payload import Payload
+from stitchfs.http.retry import CHECKSUM_ATTEMPTS
+from stitchfs.ops.journal import Journal
+from stitchfs.ops.progress import Meter, Report
+from stitchfs.ops.store import Store
+from stitchfs.ops.write import destinations
+from stitchfs.ops.write.composite import Parts
+from stitchfs.ops.write.streaming import ONE_REQUEST_SIZE, Stream, parallel_is_safe
+from stitchfs.ops.write.temporaries import ComposeEligibility
+from stitchfs.options import WriteOptions
+from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import Cancelled
+
+_FIRST_CHUNK = 8 * 2**20
+_LARGEST_CHUNK = 64 * 2**20
+
+
+def from_payload(
+    store: Store,
+    path: ObjectPath,
+    options: WriteOptions,
+    payload: Payload,
+    report: Report | None = None,
+    journal: Journal | None = None,
+    check_source: Callable[[], None] = lambda: None,
+) -> ObjectInfo:
+    """`check_source` runs just before the commit. With a `journal`, an interrupted upload keeps its parts."""
+    to, meter = destinations.plan(path, options), Meter(report)
+    upload = _Upload(store, to, payload, meter, journal, check_source)
+    info = destinations.commit(store, to, partial(upload.run, options.parallel_uploads))
+    meter.finish(payload.size)
+    return info
+
+
+def from_stream(
+    store: Store,
+    path: ObjectPath,
+    options: WriteOptions,
+    read: Callable[[int], bytes],
+    report: Report | None = None,
+) -> ObjectInfo:
+    stream = Stream(store, destinations.plan(path, options), parallel=options.parallel_uploads)
+    try:
+        while data := read(2**20):
+            stream.write(data)
+            if report:
+                report(len(data))
+        return stream.publish()
+    finally:
+        stream.close()
+
+
+class _Upload:
+    def __init__(
+        self,
+        store: Store,
+        to: Destination,
+        payload: Payload,
+        meter: Meter,
+        journal: Journal | None,
+        check_source: Callable[[], None],
+    ) -> None:
+        self._store = store
+        self._to = to
+        self._payload = payload
+        self._meter = meter
+        self._journal = journal
+        self._check_source = check_source
+
+    def run(self, parallel: bool) -> ObjectInfo:
+        try:
+            if self._payload.size <= ONE_REQUEST_SIZE:
+                return self._in_one_request()
+            if parallel and parallel_is_safe(self._to, ComposeEligibility(self._store, self._to.path)):
+                return self._in_parts()
+            return self._resumably()
+        except ChecksumError:
+            self._check_source()  # the likelier cause, if it is so
+            raise
+
+    def _in_one_request(self) -> ObjectInfo:
+        # From here on the service guards the source: bytes that change no longer match this CRC.
+        _ = self._payload.crc
+        self._check_source()
+        return uploads.insert(self._store.api, self._to, self._payload, self._meter.stream())
+
+    def _in_parts(self) -> ObjectInfo:
+        to, keep = self._to, False
+        parts = Parts(self._store, to.path, to.fields.get("storageClass"), to.kms_key_name)
+        try:
+            uploaded = parts.upload_all(self._payload, self._meter, self._journal)
+            self._check_source()
+            return parts.commit(to, uploaded)
+        except (KeyboardInterrupt, Cancelled, TimeoutError):
+            keep = self._journal is not None
+            raise
+        finally:
+            if not keep and (removal := parts.temporaries.remove()):
+                removal.result()
+
+    def _resumably(self) -> ObjectInfo:
+        records = self._journal.records if self._journal else ()
+        url = next((record["session"] for record in reversed(records) if "session" in record), None)
+        for _ in range(CHECKSUM_ATTEMPTS - 1):
+            try:
+                return self._through_session(url)
+            except (SessionLost, ChecksumError):
+                self._check_source()
+                metrics.count(self._store.api.metrics, "retries")
+                url = None
+        return self._through_session(None)
+
+    def _through_session(self, url: str | None) -> ObjectInfo:
+        session, payload, on_sent = (
+            Session(self._store.api, self._to, url),
+            self._payload,
+            self._meter.stream(),
+        )
+        if self._journal and not url:
+            self._journal.record(session=session.url)
+        try:
+            # Chunks grow: small ones lose little to an early interruption, large ones little to latency.
+            start, step = 0, _FIRST_CHUNK
+            while start + step < payload.size:
+                session.send(payload.slice(start, start + step), start, on_sent)
+                start, step = start + step, min(start + step, _LARGEST_CHUNK)
+            crc = payload.crc
+            self._check_source()
+            return session.finish(payload.slice(start), start, crc, on_sent)
+        except BaseException as error:
+            if not (self._journal and isinstance(error, KeyboardInterrupt | Cancelled | TimeoutError)):
+                session.cancel()
+            raise

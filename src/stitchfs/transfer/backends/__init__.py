@@ -1,0 +1,1 @@
+"""The places that files come from and go to."""

@@ -1,0 +1,192 @@
+"""Cloud Storage as one end of a copy. Names are `bucket/key`."""
+
+from __future__ import annotations
+
+import errno
+import pickle
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from stitchfs import paths
+from stitchfs.errors import ConflictError
+from stitchfs.gcs.json import objects
+from stitchfs.ops import local_files
+from stitchfs.ops.namespace import delete, directories, globbing, tree
+from stitchfs.ops.namespace.tree import Directory, Entry
+from stitchfs.ops.progress import Progress
+from stitchfs.ops.store import Store
+from stitchfs.ops.write import append, destinations
+from stitchfs.ops.write.append_policy import MTIME_KEY
+from stitchfs.ops.write.spool import Spool
+from stitchfs.ops.write.streaming import Stream
+from stitchfs.options import WriteOptions
+from stitchfs.paths import ObjectPath
+from stitchfs.transfer.backends.base import Backend, Write
+from stitchfs.transfer.backends.items import Item, as_folder
+from stitchfs.transfer.job import Job
+
+_FIELDS = "name,size,generation,crc32c,contentEncoding,timeCreated,metadata"
+
+
+@dataclass(frozen=True)
+class Cloud(Backend):
+    store: Store
+    raw: bool = False
+    generation: int | None = None  # of the source
+    spots_generations: bool = False  # in `name#1700000000000000`, unless an object has that very name
+
+    has_real_folders = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = replace(self.store.options, timeout=self.store.api.timeout)
+        return _arrived, (pickle.dumps(options), self.raw)
+
+    def show(self, name: str) -> str:
+        return f"gs://{name}"
+
+    def fault_in(self, name: str) -> str | None:
+        try:
+            paths.checked(*_split(name))
+        except ValueError as error:
+            cause = str(error).rpartition(": ")[2]
+            return cause[0].upper() + cause[1:]
+        return None
+
+    def parse(self, name: str) -> ObjectPath:
+        """A name as the user gave it. One that was listed or derived goes through `path_of` instead."""
+        key, generation = paths.split_generation(name)
+        if self.spots_generations and (generation or 0) >= paths.SMALLEST_GENERATION:
+            if not tree.file_at(self.store, self.store.parse(name)):
+                return self.store.parse(key, generation)
+        return self.store.parse(name, self.generation)
+
+    def look(self, name: str) -> Item:
+        path = self.parse(name)
+        return _item(tree.lookup(self.store, path), path.generation)
+
+    def assume(self, name: str) -> Item:
+        path = self.parse(name)
+        return Item(path.name, generation=path.generation) if path.could_be_file else self.look(name)
+
+    def pinned(self, item: Item) -> Item:
+        """With all that a listing would have said."""
+        return item if item.info else _item(objects.stat(self.store.api, path_of(item)), item.generation)
+
+    def is_folder(self, name: str) -> bool:
+        path, found = self.store.parse(name), False
+        with suppress(PermissionError):  # a role that can only get or create still copies
+            found = not path.key or tree.is_directory(self.store, path)
+            return found and not tree.file_at(self.store, path)
+        return found
+
+    def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Iterator[Item]:
+        path, found = self.parse(name), False
+        with closing(tree.find(self.store, path, maxdepth=maxdepth, fields=_FIELDS, folders=True)) as entries:
+            for entry in entries:
+                found = True
+                yield _item(entry, path.generation)
+        if not found:
+            raise tree.not_found(path)
+
+    def is_pattern(self, name: str) -> bool:
+        return globbing.is_pattern(self.store, name)
+
+    def literal_folder(self, pattern: str) -> str:
+        bucket, key = _split(pattern)
+        return "/" if globbing.has_wildcards(bucket) else f"{bucket}/{globbing.literal_folder(self.store, bucket, key)}"
+
+    def match(self, pattern: str, maxdepth: int | None = None) -> Iterator[Item]:
+        with closing(globbing.matches(self.store, pattern, maxdepth=maxdepth, fields=_FIELDS)) as entries:
+            yield from map(_item, entries)
+
+    def send(self, item: Item, write: Write, progress: Progress | None = None) -> None:
+        path = item.info.pinned if item.info else path_of(item)
+        local_files.get_to_stream(self.store, path, write, raw=self.raw, progress=progress)
+
+    def decodes(self, item: Item) -> bool:
+        return bool(item.info and item.info.gzip and not self.raw)
+
+    @contextmanager
+    def receive(self, name: str, job: Job, mtime: float | None) -> Iterator[Write]:
+        if job.gather:
+            yield job.gather
+            return
+        path, options = path_of(name), with_mtime(job.write, mtime)
+        if job.append:  # whole or not at all, and a conflict means sending the bytes again
+            with closing(Spool()) as spool:
+                yield keeping_in(spool)
+                append.append(self.store, path, options, spool.payload())
+            return
+        with closing(Stream(self.store, destinations.plan(path, options), parallel=options.parallel_uploads)) as stream:
+            yield stream.write
+            stream.publish()
+
+    def make_folder(self, name: str) -> None:
+        if (path := path_of(name)).key:
+            directories.mark(self.store, path)
+
+    def remove(self, item: Item) -> None:
+        assert item.info
+        path = path_of(item)
+        try:
+            with suppress(FileNotFoundError):
+                objects.delete(self.store.api, path, None if item.generation else item.info.generation)
+        except ConflictError:
+            raise delete.replaced(path) from None
+        finally:
+            self.store.forget(path)
+
+    def prune(self, folder: Item) -> None:
+        path = path_of(folder)
+        if not path.key or not (folder.info or self.store.has_folders(path.bucket)):
+            return
+        try:
+            directories.remove(self.store, path)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.ENOENT):
+                raise
+
+
+def path_of(thing: Item | str) -> ObjectPath:
+    if isinstance(thing, str):
+        return ObjectPath(*_split(thing))
+    return ObjectPath(*_split(thing.name), thing.generation)
+
+
+def with_mtime(options: WriteOptions, mtime: float | None) -> WriteOptions:
+    if mtime is None:
+        return options
+    metadata = {MTIME_KEY: str(int(mtime)), **options.fields.get("metadata", {})}
+    return replace(options, fields={**options.fields, "metadata": metadata})
+
+
+def keeping_in(spool: Spool) -> Write:
+    def write(data: bytes) -> None:
+        try:
+            spool.write(data)
+        except OSError as error:
+            cause = f"{error.strerror}; bytes to append wait in this folder, which TMPDIR can move"
+            raise OSError(error.errno, cause, tempfile.gettempdir()) from None
+
+    return write
+
+
+def _split(name: str) -> tuple[str, str]:
+    bucket, _, key = name.partition("/")
+    return bucket, key
+
+
+def _item(entry: Entry, generation: int | None = None) -> Item:
+    if isinstance(entry, Directory):
+        return Item(entry.path.name if entry.key else as_folder(entry.name), info=entry.marker)
+    return Item(entry.name, entry.size, entry, generation=generation)
+
+
+@lru_cache(maxsize=8)
+def _arrived(options: bytes, raw: bool) -> Cloud:
+    """On a worker, every batch of a run shares one store and its connections."""
+    return Cloud(Store(pickle.loads(options)), raw)

@@ -1,0 +1,52 @@
+"""What a listing finds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from stitchfs.gcs.resources import ObjectInfo
+
+
+@dataclass(slots=True)
+class Item:
+    name: str  # in full, without a scheme; a folder's ends in a slash
+    size: int | None = None
+    info: ObjectInfo | None = None  # an object as listed, or a folder's marker
+    stat: os.stat_result | None = None  # a local file as listed
+    generation: int | None = None  # the one that the user asked for
+    empty: bool = False  # see `noting_empty_folders`
+    problem: OSError | None = None  # why it could not be listed
+    oddity: str | None = None  # why it is not a thing that can be copied
+
+    @property
+    def is_folder(self) -> bool:
+        return self.name.endswith("/")
+
+
+def stem(name: str) -> str:
+    return name.removesuffix("/")
+
+
+def as_folder(name: str) -> str:
+    return stem(name) + "/"
+
+
+def last_part(name: str) -> str:
+    return stem(name).rpartition("/")[2]
+
+
+def noting_empty_folders(items: Iterable[Item]) -> Iterator[Item]:
+    """A folder's contents follow it, so the next item shows whether it has any."""
+    folder = None
+    for item in items:
+        if folder:
+            folder.empty = not item.name.startswith(folder.name)
+            yield folder
+        folder = item if item.is_folder and not item.problem else None
+        if folder is None:
+            yield item
+    if folder:
+        folder.empty = True
+        yield folder

@@ -1,0 +1,176 @@
+"""From listed items to steps, with everything refused that would lose data or stray from the destination."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+
+from stitchfs.errors import failure
+from stitchfs.ops.namespace import directories
+from stitchfs.runtime.tasks import FILES, Task, stop
+from stitchfs.transfer.backends.base import Backend, Location
+from stitchfs.transfer.backends.cloud import Cloud, path_of
+from stitchfs.transfer.backends.items import Item, as_folder, last_part, noting_empty_folders, stem
+from stitchfs.transfer.backends.local import LOCAL
+from stitchfs.transfer.job import Job
+from stitchfs.transfer.plan.steps import SAME, Copy, Prune, Result, Status, Step, failed
+
+_LISTINGS_AT_ONCE = 32
+
+
+class Placer:
+    """Gives the items of one listing their names under one destination."""
+
+    def __init__(self, job: Job, origin: Backend, destination: Location) -> None:
+        self._job = job
+        self._origin = origin
+        self._end = destination.end
+        self._root = stem(destination.name)
+        self._files: list[str] = []  # those placed so far that later names may yet start with
+
+    def place(self, item: Item, suffix: str, relative: str) -> Iterator[Step]:
+        """The item's new name is the destination's plus `suffix`. Filters see it as `relative`."""
+        job, step = self._job, Copy(self._origin, item, self._end, self._root + suffix, len(self._root) + 1)
+        if job.filter and relative:
+            # A folder that could not be listed may hold files that are included.
+            if job.filter.excludes(relative) if item.problem else not job.filter.admits(relative):
+                return
+        if item.problem:
+            yield failed(item.problem, step.source)
+        elif item.oddity:
+            yield Result(Status.IGNORED, step.source, reason=item.oddity)
+        elif item.is_folder:
+            yield from self._folder(step)
+        else:
+            yield self._refusal(step) or step
+
+    def _folder(self, step: Copy) -> Iterator[Step]:
+        item, job = step.item, self._job
+        if job.maxdepth is not None:  # it is not known to be empty
+            return
+        # Other folders come into being with their files. Between buckets, a marker is an object like any other.
+        if item.empty or (item.info and isinstance(self._end, Cloud)):
+            yield self._refusal(step) or step
+        elif job.move and not (item.info and item.info.size):
+            yield Prune(self._origin, item)
+
+    def _refusal(self, step: Copy) -> Result | None:
+        name = step.name
+        if fault := self._end.fault_in(name):
+            return step.failed(failure(OSError, step.source, fault, errno.EINVAL))
+        if not self._end.has_real_folders:
+            return None
+        derived = name[step.named :]
+        if derived and not {"", ".", ".."}.isdisjoint(stem(derived).split("/")):
+            cause = "Refused: a name with an empty, '.' or '..' part could lead out of the destination"
+            return step.failed(failure(PermissionError, step.source, cause))
+        while self._files and not name.startswith(self._files[-1]):
+            self._files.pop()
+        if clash := next((file for file in self._files if name.startswith(file + "/")), None):
+            cause = f"{self._end.show(clash)} cannot be both a file and a folder"
+            return step.failed(failure(NotADirectoryError, step.source, cause))
+        if not step.item.is_folder:
+            self._files.append(name)
+        return None
+
+
+def tree(job: Job, origin: Backend, items: Iterator[Item], destination: Location, *, nest: bool) -> Iterator[Step]:
+    """What one name stands for, as `find` gives it: put in the destination's place, or with `nest` inside it."""
+    top = next(items)
+    source, own = Location(origin, stem(top.name) or "/"), last_part(top.name)
+    suffix = f"/{own}" if nest and not (top.is_folder and own in ("", ".", "..")) else ""
+    root = Location(destination.end, stem(destination.name) + suffix or "/")
+    items = chain([top], items)
+    downward, upward = job.recursive and source.holds(root), job.recursive and root.holds(source)
+    if top.is_folder:
+        if downward and upward:
+            yield Result(Status.SKIPPED, origin.show(top.name), str(root), reason=SAME)
+            return
+        if downward and job.move:
+            raise failure(OSError, source, f"A folder cannot be moved into itself, to {root}", errno.EINVAL)
+        if downward:  # an earlier run's copy is not copied again
+            copied = as_folder(origin.canonical(root.name))[len(as_folder(origin.canonical(source.name))) :]
+            items = (item for item in items if not item.name.startswith(top.name + copied))
+        if job.move and origin == LOCAL and os.path.islink(source.name):
+            raise failure(OSError, source, "Refused: moving through a link would empty the folder that it leads to")
+        if _renamed(job, source, root):
+            yield Result(Status.MOVED, origin.show(top.name), as_folder(str(root)))
+            return
+
+    placer, start = Placer(job, origin, destination), len(stem(top.name))
+    steps = (
+        step
+        for item in noting_empty_folders(items)
+        for step in placer.place(item, suffix + item.name[start:], item.name[start + 1 :] or own * (not item.is_folder))
+    )
+    yield from settled(steps) if downward or upward else steps
+
+
+def _renamed(job: Job, source: Location, root: Location) -> bool:
+    """Move a whole folder in one atomic request, where the bucket has real folders and nothing else is asked."""
+    write = job.write
+    particular = job.filter or job.maxdepth or job.dry_run or write.fields or write.acl or write.kms_key_name
+    if not job.move or particular or not isinstance(source.end, Cloud) or source.end != root.end:
+        return False
+    return directories.rename(source.end.store, path_of(source.name), path_of(root.name))
+
+
+def settled(steps: Iterable[Step]) -> Iterator[Step]:
+    """For sources and destinations that overlap: list everything first, and overwrite no source."""
+    steps = list(steps)
+    sources = {(step.origin, step.item.name) for step in steps if isinstance(step, Copy)}
+    for step in steps:
+        if isinstance(step, Copy) and (step.end, step.name) in sources and step.name != step.item.name:
+            if not step.item.is_folder:
+                yield step.failed(failure(FileExistsError, step.destination, "Refused: it is also one of the sources"))
+                continue
+        yield step
+
+
+def without_collisions(steps: Iterable[Step]) -> Iterator[Step]:
+    """Only the first file gets a name that several would get. A file that is named twice is copied once."""
+    claims: dict[str, str] = {}
+    for step in steps:
+        if not isinstance(step, Copy) or step.item.is_folder:
+            yield step
+        elif (first := claims.get(step.name)) is None:
+            claims[step.name] = step.source
+            yield step
+        elif first != step.source:
+            yield step.failed(failure(FileExistsError, step.source, f"{first} also goes to {step.destination}"))
+
+
+def guarded(source: object, steps: Iterable[Step]) -> Iterator[Step]:
+    """One source that cannot be listed does not stop the others."""
+    try:
+        yield from steps
+    except Exception as error:
+        yield failed(error, source)
+
+
+def in_turn(plans: Iterable[Iterator[Step]], *, slow_to_start: bool) -> Iterator[Step]:
+    """One plan after another. If each begins with a request, several are begun at once."""
+    if not slow_to_start:
+        yield from chain.from_iterable(plans)
+        return
+    begun: deque[tuple[Task[Step | None], Iterator[Step]]] = deque()
+
+    def oldest() -> Iterator[Step]:
+        task, rest = begun[0]
+        first = task.result()
+        begun.popleft()
+        return chain([first] if first else [], rest)
+
+    try:
+        for plan in plans:
+            begun.append((FILES.submit(partial(next, plan, None)), plan))
+            if len(begun) >= _LISTINGS_AT_ONCE:
+                yield from oldest()
+        while begun:
+            yield from oldest()
+    finally:
+        stop(task for task, _ in begun)

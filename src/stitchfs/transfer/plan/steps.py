@@ -1,0 +1,97 @@
+"""What a plan is made of, and what comes of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from stitchfs.ops.small_objects import SmallWrite
+from stitchfs.transfer.backends.base import Backend
+from stitchfs.transfer.backends.items import Item
+
+# Two reasons for skipping that are failures to the command, and nothing to fsspec.
+SAME = "it is its own destination"
+NOT_A_FILE = "it is a folder"
+
+
+class Status(StrEnum):
+    COPIED = "copied"
+    MOVED = "moved"
+    APPENDED = "appended"
+    DELETED = "deleted"
+    UNCHANGED = "unchanged"
+    SKIPPED = "skipped"  # as the user asked
+    IGNORED = "ignored"  # not a thing that can be copied, which the user should hear of
+    FAILED = "failed"
+
+
+@dataclass(slots=True)
+class Result:
+    status: Status
+    source: str | None
+    destination: str | None = None
+    size: int = 0
+    reason: str | None = None
+    error: Exception | None = None
+
+    @property
+    def is_folder(self) -> bool:
+        return (self.source or self.destination or "").endswith("/")
+
+
+def failed(error: Exception, source: object, destination: object = None) -> Result:
+    error.__traceback__ = None if isinstance(error, OSError) else error.__traceback__  # frames hold buffers
+    return Result(Status.FAILED, str(source), None if destination is None else str(destination), error=error)
+
+
+@dataclass(slots=True)
+class Copy:
+    """Copy, move or append one file, or make one folder."""
+
+    origin: Backend
+    item: Item
+    end: Backend
+    name: str
+    named: int  # how much of `name` the user gave; the rest comes from a listing, and is not trusted
+    rival: Item | None = None  # what is there now, if only its contents can show whether to replace it
+    content: bytes | None = field(default=None, repr=False)  # if it has been fetched and verified already
+    upload: SmallWrite | None = None  # if it has had a first attempt
+
+    @property
+    def has_crossed(self) -> bool:
+        """Whether all that is left to do is on the local disk."""
+        return self.content is not None or (self.upload is not None and self.upload.settled)
+
+    @property
+    def source(self) -> str:
+        return self.origin.show(self.item.name)
+
+    @property
+    def destination(self) -> str:
+        return self.end.show(self.name)
+
+    def result(self, status: Status, size: int = 0, reason: str | None = None) -> Result:
+        return Result(status, self.source, self.destination, size, reason)
+
+    def failed(self, error: Exception) -> Result:
+        return failed(error, self.source, self.destination)
+
+
+@dataclass(slots=True)
+class Delete:
+    """Remove a file or an empty folder that the source lacks: last of all, and only if nothing has failed."""
+
+    end: Backend
+    item: Item
+
+
+@dataclass(slots=True)
+class Prune:
+    """Remove a folder once its contents have been moved."""
+
+    end: Backend
+    item: Item
+
+
+# A plan holds a `Result` for what it could settle by itself.
+Step = Copy | Delete | Prune | Result

@@ -1,0 +1,228 @@
+"""Running a plan: copies first, many at once, and only then whatever is to be removed."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
+from itertools import groupby, islice
+from queue import SimpleQueue
+from typing import IO, Any
+
+from stitchfs.http.connection import TICK_MS
+from stitchfs.ops import small_objects
+from stitchfs.ops.namespace import delete
+from stitchfs.ops.progress import Progress
+from stitchfs.options.filesystem import USUAL_JOBS
+from stitchfs.runtime.tasks import FILES, Task, check_cancelled, next_finished, stop
+from stitchfs.transfer.backends.base import Backend
+from stitchfs.transfer.backends.cloud import Cloud
+from stitchfs.transfer.backends.items import Item
+from stitchfs.transfer.job import Job
+from stitchfs.transfer.plan.steps import Copy, Delete, Prune, Result, Status, Step, failed
+from stitchfs.transfer.run import actions
+from stitchfs.transfer.run.pace import Pace
+from stitchfs.transfer.run.prefetch import prefetched
+from stitchfs.transfer.run.sending import Sender
+
+_FARTHEST_AHEAD = 50_000
+_STRIDE = 1000
+_GLANCE_MS = 2  # a thread that finishes does not end the wait for replies
+
+
+class Watcher:
+    """Hears of work before its result is known. This one does not listen."""
+
+    wants_totals = False
+
+    def planned(self, files: int, size: int, complete: bool) -> None:
+        """The totals so far."""
+
+    def watch(self, step: Copy) -> AbstractContextManager[Progress | None]:
+        """Called on the thread that does the step."""
+        return nullcontext()
+
+    def done_elsewhere(self, step: Copy, result: Result) -> None:
+        """In place of `watch`, for a step that a cluster has done."""
+
+
+def run(
+    job: Job, plan: Iterable[Step], jobs: int | None, watcher: Watcher | None = None, client: Any = None
+) -> Generator[Result, None, None]:
+    """A result for every file, as they come. Closing the generator stops the work."""
+    watcher, width, jobs = watcher or Watcher(), jobs or small_objects.WIDTH, jobs or USUAL_JOBS
+    clean, emptied, unmoved = True, [], set()
+    with closing(_Extras()) as extras:
+
+        def copies() -> Generator[Copy | Result, None, None]:
+            for step in _counted(plan, watcher) if watcher.wants_totals else plan:
+                check_cancelled()
+                if isinstance(step, Delete):
+                    extras.add(step)
+                elif isinstance(step, Prune):
+                    emptied.append(step)
+                else:
+                    # A marker that holds bytes goes only by being moved as an object.
+                    if job.move and isinstance(step, Copy) and step.item.is_folder:
+                        if not (step.item.info and step.item.info.size):
+                            emptied.append(Prune(step.origin, step.item))
+                    yield step
+
+        steps = prefetched(job, copies(), width) if client is None else copies()
+        with closing(steps), closing(_copy_all(job, steps, jobs, watcher, client)) as results:
+            for result in results:
+                clean &= result.status is not Status.FAILED
+                if job.move and result.is_folder and result.status is not Status.MOVED:
+                    unmoved.add(result.source)
+                yield result
+        if not job.dry_run:
+            moved = [step for step in emptied if step.end.show(step.item.name) not in unmoved]
+            yield from _prune_all(moved, jobs)
+        if clean:
+            yield from extras.delete(job, jobs)
+        elif extras.end:
+            yield Result(Status.IGNORED, None, reason="nothing was deleted, because something failed")
+
+
+def _copy_all(
+    job: Job, steps: Iterable[Copy | Result], jobs: int, watcher: Watcher, client: Any
+) -> Generator[Result, None, None]:
+    def work(step: Copy) -> Result:
+        with watcher.watch(step) as progress:
+            return actions.carry_out(job, step, progress)
+
+    if client is not None and not job.dry_run:
+        from stitchfs.transfer.run import cluster
+
+        yield from cluster.run(job, steps, jobs, client, watcher.done_elsewhere)
+        return
+    finished: SimpleQueue[Task[Result]] = SimpleQueue()
+    running: set[Task[Result]] = set()
+
+    disk, sender = Pace(), Sender(job, jobs)
+
+    def start(step: Copy) -> Iterator[Result]:
+        if disk and step.has_crossed:
+            with disk:
+                result = work(step)
+            yield result
+        else:
+            running.add(FILES.submit(partial(work, step), finished.put))
+
+    def collect(leave: int) -> Iterator[Result]:
+        wait_ms = 0
+        while True:
+            for step in sender.landed(wait_ms):
+                yield from start(step)
+            while not finished.empty() or (len(running) > leave and not sender):
+                running.remove(task := next_finished(finished))
+                yield task.result()
+            if len(running) + len(sender) <= leave:
+                return
+            wait_ms = _GLANCE_MS if running else TICK_MS
+
+    try:
+        with closing(sender):
+            for step in steps:
+                if isinstance(step, Result):
+                    yield step
+                elif jobs == 1 or _stays_on_this_thread(job, step):
+                    yield work(step)
+                elif not sender.takes(step):
+                    yield from start(step)
+                yield from collect(jobs - 1)
+            yield from collect(0)
+    finally:
+        stop(running)
+
+
+def _stays_on_this_thread(job: Job, step: Copy) -> bool:
+    instant = job.dry_run and step.item.size is not None and not (step.rival or job.exclusive)
+    return instant or step.origin.one_at_a_time or step.end.one_at_a_time
+
+
+def _counted(plan: Iterable[Step], watcher: Watcher) -> Iterator[Step]:
+    """Plan some way ahead of the work, so that the totals are known early."""
+    rest, ahead = iter(plan), deque[Step]()
+    files = size = 0
+    complete = False
+    while ahead or not complete:
+        if not complete and len(ahead) < _FARTHEST_AHEAD:
+            more = list(islice(rest, _STRIDE))
+            items = [step.item for step in more if isinstance(step, Copy) and not step.item.is_folder]
+            files, size = files + len(items), size + sum(item.size or 0 for item in items)
+            complete = len(more) < _STRIDE
+            watcher.planned(files, size, complete)
+            ahead += more
+        if ahead:
+            yield ahead.popleft()
+
+
+class _Extras:
+    """What `sync` is to delete. The files wait on the disk, as there may be millions."""
+
+    def __init__(self) -> None:
+        self.end: Backend | None = None
+        self._files: IO[bytes] | None = None
+        self._count = 0
+        self._folders: list[Prune] = []
+
+    def add(self, step: Delete) -> None:
+        self.end = step.end
+        if step.item.is_folder:
+            self._folders.append(Prune(step.end, step.item))
+            return
+        self._files = self._files or tempfile.TemporaryFile()  # noqa: SIM115 - `close` does
+        pickle.dump(step.item, self._files)
+        self._count += 1
+
+    def delete(self, job: Job, jobs: int) -> Iterator[Result]:
+        if (end := self.end) is None:
+            return
+        if job.dry_run:
+            yield from (_deleted(end.show(item.name)) for item in self._items())
+            return
+        if isinstance(end, Cloud):
+            outcomes = delete.remove(end.store, (item.info for item in self._items() if item.info))
+            yield from (failed(error, path) if error else _deleted(str(path)) for path, error in outcomes)
+        else:
+            yield from (_attempt(end.remove, end, item) for item in self._items())
+        yield from _prune_all(self._folders, jobs)
+
+    def close(self) -> None:
+        if self._files:
+            self._files.close()
+
+    def _items(self) -> Iterator[Item]:
+        if self._files:
+            self._files.seek(0)
+            yield from (pickle.load(self._files) for _ in range(self._count))
+
+
+def _prune_all(folders: list[Prune], jobs: int) -> Iterator[Result]:
+    """Deepest first. Only failures are reported."""
+
+    def height(step: Prune) -> int:
+        return -step.item.name.count("/")
+
+    def prune(step: Prune) -> Result:
+        return _attempt(step.end.prune, step.end, step.item)
+
+    limit = 1 if any(step.end.one_at_a_time for step in folders) else jobs
+    for _, level in groupby(sorted(folders, key=height), height):
+        yield from (result for result in FILES.each(prune, level, limit) if result.error)
+
+
+def _attempt(remove: Callable[[Item], None], end: Backend, item: Item) -> Result:
+    try:
+        remove(item)
+    except Exception as error:
+        return failed(error, end.show(item.name))
+    return _deleted(end.show(item.name))
+
+
+def _deleted(name: str) -> Result:
+    return Result(Status.DELETED, None, name)
