@@ -151,9 +151,9 @@ def sync(
         _refuse(dry_or_keep, "-n means two things in gsutil and gcloud: write --dry-run or --no-clobber")
         _refuse(checksum_or_continue, "-c means two things in gsutil and gcloud: write --checksum, or leave it out")
         _refuse("-" in (source, destination), "sync takes folders, not streams")
-        origin, target = transfer.locate(source), transfer.locate_destination(destination)
+        source_location, destination_location = transfer.locate(source), transfer.locate_destination(destination)
         job = replace(transfer.job(), keep_mtime=True, checksum=checksum)
-    transfer.run(job, syncing.plan(job, origin, target, delete=delete), target)
+    transfer.run(job, syncing.plan(job, source_location, destination_location, delete=delete), destination_location)
 
 
 class _Transfer:
@@ -187,9 +187,9 @@ class _Transfer:
 
     def locate_destination(self, text: str) -> Location:
         destination = STDOUT if text == "-" else self.locate(text)
-        if isinstance(destination.end, Cloud):
-            path = destination.end.store.parse(destination.name)
-            return Location(destination.end, destination.name if path.key else f"{path.bucket}/")
+        if isinstance(destination.backend, Cloud):
+            path = destination.backend.store.parse(destination.name)
+            return Location(destination.backend, destination.name if path.key else f"{path.bucket}/")
         for name in (*_FIELDS, "metadata", "append"):
             given = self._get(name) is not None and self._get(name) is not False
             _refuse(given, f"--{name.replace('_', '-')} needs a gs:// destination")
@@ -210,7 +210,7 @@ class _Transfer:
             append=bool(get("append")),
             keep_existing=bool(get("no_clobber")),
             dry_run=bool(get("dry_run")),
-            trickles=bool(get("from_stdin")),
+            streamed_sources=bool(get("from_stdin")),
             journals=resume.Journals(resume.default_folder()) if local_state else None,
             cluster_run=os.urandom(4).hex() if get("dask") else "",
         )
@@ -238,8 +238,8 @@ class _Transfer:
 
                     display = Display()
                     stack.enter_context(display.shown())
-                if concatenate and isinstance(destination.end, Cloud):
-                    results = append_all(job, plan, destination.end, destination.name, display)
+                if concatenate and isinstance(destination.backend, Cloud):
+                    results = append_all(job, plan, destination.backend, destination.name, display)
                 else:
                     results = run(job, plan, 1 if concatenate else get("jobs"), display, client)
                 report.add_all(stack.enter_context(closing(results)))

@@ -50,25 +50,25 @@ def rm(
         elif not (force and isinstance(error, FileNotFoundError)):
             report.add(failed(error, name))
 
-    def doomed() -> Iterator[Entry | ObjectPath]:
+    def to_delete() -> Iterator[Entry | ObjectPath]:
         for url in dict.fromkeys(urls) if urls else names_on_stdin():
             try:
-                yield from _doomed(session, session.in_bucket(url), recursive=recursive, look=dry_run)
+                yield from _expand(session, session.in_bucket(url), recursive=recursive, look=dry_run)
             except (OSError, ValueError) as error:
                 record(url, error)
 
     if dry_run:
-        for each in doomed():
+        for each in to_delete():
             if not isinstance(each, Directory) or each.marker:
                 record(each if isinstance(each, ObjectPath) else each.path, None)
     else:
-        with closing(delete.remove(session.store, doomed())) as outcomes:
+        with closing(delete.remove(session.store, to_delete())) as outcomes:
             for path, error in outcomes:
                 record(path, error)
     report.summarise()
 
 
-def _doomed(session: Session, name: str, *, recursive: bool, look: bool) -> Iterator[Entry | ObjectPath]:
+def _expand(session: Session, name: str, *, recursive: bool, look: bool) -> Iterator[Entry | ObjectPath]:
     cloud, store, fields = session.connect(), session.store, listing.IDENTITY
     if cloud.is_pattern(name):
         found = globbing.expand_pattern(store, name, recursive=recursive, fields=fields)

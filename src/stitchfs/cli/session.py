@@ -40,7 +40,7 @@ class Session:
             options |= {name: given(name) for name in ("endpoint_url", "timeout", "temp_prefix")}
             options |= {"anon": given("anonymous"), "requester_pays": given("billing_project")}
             with usage():
-                self._cloud = Cloud(Store(Options.parse(options)), raw, spots_generations=True)
+                self._cloud = Cloud(Store(Options.parse(options)), raw, parses_generations=True)
         return self._cloud
 
     @property

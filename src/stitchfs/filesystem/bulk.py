@@ -106,9 +106,9 @@ class BulkMethods(Base):
         job = Job(write, recursive, maxdepth, move=move, cluster_run="" if client is None else os.urandom(4).hex())
         sources = [locate_source(each) for each in as_list(source)]
         destinations = [locate_destination(each) for each in as_list(destination)]
-        for end, name in destinations:
-            if isinstance(end, Cloud) and end.store.parse(name).generation is not None:
-                raise ValueError(f"{end.show(name)!r}: a generation cannot be written to; use if_generation_match=")
+        for backend, name in destinations:
+            if isinstance(backend, Cloud) and backend.store.parse(name).generation is not None:
+                raise ValueError(f"{backend.show(name)!r}: a generation cannot be written to; use if_generation_match=")
 
         plan: Iterator[Step]
         if paired := is_list(destination):
@@ -132,9 +132,9 @@ class BulkMethods(Base):
                     cause = "Is a directory; a recursive mv of it alone moves what it holds"
                     failures.add(failed(failure(IsADirectoryError, result.source, cause), result.source))
                 elif result.reason == NOT_A_FILE and paired and result.destination:  # fsspec makes the folder
-                    end, name = locate_destination(result.destination)
-                    end.prepare(name, len(name) + 1)
-                    end.make_folder(as_folder(name))
+                    backend, name = locate_destination(result.destination)
+                    backend.prepare(name, len(name) + 1)
+                    backend.make_folder(as_folder(name))
                 elif result.error and not (forgiving and _is_missing_file(result.error)):
                     failures.add(result)
         failures.raise_first()

@@ -12,6 +12,8 @@ from stitchfs.transfer.resume import Journals
 
 @dataclass(frozen=True)
 class Job:
+    """The settings of one bulk operation."""
+
     write: WriteOptions
     recursive: bool = False
     maxdepth: int | None = None
@@ -23,7 +25,7 @@ class Job:
     keep_mtime: bool = False
     checksum: bool = False  # compare by contents, whatever the times say
     dry_run: bool = False
-    trickles: bool = False  # its sources come over time, so an upload must not wait for the next
+    streamed_sources: bool = False  # its sources come over time, so an upload must not wait for the next
     journals: Journals | None = None  # without them, an interrupted transfer leaves nothing, and starts again
     cluster_run: str = ""  # hex digits that name a run whose steps may be carried out twice
 

@@ -21,6 +21,8 @@ _CHUNK = 2**20
 
 
 class Backend(ABC):
+    """A place that files come from or go to. It lists, reads, writes and removes them, each whole or not at all."""
+
     has_real_folders = True  # so a file and a folder cannot share a name, and `..` means something
     one_at_a_time = False
 
@@ -31,7 +33,7 @@ class Backend(ABC):
         """The spelling that all names of one thing share."""
         return name
 
-    def fault_in(self, name: str) -> str | None:
+    def name_error(self, name: str) -> str | None:
         """Why nothing here can have this name."""
         return None
 
@@ -108,7 +110,7 @@ class Backend(ABC):
         self.send(item, extend)
         return crc
 
-    def prepare(self, name: str, named: int) -> None:  # noqa: B027 - most ends need nothing
+    def prepare(self, name: str, named: int) -> None:  # noqa: B027 - most backends need nothing
         """Make way for a file or folder. The user gave the first `named` characters of its name."""
 
     @abstractmethod
@@ -128,17 +130,19 @@ class Backend(ABC):
 
 
 class Location(NamedTuple):
-    end: Backend
+    """A name in one backend."""
+
+    backend: Backend
     name: str
 
     def __str__(self) -> str:
-        return self.end.show(self.name)
+        return self.backend.show(self.name)
 
     def holds(self, other: Location) -> bool:
         """Whether `other` is this, or lies under it."""
-        if self.end != other.end:
+        if self.backend != other.backend:
             return False
-        outer, inner = (as_folder(self.end.canonical(name)) for name in (self.name, other.name))
+        outer, inner = (as_folder(self.backend.canonical(name)) for name in (self.name, other.name))
         return inner.startswith(outer)
 
 

@@ -1,4 +1,4 @@
-"""Cloud Storage as one end of a copy. Names are `bucket/key`."""
+"""The backend for Cloud Storage. Names are `bucket/key`."""
 
 from __future__ import annotations
 
@@ -34,21 +34,23 @@ _FIELDS = "name,size,generation,crc32c,contentEncoding,timeCreated,metadata"
 
 @dataclass(frozen=True)
 class Cloud(Backend):
+    """Buckets, reached through one store. A folder is a prefix, with or without a marker."""
+
     store: Store
     raw: bool = False
     generation: int | None = None  # of the source
-    spots_generations: bool = False  # in `name#1700000000000000`, unless an object has that very name
+    parses_generations: bool = False  # in `name#1700000000000000`, unless an object has that very name
 
     has_real_folders = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = replace(self.store.options, timeout=self.store.api.timeout)
-        return _arrived, (pickle.dumps(options), self.raw)
+        return _unpickle, (pickle.dumps(options), self.raw)
 
     def show(self, name: str) -> str:
         return f"gs://{name}"
 
-    def fault_in(self, name: str) -> str | None:
+    def name_error(self, name: str) -> str | None:
         try:
             paths.checked(*_split(name))
         except ValueError as error:
@@ -59,7 +61,7 @@ class Cloud(Backend):
     def parse(self, name: str) -> ObjectPath:
         """A name as the user gave it. One that was listed or derived goes through `path_of` instead."""
         key, generation = paths.split_generation(name)
-        if self.spots_generations and (generation or 0) >= paths.SMALLEST_GENERATION:
+        if self.parses_generations and (generation or 0) >= paths.SMALLEST_GENERATION:
             if not tree.file_at(self.store, self.store.parse(name)):
                 return self.store.parse(key, generation)
         return self.store.parse(name, self.generation)
@@ -118,7 +120,7 @@ class Cloud(Backend):
         path, options = path_of(name), with_mtime(job.write, mtime)
         if job.append:  # whole or not at all, and a conflict means sending the bytes again
             with closing(Spool()) as spool:
-                yield keeping_in(spool)
+                yield spool_writer(spool)
                 append.append(self.store, path, options, spool.payload())
             return
         with closing(Stream(self.store, destinations.plan(path, options), parallel=options.parallel_uploads)) as stream:
@@ -164,7 +166,7 @@ def with_mtime(options: WriteOptions, mtime: float | None) -> WriteOptions:
     return replace(options, fields={**options.fields, "metadata": metadata})
 
 
-def keeping_in(spool: Spool) -> Write:
+def spool_writer(spool: Spool) -> Write:
     def write(data: bytes) -> None:
         try:
             spool.write(data)
@@ -187,6 +189,6 @@ def _item(entry: Entry, generation: int | None = None) -> Item:
 
 
 @lru_cache(maxsize=8)
-def _arrived(options: bytes, raw: bool) -> Cloud:
+def _unpickle(options: bytes, raw: bool) -> Cloud:
     """On a worker, every batch of a run shares one store and its connections."""
     return Cloud(Store(pickle.loads(options)), raw)

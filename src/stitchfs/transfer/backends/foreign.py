@@ -1,4 +1,4 @@
-"""Any other fsspec filesystem as one end of a copy."""
+"""The backend for any other fsspec filesystem."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ def _own(name: str) -> str:
 
 @dataclass(frozen=True)
 class Foreign(Backend):
+    """Another fsspec filesystem. It has no checksums, so a copy is checked by size, and a move is read back."""
+
     fs: Any
 
     @property

@@ -11,6 +11,8 @@ from stitchfs.gcs.resources import ObjectInfo
 
 @dataclass(slots=True)
 class Item:
+    """A file or folder, as a listing saw it."""
+
     name: str  # in full, without a scheme; a folder's ends in a slash
     size: int | None = None
     info: ObjectInfo | None = None  # an object as listed, or a folder's marker
@@ -18,7 +20,7 @@ class Item:
     generation: int | None = None  # the one that the user asked for
     empty: bool = False  # see `noting_empty_folders`
     problem: OSError | None = None  # why it could not be listed
-    oddity: str | None = None  # why it is not a thing that can be copied
+    skip_reason: str | None = None  # why it is not a thing that can be copied
 
     @property
     def is_folder(self) -> bool:

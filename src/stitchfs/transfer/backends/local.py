@@ -1,4 +1,4 @@
-"""The local disk as one end of a copy."""
+"""The backend for the local disk."""
 
 from __future__ import annotations
 
@@ -24,10 +24,12 @@ _SORTED_AT_ONCE = 10_000  # a folder with more entries is not held in memory, un
 
 @dataclass(frozen=True)
 class Local(Backend):
+    """The local disk. A file is written under a temporary name, and never outside the destination."""
+
     def canonical(self, name: str) -> str:
         return os.path.realpath(name)
 
-    def fault_in(self, name: str) -> str | None:
+    def name_error(self, name: str) -> str | None:
         return "A local name cannot hold a null character" if "\0" in name else None
 
     def look(self, name: str) -> Item:
@@ -97,7 +99,7 @@ class Local(Backend):
             with open(name, "wb") as stream:
                 yield stream.write
             return
-        with local_files.replacing(name, landing(job, mtime)) as descriptor:
+        with local_files.replacing(name, rename_options(job, mtime)) as descriptor:
             target = FileTarget(descriptor)
             yield lambda data: target.write(os.fstat(descriptor).st_size, data)
 
@@ -121,7 +123,7 @@ class Local(Backend):
 LOCAL = Local()
 
 
-def landing(job: Job, mtime: float | None) -> RenameOptions:
+def rename_options(job: Job, mtime: float | None) -> RenameOptions:
     return RenameOptions(job.exclusive, job.move, mtime, job.cluster_run)
 
 
@@ -142,11 +144,13 @@ def _describe(name: str) -> Item:
         found = os.stat(name)
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ELOOP) and os.path.islink(name):
-            return Item(name, oddity="a broken symbolic link")
+            return Item(name, skip_reason="a broken symbolic link")
         return Item(name, problem=error)
     if stat.S_ISREG(found.st_mode):
         return Item(name, found.st_size, stat=found)
-    return Item(name, oddity="a symbolic link to a folder" if stat.S_ISDIR(found.st_mode) else "not a regular file")
+    return Item(
+        name, skip_reason="a symbolic link to a folder" if stat.S_ISDIR(found.st_mode) else "not a regular file"
+    )
 
 
 def _differ(before: os.stat_result, after: os.stat_result) -> bool:

@@ -1,4 +1,4 @@
-"""Standard input and output as the ends of a copy."""
+"""The backend for standard input and output."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from stitchfs.transfer.job import Job
 
 
 class Standard(Backend):
+    """A standard stream: one file, of unknown size, that can be read or written once."""
+
     has_real_folders = False
     one_at_a_time = True
 

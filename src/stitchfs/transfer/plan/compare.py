@@ -23,34 +23,36 @@ def mtime_to_keep(job: Job, item: Item) -> float | None:
     return item.info.created.timestamp() if declared is None else declared
 
 
-def same_at_a_glance(origin: Backend, item: Item, end: Backend, rival: Item, *, checksum: bool) -> bool | None:
+def same_by_listing(
+    source: Backend, item: Item, destination: Backend, existing: Item, *, checksum: bool
+) -> bool | None:
     """By what the listings say. `None` if only the contents can tell."""
-    if not _decoded(origin, item, end) and item.size not in (None, rival.size):
+    if not _decoded(source, item, destination) and item.size not in (None, existing.size):
         return False
-    if item.info and rival.info and item.info.crc is not None:
-        return item.info.crc == rival.info.crc
+    if item.info and existing.info and item.info.crc is not None:
+        return item.info.crc == existing.info.crc
     if checksum:
         return None
-    ours, theirs = _declared_mtime(item), _declared_mtime(rival)
-    if ours is None and item.info and rival.stat:  # a download carries the object's creation time
-        return abs(item.info.created.timestamp() - rival.stat.st_mtime) < 0.0005 or None
+    ours, theirs = _declared_mtime(item), _declared_mtime(existing)
+    if ours is None and item.info and existing.stat:  # a download carries the object's creation time
+        return abs(item.info.created.timestamp() - existing.stat.st_mtime) < 0.0005 or None
     if ours is None or theirs is None:
         return None
     # Whole seconds would hide a change that came just after the last copy.
-    return ours == theirs and (_changed_at(item) <= _written_at(rival) or None)
+    return ours == theirs and (_changed_at(item) <= _written_at(existing) or None)
 
 
-def same_contents(origin: Backend, item: Item, end: Backend, rival: Item) -> bool:
-    ours = origin.crc(item) if _decoded(origin, item, end) else _stored_crc(origin, item)
-    return ours == _stored_crc(end, rival)
+def same_contents(source: Backend, item: Item, destination: Backend, existing: Item) -> bool:
+    ours = source.crc(item) if _decoded(source, item, destination) else _stored_crc(source, item)
+    return ours == _stored_crc(destination, existing)
 
 
-def _stored_crc(end: Backend, item: Item) -> int:
-    return end.crc(item) if item.info is None or item.info.crc is None else item.info.crc
+def _stored_crc(backend: Backend, item: Item) -> int:
+    return backend.crc(item) if item.info is None or item.info.crc is None else item.info.crc
 
 
-def _decoded(origin: Backend, item: Item, end: Backend) -> bool:
-    return isinstance(origin, Cloud) and origin.decodes(item) and not isinstance(end, Cloud)
+def _decoded(source: Backend, item: Item, destination: Backend) -> bool:
+    return isinstance(source, Cloud) and source.decodes(item) and not isinstance(destination, Cloud)
 
 
 def _declared_mtime(item: Item) -> int | None:

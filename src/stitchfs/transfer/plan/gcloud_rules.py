@@ -22,6 +22,8 @@ def no_matches(pattern: object) -> OSError:
 
 
 class Plan:
+    """The steps of one `cp` or `mv`, made as its sources are listed."""
+
     def __init__(self, job: Job, sources: Iterable[Location | Result], destination: Location, *, exact: bool) -> None:
         """`sources` that are not a sequence are read as they are needed. `exact` is `-T`."""
         self._job = job
@@ -33,13 +35,13 @@ class Plan:
 
     def __iter__(self) -> Iterator[Step]:
         plans = (
-            iter([source]) if isinstance(source, Result) else planning.guarded(source, self._steps(source))
+            iter([source]) if isinstance(source, Result) else planning.reporting_errors(source, self._steps(source))
             for source in self._sources
         )
         listed = self._job.recursive and self._many
         if listed and self._known:
-            listed = any(isinstance(source, Location) and isinstance(source.end, Cloud) for source in self._known)
-        steps = planning.in_turn(plans, slow_to_start=listed)
+            listed = any(isinstance(source, Location) and isinstance(source.backend, Cloud) for source in self._known)
+        steps = planning.chained(plans, slow_to_start=listed)
         return planning.without_collisions(steps) if self._may_collide() else steps
 
     @cached_property
@@ -50,8 +52,8 @@ class Plan:
 
     @cached_property
     def _into_folder(self) -> bool:
-        end, name = self._destination
-        return not self._exact and (name.endswith("/") or end.is_folder(name))
+        backend, name = self._destination
+        return not self._exact and (name.endswith("/") or backend.is_folder(name))
 
     def _may_collide(self) -> bool:
         """Watching for that takes memory for every file, so it is done only where it can happen."""
@@ -67,12 +69,12 @@ class Plan:
         return not self.concatenates
 
     def _steps(self, source: Location) -> Iterator[Step]:
-        origin, name = source
-        if not origin.is_pattern(name):
-            items = origin.find(name) if self._job.recursive else iter([origin.assume(name)])
-            yield from self._tree(origin, items, several=self._many)
+        backend, name = source
+        if not backend.is_pattern(name):
+            items = backend.find(name) if self._job.recursive else iter([backend.assume(name)])
+            yield from self._tree(backend, items, several=self._many)
             return
-        matches = origin.match(name)
+        matches = backend.match(name)
         if name.endswith("**"):  # every file, and no folder
             matches = (item for item in matches if item.problem or not item.is_folder)
         if not (first := list(islice(matches, 2))):
@@ -80,10 +82,10 @@ class Plan:
         several = self._many or len(first) > 1
         if several and self._exact and not self.concatenates:
             raise ValueError(f"-T takes one source, but several match {source}")
-        plans = (self._matched(origin, item, several) for item in self._outermost(chain(first, matches)))
-        steps = planning.in_turn(plans, slow_to_start=self._job.recursive and name.endswith(("*", "/")))
-        scope = Location(origin, origin.literal_folder(name) or ".")
-        yield from planning.settled(steps) if scope.holds(self._destination) or self._above(scope) else steps
+        plans = (self._matched(backend, item, several) for item in self._outermost(chain(first, matches)))
+        steps = planning.chained(plans, slow_to_start=self._job.recursive and name.endswith(("*", "/")))
+        scope = Location(backend, backend.literal_folder(name) or ".")
+        yield from planning.sparing_sources(steps) if scope.holds(self._destination) or self._above(scope) else steps
 
     def _above(self, scope: Location) -> bool:
         """Whether a matched folder could be copied onto the way to another."""
@@ -96,23 +98,23 @@ class Plan:
                 covered = item.name if item.is_folder and self._job.recursive else None
                 yield item
 
-    def _matched(self, origin: Backend, item: Item, several: bool) -> Iterator[Step]:
+    def _matched(self, backend: Backend, item: Item, several: bool) -> Iterator[Step]:
         is_folder = item.is_folder and not item.problem
         if is_folder and not self._job.recursive:
-            return iter([Result(Status.IGNORED, origin.show(item.name), reason="a folder, and -r was not given")])
-        items = origin.find(item.name) if is_folder else iter([item])
-        return planning.guarded(origin.show(item.name), self._tree(origin, items, several=several))
+            return iter([Result(Status.IGNORED, backend.show(item.name), reason="a folder, and -r was not given")])
+        items = backend.find(item.name) if is_folder else iter([item])
+        return planning.reporting_errors(backend.show(item.name), self._tree(backend, items, several=several))
 
-    def _tree(self, origin: Backend, items: Iterator[Item], *, several: bool) -> Iterator[Step]:
+    def _tree(self, backend: Backend, items: Iterator[Item], *, several: bool) -> Iterator[Step]:
         job, destination, top = self._job, self._destination, next(items)
         if top.is_folder and not (job.recursive or top.problem):
-            raise needs_recursion(origin.show(top.name))
+            raise needs_recursion(backend.show(top.name))
         if self._exact and destination.name.endswith("/") and not top.is_folder:
             raise failure(IsADirectoryError, destination, "With -T, a file needs a destination that is no folder")
         nest = not self.concatenates and (several or self._into_folder)
-        if nest and origin is STDIN.end:
+        if nest and backend is STDIN.backend:
             raise failure(IsADirectoryError, destination, "Standard input needs the name of a file to go to")
-        steps = planning.tree(job, origin, chain([top], items), destination, nest=nest)
+        steps = planning.tree(job, backend, chain([top], items), destination, nest=nest)
         if destination == STDOUT:
             steps = (step for step in steps if not (isinstance(step, Copy) and step.item.is_folder))
         yield from steps

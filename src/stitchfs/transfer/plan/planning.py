@@ -25,24 +25,27 @@ _LISTINGS_AT_ONCE = 32
 class Placer:
     """Gives the items of one listing their names under one destination."""
 
-    def __init__(self, job: Job, origin: Backend, destination: Location) -> None:
+    def __init__(self, job: Job, source_backend: Backend, destination: Location) -> None:
         self._job = job
-        self._origin = origin
-        self._end = destination.end
+        self._source_backend = source_backend
+        self._destination_backend = destination.backend
         self._root = stem(destination.name)
         self._files: list[str] = []  # those placed so far that later names may yet start with
 
     def place(self, item: Item, suffix: str, relative: str) -> Iterator[Step]:
         """The item's new name is the destination's plus `suffix`. Filters see it as `relative`."""
-        job, step = self._job, Copy(self._origin, item, self._end, self._root + suffix, len(self._root) + 1)
+        job, step = (
+            self._job,
+            Copy(self._source_backend, item, self._destination_backend, self._root + suffix, len(self._root) + 1),
+        )
         if job.filter and relative:
             # A folder that could not be listed may hold files that are included.
             if job.filter.excludes(relative) if item.problem else not job.filter.admits(relative):
                 return
         if item.problem:
             yield failed(item.problem, step.source)
-        elif item.oddity:
-            yield Result(Status.IGNORED, step.source, reason=item.oddity)
+        elif item.skip_reason:
+            yield Result(Status.IGNORED, step.source, reason=item.skip_reason)
         elif item.is_folder:
             yield from self._folder(step)
         else:
@@ -53,16 +56,16 @@ class Placer:
         if job.maxdepth is not None:  # it is not known to be empty
             return
         # Other folders come into being with their files. Between buckets, a marker is an object like any other.
-        if item.empty or (item.info and isinstance(self._end, Cloud)):
+        if item.empty or (item.info and isinstance(self._destination_backend, Cloud)):
             yield self._refusal(step) or step
         elif job.move and not (item.info and item.info.size):
-            yield Prune(self._origin, item)
+            yield Prune(self._source_backend, item)
 
     def _refusal(self, step: Copy) -> Result | None:
         name = step.name
-        if fault := self._end.fault_in(name):
+        if fault := self._destination_backend.name_error(name):
             return step.failed(failure(OSError, step.source, fault, errno.EINVAL))
-        if not self._end.has_real_folders:
+        if not self._destination_backend.has_real_folders:
             return None
         derived = name[step.named :]
         if derived and not {"", ".", ".."}.isdisjoint(stem(derived).split("/")):
@@ -71,60 +74,64 @@ class Placer:
         while self._files and not name.startswith(self._files[-1]):
             self._files.pop()
         if clash := next((file for file in self._files if name.startswith(file + "/")), None):
-            cause = f"{self._end.show(clash)} cannot be both a file and a folder"
+            cause = f"{self._destination_backend.show(clash)} cannot be both a file and a folder"
             return step.failed(failure(NotADirectoryError, step.source, cause))
         if not step.item.is_folder:
             self._files.append(name)
         return None
 
 
-def tree(job: Job, origin: Backend, items: Iterator[Item], destination: Location, *, nest: bool) -> Iterator[Step]:
+def tree(
+    job: Job, source_backend: Backend, items: Iterator[Item], destination: Location, *, nest: bool
+) -> Iterator[Step]:
     """What one name stands for, as `find` gives it: put in the destination's place, or with `nest` inside it."""
     top = next(items)
-    source, own = Location(origin, stem(top.name) or "/"), last_part(top.name)
+    source, own = Location(source_backend, stem(top.name) or "/"), last_part(top.name)
     suffix = f"/{own}" if nest and not (top.is_folder and own in ("", ".", "..")) else ""
-    root = Location(destination.end, stem(destination.name) + suffix or "/")
+    root = Location(destination.backend, stem(destination.name) + suffix or "/")
     items = chain([top], items)
     downward, upward = job.recursive and source.holds(root), job.recursive and root.holds(source)
     if top.is_folder:
         if downward and upward:
-            yield Result(Status.SKIPPED, origin.show(top.name), str(root), reason=SAME)
+            yield Result(Status.SKIPPED, source_backend.show(top.name), str(root), reason=SAME)
             return
         if downward and job.move:
             raise failure(OSError, source, f"A folder cannot be moved into itself, to {root}", errno.EINVAL)
         if downward:  # an earlier run's copy is not copied again
-            copied = as_folder(origin.canonical(root.name))[len(as_folder(origin.canonical(source.name))) :]
+            copied = as_folder(source_backend.canonical(root.name))[
+                len(as_folder(source_backend.canonical(source.name))) :
+            ]
             items = (item for item in items if not item.name.startswith(top.name + copied))
-        if job.move and origin == LOCAL and os.path.islink(source.name):
+        if job.move and source_backend == LOCAL and os.path.islink(source.name):
             raise failure(OSError, source, "Refused: moving through a link would empty the folder that it leads to")
         if _renamed(job, source, root):
-            yield Result(Status.MOVED, origin.show(top.name), as_folder(str(root)))
+            yield Result(Status.MOVED, source_backend.show(top.name), as_folder(str(root)))
             return
 
-    placer, start = Placer(job, origin, destination), len(stem(top.name))
+    placer, start = Placer(job, source_backend, destination), len(stem(top.name))
     steps = (
         step
         for item in noting_empty_folders(items)
         for step in placer.place(item, suffix + item.name[start:], item.name[start + 1 :] or own * (not item.is_folder))
     )
-    yield from settled(steps) if downward or upward else steps
+    yield from sparing_sources(steps) if downward or upward else steps
 
 
 def _renamed(job: Job, source: Location, root: Location) -> bool:
     """Move a whole folder in one atomic request, where the bucket has real folders and nothing else is asked."""
     write = job.write
     particular = job.filter or job.maxdepth or job.dry_run or write.fields or write.acl or write.kms_key_name
-    if not job.move or particular or not isinstance(source.end, Cloud) or source.end != root.end:
+    if not job.move or particular or not isinstance(source.backend, Cloud) or source.backend != root.backend:
         return False
-    return directories.rename(source.end.store, path_of(source.name), path_of(root.name))
+    return directories.rename(source.backend.store, path_of(source.name), path_of(root.name))
 
 
-def settled(steps: Iterable[Step]) -> Iterator[Step]:
+def sparing_sources(steps: Iterable[Step]) -> Iterator[Step]:
     """For sources and destinations that overlap: list everything first, and overwrite no source."""
     steps = list(steps)
-    sources = {(step.origin, step.item.name) for step in steps if isinstance(step, Copy)}
+    sources = {(step.source_backend, step.item.name) for step in steps if isinstance(step, Copy)}
     for step in steps:
-        if isinstance(step, Copy) and (step.end, step.name) in sources and step.name != step.item.name:
+        if isinstance(step, Copy) and (step.destination_backend, step.name) in sources and step.name != step.item.name:
             if not step.item.is_folder:
                 yield step.failed(failure(FileExistsError, step.destination, "Refused: it is also one of the sources"))
                 continue
@@ -144,7 +151,7 @@ def without_collisions(steps: Iterable[Step]) -> Iterator[Step]:
             yield step.failed(failure(FileExistsError, step.source, f"{first} also goes to {step.destination}"))
 
 
-def guarded(source: object, steps: Iterable[Step]) -> Iterator[Step]:
+def reporting_errors(source: object, steps: Iterable[Step]) -> Iterator[Step]:
     """One source that cannot be listed does not stop the others."""
     try:
         yield from steps
@@ -152,7 +159,7 @@ def guarded(source: object, steps: Iterable[Step]) -> Iterator[Step]:
         yield failed(error, source)
 
 
-def in_turn(plans: Iterable[Iterator[Step]], *, slow_to_start: bool) -> Iterator[Step]:
+def chained(plans: Iterable[Iterator[Step]], *, slow_to_start: bool) -> Iterator[Step]:
     """One plan after another. If each begins with a request, several are begun at once."""
     if not slow_to_start:
         yield from chain.from_iterable(plans)

@@ -15,6 +15,8 @@ NOT_A_FILE = "it is a folder"
 
 
 class Status(StrEnum):
+    """The kinds of result. The values are those of the command's JSON output."""
+
     COPIED = "copied"
     MOVED = "moved"
     APPENDED = "appended"
@@ -27,6 +29,8 @@ class Status(StrEnum):
 
 @dataclass(slots=True)
 class Result:
+    """What became of one file or folder."""
+
     status: Status
     source: str | None
     destination: str | None = None
@@ -48,27 +52,31 @@ def failed(error: Exception, source: object, destination: object = None) -> Resu
 class Copy:
     """Copy, move or append one file, or make one folder."""
 
-    origin: Backend
+    source_backend: Backend
     item: Item
-    end: Backend
+    destination_backend: Backend
     name: str
     named: int  # how much of `name` the user gave; the rest comes from a listing, and is not trusted
-    rival: Item | None = None  # what is there now, if only its contents can show whether to replace it
+    existing: Item | None = None  # what is there now, if only its contents can show whether to replace it
     content: bytes | None = field(default=None, repr=False)  # if it has been fetched and verified already
     upload: SmallWrite | None = None  # if it has had a first attempt
 
     @property
-    def has_crossed(self) -> bool:
+    def is_transferred(self) -> bool:
         """Whether all that is left to do is on the local disk."""
         return self.content is not None or (self.upload is not None and self.upload.settled)
 
     @property
+    def one_at_a_time(self) -> bool:
+        return self.source_backend.one_at_a_time or self.destination_backend.one_at_a_time
+
+    @property
     def source(self) -> str:
-        return self.origin.show(self.item.name)
+        return self.source_backend.show(self.item.name)
 
     @property
     def destination(self) -> str:
-        return self.end.show(self.name)
+        return self.destination_backend.show(self.name)
 
     def result(self, status: Status, size: int = 0, reason: str | None = None) -> Result:
         return Result(status, self.source, self.destination, size, reason)
@@ -81,7 +89,7 @@ class Copy:
 class Delete:
     """Remove a file or an empty folder that the source lacks: last of all, and only if nothing has failed."""
 
-    end: Backend
+    backend: Backend
     item: Item
 
 
@@ -89,9 +97,9 @@ class Delete:
 class Prune:
     """Remove a folder once its contents have been moved."""
 
-    end: Backend
+    backend: Backend
     item: Item
 
 
-# A plan holds a `Result` for what it could settle by itself.
+# A plan holds a `Result` for what it could decide by itself.
 Step = Copy | Delete | Prune | Result

@@ -10,19 +10,21 @@ from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.items import Item, as_folder, noting_empty_folders
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan import compare
-from stitchfs.transfer.plan.planning import Placer, guarded
+from stitchfs.transfer.plan.planning import Placer, reporting_errors
 from stitchfs.transfer.plan.steps import Copy, Delete, Status, Step, failed
 
 
 def plan(job: Job, source: Location, destination: Location, *, delete: bool) -> Iterator[Step]:
-    return guarded(source, _Sync(job, source, destination, delete).steps())
+    return reporting_errors(source, _Sync(job, source, destination, delete).steps())
 
 
 class _Sync:
+    """The steps of one `sync`: a merge of the two listings, which holds only folders and links in memory."""
+
     def __init__(self, job: Job, source: Location, destination: Location, delete: bool) -> None:
         self._job = job
-        self._source = Location(source.end, as_folder(source.name))
-        self._destination = Location(destination.end, as_folder(destination.name))
+        self._source = Location(source.backend, as_folder(source.name))
+        self._destination = Location(destination.backend, as_folder(destination.name))
         self._delete = delete
         # Folders are set aside, since a hierarchical bucket lists its empty ones out of order.
         self._their_folders: dict[str, Item] = {}
@@ -32,45 +34,45 @@ class _Sync:
         source, destination = self._source, self._destination
         if source.holds(destination) or destination.holds(source):
             raise failure(OSError, source, f"It overlaps the destination, {destination}", errno.EINVAL)
-        placer = Placer(self._job, source.end, destination)
+        placer = Placer(self._job, source.backend, destination)
         our_folders: dict[str, Item] = {}
         theirs = self._their_files()
-        rival = next(theirs, None)
+        existing = next(theirs, None)
 
-        for item in noting_empty_folders(source.end.find(source.name, ordered=True)):
+        for item in noting_empty_folders(source.backend.find(source.name, ordered=True)):
             name = item.name[len(source.name) :]
             if item.is_folder and not item.problem:
                 our_folders[name] = item
                 continue
-            while rival and (rival[0] < name or rival[1].problem):
-                yield from self._extra(*rival)
-                rival = next(theirs, None)
-            counterpart = None
-            if rival and rival[0] == name:
-                counterpart, rival = rival[1], next(theirs, None)
-            self._links += (name + "/",) if item.oddity else ()
+            while existing and (existing[0] < name or existing[1].problem):
+                yield from self._extra(*existing)
+                existing = next(theirs, None)
+            match = None
+            if existing and existing[0] == name:
+                match, existing = existing[1], next(theirs, None)
+            self._links += (name + "/",) if item.skip_reason else ()
             for step in placer.place(item, "/" + name, name):
-                yield self._compared(step, counterpart) if isinstance(step, Copy) and counterpart else step
-        while rival:
-            yield from self._extra(*rival)
-            rival = next(theirs, None)
+                yield self._compared(step, match) if isinstance(step, Copy) and match else step
+        while existing:
+            yield from self._extra(*existing)
+            existing = next(theirs, None)
 
         for name, folder in our_folders.items():
-            counterpart = self._their_folders.pop(name, None)
-            if counterpart is None or (folder.empty and self._may_vanish(counterpart)):
+            match = self._their_folders.pop(name, None)
+            if match is None or (folder.empty and self._may_vanish(match)):
                 yield from placer.place(folder, "/" + name, name)
         for name, folder in self._their_folders.items():
             yield from self._extra(name, folder)
 
     def _their_files(self) -> Iterator[tuple[str, Item]]:
-        end, root = self._destination
+        backend, root = self._destination
         listed = False
         try:
-            for item in noting_empty_folders(end.find(root, ordered=True)):
+            for item in noting_empty_folders(backend.find(root, ordered=True)):
                 listed = True
                 if item.is_folder and not item.problem:
                     self._their_folders[item.name[len(root) :]] = item
-                elif not item.oddity:
+                elif not item.skip_reason:
                     yield item.name[len(root) :], item
         except FileNotFoundError:
             if listed:
@@ -78,21 +80,23 @@ class _Sync:
 
     def _may_vanish(self, folder: Item) -> bool:
         """A folder without a marker goes with its last object."""
-        return self._delete and not (self._destination.end.has_real_folders or folder.info or folder.empty)
+        return self._delete and not (self._destination.backend.has_real_folders or folder.info or folder.empty)
 
-    def _compared(self, step: Copy, rival: Item) -> Step:
+    def _compared(self, step: Copy, existing: Item) -> Step:
         if self._job.keep_existing:
             return step.result(Status.SKIPPED, reason="it exists")
-        same = compare.same_at_a_glance(step.origin, step.item, step.end, rival, checksum=self._job.checksum)
+        same = compare.same_by_listing(
+            step.source_backend, step.item, step.destination_backend, existing, checksum=self._job.checksum
+        )
         if same:
             return step.result(Status.UNCHANGED)
-        step.rival = rival if same is None else None
+        step.existing = existing if same is None else None
         return step
 
     def _extra(self, name: str, item: Item) -> Iterator[Step]:
-        end, names = self._destination.end, self._job.filter
+        backend, names = self._destination.backend, self._job.filter
         if item.problem:
             if not (names and names.excludes(name)):
-                yield failed(item.problem, end.show(item.name))
+                yield failed(item.problem, backend.show(item.name))
         elif self._delete and (not names or names.admits(name)) and not name.startswith(self._links):
-            yield Delete(end, item)
+            yield Delete(backend, item)

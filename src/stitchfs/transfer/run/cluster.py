@@ -32,8 +32,8 @@ class _Batch:
         self.size = 0
 
     def run(self) -> list[Result]:
-        serial = any(step.origin.one_at_a_time or step.end.one_at_a_time for step in self.steps)
-        return FILES.gather(partial(actions.carry_out, self.job), self.steps, 1 if serial else self.jobs)
+        serial = any(step.one_at_a_time for step in self.steps)
+        return FILES.gather(partial(actions.execute, self.job), self.steps, 1 if serial else self.jobs)
 
 
 def run(
@@ -70,7 +70,7 @@ def run(
             batch.steps.append(step)
             planned += 1
             batch.size += step.item.size or 0
-            if step.end == LOCAL:
+            if step.destination_backend == LOCAL:
                 folders.add(os.path.dirname(step.name))
             # Early batches are small, so that a short plan still reaches every worker.
             if len(batch.steps) >= min(_BATCH_FILES, max(8, planned // window)) or batch.size >= _BATCH_BYTES:

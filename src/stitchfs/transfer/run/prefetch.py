@@ -36,13 +36,13 @@ def prefetched(job: Job, steps: Iterable[Copy | Result], width: int) -> Generato
 
 def _is_small_download(step: Copy) -> bool:
     info = step.item.info
-    plain = info is not None and info.size <= _LARGEST and not (info.gzip or step.item.is_folder or step.rival)
-    return plain and isinstance(step.origin, Cloud) and step.end == LOCAL
+    plain = info is not None and info.size <= _LARGEST and not (info.gzip or step.item.is_folder or step.existing)
+    return plain and isinstance(step.source_backend, Cloud) and step.destination_backend == LOCAL
 
 
 def _fetched(job: Job, steps: list[Copy], width: int) -> Iterator[Copy]:
     left = dict(enumerate(steps))
-    if steps and isinstance(cloud := steps[0].origin, Cloud):  # a run has one
+    if steps and isinstance(cloud := steps[0].source_backend, Cloud):  # a run has one
         paths = [routes.source_of(job, step.item) for step in steps]
         with closing(small_objects.read_many(cloud.store, paths, width)) as results:
             for index, content in results:

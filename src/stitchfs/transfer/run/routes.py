@@ -24,7 +24,7 @@ from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.transfer.backends.cloud import Cloud, path_of, with_mtime
 from stitchfs.transfer.backends.items import Item
-from stitchfs.transfer.backends.local import LOCAL, landing
+from stitchfs.transfer.backends.local import LOCAL, rename_options
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan.steps import Copy
 from stitchfs.transfer.resume import WORTH_RESUMING, Record
@@ -36,10 +36,10 @@ def source_of(job: Job, item: Item) -> ObjectPath:
 
 
 def download(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: Progress) -> None:
-    store, journals, how = cloud.store, job.journals, landing(job, mtime)
+    store, journals, how = cloud.store, job.journals, rename_options(job, mtime)
     item, local, path = step.item, step.name, source_of(job, step.item)
 
-    def plainly(limit: int | None = None) -> None:
+    def without_journal(limit: int | None = None) -> None:
         if step.content is None:
             return local_files.get_file(store, path, local, raw=cloud.raw, progress=progress, landing=how, limit=limit)
         progress.set_size(len(step.content))
@@ -48,7 +48,7 @@ def download(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: 
         return progress.relative_update(len(step.content))
 
     if journals is None:
-        return plainly()
+        return without_journal()
 
     def transfer() -> list[str]:
         return [store.api.url, str(path), os.path.abspath(local)]
@@ -57,17 +57,17 @@ def download(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: 
         snapshot = Snapshot.of(store, item.info)
     else:
         try:
-            plainly(limit=WORTH_RESUMING)
+            without_journal(limit=WORTH_RESUMING)
             return journals.discard(transfer()) if journals.any_left else None
         except TooLarge as large:
             snapshot = large.snapshot
     if (snapshot.gzip and not cloud.raw) or local_files.is_special(local):
-        plainly()
+        without_journal()
         return journals.discard(transfer())
     source, beside = {"generation": snapshot.path.generation}, local_files.partial_beside(os.path.realpath(local))
     with journals.open(transfer(), source, partial=beside) as journal:
         if journal is None:
-            return plainly()
+            return without_journal()
         return local_files.resume_get_file(snapshot, local, journal.partial, journal, progress=progress, landing=how)
 
 
@@ -77,7 +77,7 @@ def upload(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: Pr
     item, path = step.item, path_of(step.name)
 
     def put(journal: Journal | None = None) -> int:
-        if step.upload and _seen_through(step.upload, item):
+        if step.upload and _finish_first_attempt(step.upload, item):
             progress.set_size(step.upload.size)
             progress.relative_update(step.upload.size)
             return step.upload.size
@@ -101,7 +101,7 @@ def upload(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: Pr
         return put(journal)
 
 
-def _seen_through(upload: SmallWrite, item: Item) -> bool:
+def _finish_first_attempt(upload: SmallWrite, item: Item) -> bool:
     """Finish what a first attempt began. False if the file has changed since, and can safely be sent afresh."""
     if upload.settled:
         return True

@@ -28,7 +28,7 @@ from stitchfs.transfer.run.pace import Pace
 from stitchfs.transfer.run.prefetch import prefetched
 from stitchfs.transfer.run.sending import Sender
 
-_FARTHEST_AHEAD = 50_000
+_MAX_PLANNED_AHEAD = 50_000
 _STRIDE = 1000
 _GLANCE_MS = 2  # a thread that finishes does not end the wait for replies
 
@@ -55,20 +55,20 @@ def run(
     """A result for every file, as they come. Closing the generator stops the work."""
     watcher, width, jobs = watcher or Watcher(), jobs or small_objects.WIDTH, jobs or USUAL_JOBS
     clean, emptied, unmoved = True, [], set()
-    with closing(_Extras()) as extras:
+    with closing(_PendingDeletes()) as deletes:
 
         def copies() -> Generator[Copy | Result, None, None]:
             for step in _counted(plan, watcher) if watcher.wants_totals else plan:
                 check_cancelled()
                 if isinstance(step, Delete):
-                    extras.add(step)
+                    deletes.add(step)
                 elif isinstance(step, Prune):
                     emptied.append(step)
                 else:
                     # A marker that holds bytes goes only by being moved as an object.
                     if job.move and isinstance(step, Copy) and step.item.is_folder:
                         if not (step.item.info and step.item.info.size):
-                            emptied.append(Prune(step.origin, step.item))
+                            emptied.append(Prune(step.source_backend, step.item))
                     yield step
 
         steps = prefetched(job, copies(), width) if client is None else copies()
@@ -79,11 +79,11 @@ def run(
                     unmoved.add(result.source)
                 yield result
         if not job.dry_run:
-            moved = [step for step in emptied if step.end.show(step.item.name) not in unmoved]
+            moved = [step for step in emptied if step.backend.show(step.item.name) not in unmoved]
             yield from _prune_all(moved, jobs)
         if clean:
-            yield from extras.delete(job, jobs)
-        elif extras.end:
+            yield from deletes.delete(job, jobs)
+        elif deletes.backend:
             yield Result(Status.IGNORED, None, reason="nothing was deleted, because something failed")
 
 
@@ -92,7 +92,7 @@ def _copy_all(
 ) -> Generator[Result, None, None]:
     def work(step: Copy) -> Result:
         with watcher.watch(step) as progress:
-            return actions.carry_out(job, step, progress)
+            return actions.execute(job, step, progress)
 
     if client is not None and not job.dry_run:
         from stitchfs.transfer.run import cluster
@@ -105,7 +105,7 @@ def _copy_all(
     disk, sender = Pace(), Sender(job, jobs)
 
     def start(step: Copy) -> Iterator[Result]:
-        if disk and step.has_crossed:
+        if disk and step.is_transferred:
             with disk:
                 result = work(step)
             yield result
@@ -140,8 +140,8 @@ def _copy_all(
 
 
 def _stays_on_this_thread(job: Job, step: Copy) -> bool:
-    instant = job.dry_run and step.item.size is not None and not (step.rival or job.exclusive)
-    return instant or step.origin.one_at_a_time or step.end.one_at_a_time
+    instant = job.dry_run and step.item.size is not None and not (step.existing or job.exclusive)
+    return instant or step.one_at_a_time
 
 
 def _counted(plan: Iterable[Step], watcher: Watcher) -> Iterator[Step]:
@@ -150,7 +150,7 @@ def _counted(plan: Iterable[Step], watcher: Watcher) -> Iterator[Step]:
     files = size = 0
     complete = False
     while ahead or not complete:
-        if not complete and len(ahead) < _FARTHEST_AHEAD:
+        if not complete and len(ahead) < _MAX_PLANNED_AHEAD:
             more = list(islice(rest, _STRIDE))
             items = [step.item for step in more if isinstance(step, Copy) and not step.item.is_folder]
             files, size = files + len(items), size + sum(item.size or 0 for item in items)
@@ -161,35 +161,35 @@ def _counted(plan: Iterable[Step], watcher: Watcher) -> Iterator[Step]:
             yield ahead.popleft()
 
 
-class _Extras:
+class _PendingDeletes:
     """What `sync` is to delete. The files wait on the disk, as there may be millions."""
 
     def __init__(self) -> None:
-        self.end: Backend | None = None
+        self.backend: Backend | None = None
         self._files: IO[bytes] | None = None
         self._count = 0
         self._folders: list[Prune] = []
 
     def add(self, step: Delete) -> None:
-        self.end = step.end
+        self.backend = step.backend
         if step.item.is_folder:
-            self._folders.append(Prune(step.end, step.item))
+            self._folders.append(Prune(step.backend, step.item))
             return
         self._files = self._files or tempfile.TemporaryFile()  # noqa: SIM115 - `close` does
         pickle.dump(step.item, self._files)
         self._count += 1
 
     def delete(self, job: Job, jobs: int) -> Iterator[Result]:
-        if (end := self.end) is None:
+        if (backend := self.backend) is None:
             return
         if job.dry_run:
-            yield from (_deleted(end.show(item.name)) for item in self._items())
+            yield from (_deleted(backend.show(item.name)) for item in self._items())
             return
-        if isinstance(end, Cloud):
-            outcomes = delete.remove(end.store, (item.info for item in self._items() if item.info))
+        if isinstance(backend, Cloud):
+            outcomes = delete.remove(backend.store, (item.info for item in self._items() if item.info))
             yield from (failed(error, path) if error else _deleted(str(path)) for path, error in outcomes)
         else:
-            yield from (_attempt(end.remove, end, item) for item in self._items())
+            yield from (_attempt(backend.remove, backend, item) for item in self._items())
         yield from _prune_all(self._folders, jobs)
 
     def close(self) -> None:
@@ -209,19 +209,19 @@ def _prune_all(folders: list[Prune], jobs: int) -> Iterator[Result]:
         return -step.item.name.count("/")
 
     def prune(step: Prune) -> Result:
-        return _attempt(step.end.prune, step.end, step.item)
+        return _attempt(step.backend.prune, step.backend, step.item)
 
-    limit = 1 if any(step.end.one_at_a_time for step in folders) else jobs
+    limit = 1 if any(step.backend.one_at_a_time for step in folders) else jobs
     for _, level in groupby(sorted(folders, key=height), height):
         yield from (result for result in FILES.each(prune, level, limit) if result.error)
 
 
-def _attempt(remove: Callable[[Item], None], end: Backend, item: Item) -> Result:
+def _attempt(remove: Callable[[Item], None], backend: Backend, item: Item) -> Result:
     try:
         remove(item)
     except Exception as error:
-        return failed(error, end.show(item.name))
-    return _deleted(end.show(item.name))
+        return failed(error, backend.show(item.name))
+    return _deleted(backend.show(item.name))
 
 
 def _deleted(name: str) -> Result:

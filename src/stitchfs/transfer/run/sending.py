@@ -35,7 +35,7 @@ class Sender:
 
     def takes(self, step: Copy) -> bool:
         """If it does, the step comes back from `landed` with an `upload`, and is still to be carried out."""
-        if not (isinstance(cloud := step.end, Cloud) and self._is_small_upload(step) and self._disk):
+        if not (isinstance(cloud := step.destination_backend, Cloud) and self._is_small_upload(step) and self._disk):
             return False
         self._seen += 1
         with suppress(OSError, ValueError):  # the step meets it again, and reports it
@@ -63,8 +63,8 @@ class Sender:
 
     def _is_small_upload(self, step: Copy) -> bool:
         size, job = step.item.size, self._job
-        plain = not (step.rival or job.append or job.dry_run or job.trickles)
-        return plain and step.origin == LOCAL and size is not None and size <= LARGEST_WRITE
+        plain = not (step.existing or job.append or job.dry_run or job.streamed_sources)
+        return plain and step.source_backend == LOCAL and size is not None and size <= LARGEST_WRITE
 
 
 def _settles(step: Copy, response: Response | None) -> bool:
