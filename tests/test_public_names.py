@@ -103,7 +103,9 @@ def test_the_local_server(server):
         advance bandwidth before clear_faults create_bucket delete environ get grant inject latency md5 names page_size
         put requests reset revoke start stat stop url write_interval
     """)
-    assert added(stitchfs.testing.Fault("cut")) == names("after kind name op probability seconds skip status times")
+    assert added(stitchfs.testing.Fault("cut")) == names(
+        "after kind message name op probability reason seconds skip status times"
+    )
 
 
 def test_the_options():

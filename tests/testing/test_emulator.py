@@ -102,10 +102,23 @@ def test_fixtures_forget_filesystems_made_earlier(request):
 
 
 def test_the_plugin_loads_without_aiohttp():
-    script = "import sys; sys.modules['aiohttp'] = None; import stitchfs.testing.fixtures as plugin"
-    script += "; plugin.Emulator().start()"
+    script = "import sys; sys.modules['aiohttp'] = None; import stitchfs.testing.fixtures"
+    script += "; stitchfs.testing.Emulator().start()"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert result.stderr.endswith("pip install 'stitchfs[emulator]'\n")
+
+
+def test_the_plugin_loads_the_server_only_for_a_fixture(tmp_path):
+    (tmp_path / "test_theirs.py").write_text(
+        "import sys\n"
+        "def loaded(): return [name for name in sys.modules if name.startswith('stitchfs.testing._')]\n"
+        "def test_without(): assert 'stitchfs.testing.fixtures' in sys.modules and not loaded()\n"
+        "def test_with(gcs_bucket): assert loaded()\n"
+    )
+    command = [sys.executable, "-m", "pytest", "-p", "stitchfs.testing.fixtures"]
+    environ = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    result = subprocess.run(command, cwd=tmp_path, env=environ, capture_output=True, text=True, check=False)
+    assert "2 passed" in result.stdout
 
 
 def test_standalone():

@@ -44,7 +44,7 @@ def test_preconditions(emu, write):
 
 def test_holds(api, emu, write):
     emu.put("bkt/k", b"old", temporaryHold=True)
-    assert write().error == api.delete("k").error == (403, "objectUnderActiveHold")
+    assert write().error == api.delete("k").error == (403, "forbidden")
     api.patch("k", {"temporaryHold": False})
     assert write().status == 200
 
@@ -74,7 +74,7 @@ def test_retention_counts_from_the_release_of_an_event_based_hold(api, emu, rebu
     rebuild(retentionPolicy={"retentionPeriod": 100}, defaultEventBasedHold=True)
     api.upload("k")
     emu.advance(200)
-    assert api.delete("k").error == (403, "objectUnderActiveHold")
+    assert api.delete("k").error == (403, "forbidden")
     api.patch("k", {"eventBasedHold": False})
     assert api.delete("k").error == api.upload("k").error == (403, "retentionPolicyNotMet")
     emu.advance(100)

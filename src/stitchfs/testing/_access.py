@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from stitchfs.testing import _roles as roles
 from stitchfs.testing._messages import ApiError, Request
 
 
@@ -25,22 +26,23 @@ class Access:
 
     def grant(self, token: str | None, permissions: Iterable[str], prefix: str, life: float | None) -> None:
         expires = math.inf if life is None else self._now() + life
-        self._grants.setdefault(token, []).append(_Grant(tuple(permissions), prefix, expires))
+        expanded = tuple(permission for name in permissions for permission in roles.expand(name))
+        self._grants.setdefault(token, []).append(_Grant(expanded, prefix, expires))
         self._enforced = True
 
     def revoke(self, token: str | None) -> None:
         self._grants.pop(token, None)
 
     def authenticate(self, request: Request) -> None:
-        if self._enforced and not self._current_grants(request):
+        if self._enforced and not self._current_grants(_token(request)):
             raise _unauthenticated(request)
 
     def allows(self, request: Request, permission: str, name: str = "") -> bool:
-        return not self._enforced or any(
-            name.startswith(grant.prefix) and fnmatchcase(permission, pattern)
-            for grant in self._current_grants(request)
-            for pattern in grant.permissions
-        )
+        return not self._enforced or self._holds(_token(request), permission, name)
+
+    def is_public(self, name: str) -> bool:
+        """Whether a grant lets anyone read the object. That nothing is enforced does not make it public."""
+        return None in self._grants and self._holds(None, "storage.objects.get", name)
 
     def require(self, request: Request, permission: str, name: str = "") -> None:
         if not self.allows(request, permission, name):
@@ -54,12 +56,19 @@ class Access:
             message = "Bucket is a requester pays bucket but no user project provided."
             raise ApiError(400, "userProjectMissing", message)
         # This permission is held on a project, so any prefix will do.
-        prefixes = [grant.prefix for grant in self._current_grants(request)] or [""]
+        prefixes = [grant.prefix for grant in self._current_grants(_token(request))] or [""]
         if not any(self.allows(request, "serviceusage.services.use", prefix) for prefix in prefixes):
             raise denied("serviceusage.services.use")
 
-    def _current_grants(self, request: Request) -> list[_Grant]:
-        return [grant for grant in self._grants.get(_token(request), []) if grant.expires > self._now()]
+    def _holds(self, token: str | None, permission: str, name: str) -> bool:
+        return any(
+            name.startswith(grant.prefix) and fnmatchcase(permission, pattern)
+            for grant in self._current_grants(token)
+            for pattern in grant.permissions
+        )
+
+    def _current_grants(self, token: str | None) -> list[_Grant]:
+        return [grant for grant in self._grants.get(token, []) if grant.expires > self._now()]
 
 
 def denied(permission: str) -> ApiError:

@@ -107,7 +107,7 @@ def patch(store: Store, request: Request) -> Reply:
 def delete(store: Store, request: Request) -> Reply:
     bucket = store.enter(request, "buckets.delete")
     rules.check_preconditions(request.query, bucket)
-    if bucket.live or bucket.noncurrent:
+    if bucket.live or bucket.noncurrent or bucket.managed_folders:
         raise conflict("The bucket you tried to delete is not empty.")
     del store.buckets[bucket.name]
     return Reply(204)

@@ -6,12 +6,12 @@ import zlib
 from email.utils import formatdate
 from functools import lru_cache
 
+from stitchfs.testing import _edge_cache as edge_cache
+from stitchfs.testing import _rules as rules
 from stitchfs.testing._content import Content
 from stitchfs.testing._messages import ApiError, Reply, Request, invalid
 from stitchfs.testing._model import Object
-from stitchfs.testing._objects import find
 from stitchfs.testing._resources import etag
-from stitchfs.testing._rules import HEADER_FIELDS
 from stitchfs.testing._store import Store, check_customer_key
 
 _RANGE = re.compile(r"bytes=(\d{0,19})-(\d{0,19})", re.ASCII)
@@ -20,16 +20,29 @@ _ACCEPTS_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))")
 
 
 def download(store: Store, request: Request) -> Reply:
-    obj = find(store, request, "objects.get")
-    return media_reply(request, obj, etag(obj))
+    obj, caching = find_media(store, request)
+    tag = etag(obj)
+    rules.check_preconditions(request.query, obj)
+    rules.check_etag(request.headers, tag)
+    return media_reply(request, obj, tag, caching)
 
 
-def media_reply(request: Request, obj: Object, tag: str) -> Reply:
+def find_media(store: Store, request: Request) -> tuple[Object, dict[str, str]]:
+    """The object that a download is served from, which may be stale, and the headers about caching."""
+    bucket = store.enter(request, "objects.get", request.name)
+    if cached := edge_cache.look_up(store, request):
+        return cached.obj, {"Cache-Control": cached.cache_control, "Age": str(int(store.now() - cached.stored))}
+    obj = bucket.find(request.name, request.number("generation"))
+    return obj, {"Cache-Control": edge_cache.admit(store, request, obj)}
+
+
+def media_reply(request: Request, obj: Object, tag: str, caching: dict[str, str]) -> Reply:
     check_customer_key(obj, request.headers.get("x-goog-encryption-key-sha256"))
     size = obj.content.size
     headers = {
         "Content-Type": "application/octet-stream",
-        **{header: obj.fields[key] for key, header in HEADER_FIELDS.items() if key in obj.fields},
+        **{header: obj.fields[key] for key, header in rules.HEADER_FIELDS.items() if key in obj.fields},
+        **caching,
         "ETag": tag,
         "Last-Modified": _http_date(int(obj.created)),
         "x-goog-generation": str(obj.generation),

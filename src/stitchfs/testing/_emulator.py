@@ -191,6 +191,7 @@ class Emulator(Settings):
     ) -> None:
         """Give a bearer token permissions, such as "storage.objects.get" or "*", on keys under `prefix`.
 
+        A role, such as "roles/storage.objectUser", stands for its permissions.
         From the first grant on, every request needs one. None is the anonymous caller. Grants add up.
         """
         with self._service.lock:

@@ -33,6 +33,9 @@ class Fault:
         skip: How many matching requests to let pass first.
         times: How many requests to hit. None is for ever.
         probability: The chance that a matching request is hit.
+        reason: The error's `reason`, for "status". The default is the usual one for that status.
+        message: The error's text. By default a 409 is a lost race, a 412 a failed precondition, and a 429 the
+            limit on writes to one name, each in the service's words.
 
     A request that a kind cannot affect, such as a listing for "flip", does not match.
     """
@@ -46,6 +49,8 @@ class Fault:
     status: int = 503
     seconds: float | None = None
     after: int | None = None
+    reason: str | None = None
+    message: str | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in _KINDS:

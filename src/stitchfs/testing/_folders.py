@@ -9,7 +9,7 @@ from urllib.parse import quote
 from stitchfs.testing import _rules as rules
 from stitchfs.testing._listing import decode_token, encode_token, page_limit
 from stitchfs.testing._messages import Json, Reply, Request, Selection, conflict, invalid, not_found
-from stitchfs.testing._model import Bucket, Operation, parents
+from stitchfs.testing._model import Bucket, Folder, Operation, parents
 from stitchfs.testing._resources import document_reply
 from stitchfs.testing._store import Store
 
@@ -23,7 +23,7 @@ _OPERATION_SECONDS = 1.0
 
 
 def create(store: Store, request: Request) -> Reply:
-    name = _folder_name(request.name)
+    name = folder_name(request.name)
     bucket = _enter(store, request, "folders.create", name)
     bucket.check_unlocked(name)
     _check_vacant(bucket, name, needs_parent=not request.flag("recursive"))
@@ -51,13 +51,8 @@ def list_all(store: Store, request: Request) -> Reply:
         if not (delimiter and "/" in name[len(prefix) : -1])
     )
     limit = page_limit(store, request.number("pageSize"))
-    names = list(islice(matching, limit + 1))
-    document = {
-        "kind": "storage#folders",
-        "nextPageToken": encode_token((names[limit - 1], 0)) if len(names) > limit else None,
-        "items": [_resource(request, bucket, name) for name in names[:limit]],
-    }
-    return document_reply(request, document)
+    items = [_resource(request, bucket, name) for name in islice(matching, limit + 1)]
+    return page_reply(request, "storage#folders", items, limit)
 
 
 def delete(store: Store, request: Request) -> Reply:
@@ -65,13 +60,15 @@ def delete(store: Store, request: Request) -> Reply:
     bucket.check_unlocked(name)
     if any(bucket.live_names.under(name)) or any(other != name for other in bucket.folder_names.under(name)):
         raise conflict("The folder you tried to delete is not empty.")
+    if name in bucket.managed_folders:
+        raise conflict("The folder you tried to delete has a managed folder at its path.")
     bucket.remove_folder(name)
     return Reply(204)
 
 
 def rename(store: Store, request: Request) -> Reply:
     bucket, source = _find(store, request, "folders.rename", request.source_name, "ifSource")
-    target = _folder_name(request.name)
+    target = folder_name(request.name)
     store.access.require(request, "storage.folders.create", target)
     bucket.check_unlocked(source)
     bucket.check_unlocked(target)
@@ -83,6 +80,8 @@ def rename(store: Store, request: Request) -> Reply:
         for name in list(bucket.folder_names.under(source)):
             bucket.add_folder(target + name.removeprefix(source), bucket.folders[name].created)
             bucket.remove_folder(name)
+        for name in list(bucket.managed_folder_names.under(source)):
+            bucket.add_managed_folder(target + name.removeprefix(source), bucket.remove_managed_folder(name))
         for name in list(bucket.live_names.under(source)):
             obj = bucket.live[name]
             bucket.destroy(obj)
@@ -101,18 +100,31 @@ def get_operation(store: Store, request: Request) -> Reply:
     return _operation_reply(request, bucket, request.name)
 
 
-def list_managed(store: Store, request: Request) -> Reply:
-    """There is no way to make a managed folder here, but `gcloud storage` asks for them."""
-    store.enter(request, "managedFolders.list", request.query.get("prefix", ""))
-    return document_reply(request, {"kind": "storage#managedFolders"})
-
-
-def _folder_name(name: str) -> str:
+def folder_name(name: str) -> str:
     name = name if name.endswith("/") else name + "/"
     rules.check_object_name(name, hierarchical=True)
     if any(part in ("", ".", "..") for part in name[:-1].split("/")):
         raise invalid(f"Invalid folder name: {name!r}")
     return name
+
+
+def folder_resource(request: Request, kind: str, bucket: Bucket, name: str, folder: Folder) -> Json:
+    return {
+        "kind": f"storage#{kind}",
+        "id": f"{bucket.name}/{name}",
+        "selfLink": f"{request.origin}/storage/v1/b/{bucket.name}/{kind}s/{quote(name, safe='')}",
+        "name": name,
+        "bucket": bucket.name,
+        "metageneration": str(folder.metageneration),
+        "createTime": rules.timestamp(folder.created),
+        "updateTime": rules.timestamp(folder.created),
+    }
+
+
+def page_reply(request: Request, kind: str, items: list[Json], limit: int) -> Reply:
+    """Answer with the first `limit` folders, and a token if there are more."""
+    token = encode_token((items[limit - 1]["name"], 0)) if len(items) > limit else None
+    return document_reply(request, {"kind": kind, "nextPageToken": token, "items": items[:limit]})
 
 
 def _enter(store: Store, request: Request, permission: str, name: str) -> Bucket:
@@ -140,17 +152,7 @@ def _check_vacant(bucket: Bucket, name: str, needs_parent: bool) -> None:
 
 
 def _resource(request: Request, bucket: Bucket, name: str) -> Json:
-    folder = bucket.folders[name]
-    return {
-        "kind": "storage#folder",
-        "id": f"{bucket.name}/{name}",
-        "selfLink": f"{request.origin}/storage/v1/b/{bucket.name}/folders/{quote(name, safe='')}",
-        "name": name,
-        "bucket": bucket.name,
-        "metageneration": str(folder.metageneration),
-        "createTime": rules.timestamp(folder.created),
-        "updateTime": rules.timestamp(folder.created),
-    }
+    return folder_resource(request, "folder", bucket, name, bucket.folders[name])
 
 
 def _begin(store: Store, request: Request, bucket: Bucket, locked: tuple[str, ...], run: Callable[[], Json]) -> Reply:

@@ -51,7 +51,7 @@ def list_objects(store: Store, request: Request) -> Reply:
         full = request.query.get("projection") == "full"
         items = render(page.objects, request.origin, wanted["items"] if wanted else None, full)
         for obj, item in zip(page.objects, items, strict=True):
-            if "kmsKeyName" in obj.fields or "customerEncryption" in obj.fields:
+            if obj.has_own_key:
                 item.pop("crc32c", None)
                 item.pop("md5Hash", None)
     document = {
@@ -143,6 +143,8 @@ def _names(bucket: Bucket, query: Query, start: str) -> Iterator[str]:
         others.append(bucket.noncurrent_names.starting_at(start))
     if query.folders and bucket.folders:
         others.append(bucket.folder_names.starting_at(start))
+    if query.folders and bucket.managed_folders:
+        others.append(bucket.managed_folder_names.starting_at(start))
     return (name for name, _ in groupby(heapq.merge(live, *others))) if others else live
 
 

@@ -36,6 +36,14 @@ class Object:
     metageneration: int = 1
     deleted: float | None = None
 
+    @property
+    def has_own_key(self) -> bool:
+        """Whether it is encrypted with a Cloud KMS key or a customer-supplied one."""
+        return "kmsKeyName" in self.fields or "customerEncryption" in self.fields
+
+    def acl_entities(self) -> list[object]:
+        return [entry.get("entity") for entry in self.fields.get("acl", ()) if isinstance(entry, dict)]
+
     def retained_until(self) -> float | None:
         period = self.bucket.option("retentionPolicy", "retentionPeriod")
         return self.retained_from + int(period) if period else None
@@ -43,8 +51,12 @@ class Object:
     def check_removable(self, now: float) -> None:
         path = f"{self.bucket.name}/{self.name}"
         if self.fields.get("temporaryHold") or self.fields.get("eventBasedHold"):
-            message = f"Object '{path}' is under an active hold and cannot be deleted or overwritten."
-            raise ApiError(403, "objectUnderActiveHold", message)
+            kind = "Temporary" if self.fields.get("temporaryHold") else "Event-Based"
+            message = (
+                f"Object '{path}' is under active {kind} hold "
+                "and cannot be deleted, overwritten or archived until hold is removed."
+            )
+            raise ApiError(403, "forbidden", message)
         own = self.fields.get("retention")
         until = max(self.retained_until() or 0, parse_timestamp(own["retainUntilTime"]) if own else 0)
         if until > now:
@@ -53,6 +65,16 @@ class Object:
                 f"and cannot be deleted or overwritten until {timestamp(until)}."
             )
             raise ApiError(403, "retentionPolicyNotMet", message)
+
+
+@dataclass(slots=True)
+class CachedObject:
+    """A public object as it was when the edge cache took it."""
+
+    obj: Object
+    cache_control: str
+    stored: float
+    expires: float
 
 
 @dataclass(slots=True)
@@ -86,6 +108,8 @@ class Bucket:
     noncurrent_names: SortedNames = field(default_factory=SortedNames)
     folders: dict[str, Folder] = field(default_factory=dict)
     folder_names: SortedNames = field(default_factory=SortedNames)
+    managed_folders: dict[str, Folder] = field(default_factory=dict)
+    managed_folder_names: SortedNames = field(default_factory=SortedNames)
     operations: dict[str, Operation] = field(default_factory=dict)
     running: list[Operation] = field(default_factory=list)
     last_change: dict[tuple[str, str], float] = field(default_factory=dict)
@@ -103,7 +127,8 @@ class Bucket:
 
     @property
     def uniform_access(self) -> bool:
-        return bool((self.option("iamConfiguration", "uniformBucketLevelAccess") or {}).get("enabled"))
+        setting = self.option("iamConfiguration", "uniformBucketLevelAccess") or {}
+        return bool(setting.get("enabled")) or self.hierarchical
 
     def versions(self, name: str) -> list[Object]:
         """Every generation of a name, oldest first."""
@@ -152,6 +177,14 @@ class Bucket:
     def remove_folder(self, name: str) -> None:
         del self.folders[name]
         self.folder_names.remove(name)
+
+    def add_managed_folder(self, name: str, folder: Folder) -> None:
+        self.managed_folders[name] = folder
+        self.managed_folder_names.add(name)
+
+    def remove_managed_folder(self, name: str) -> Folder:
+        self.managed_folder_names.remove(name)
+        return self.managed_folders.pop(name)
 
     def check_unlocked(self, name: str) -> None:
         if any(name.startswith(operation.locked) for operation in self.running):

@@ -46,7 +46,9 @@ def delete(store: Store, request: Request) -> Reply:
 
 def delete_found(store: Store, request: Request, obj: Object) -> Reply:
     obj.bucket.check_unlocked(obj.name)
+    store.check_rate(obj.bucket, obj.name, "write")
     obj.check_removable(store.now())
+    store.note_change(obj.bucket, obj.name, "write")
     if request.number("generation"):
         obj.bucket.destroy(obj)
     else:

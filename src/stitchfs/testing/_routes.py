@@ -10,6 +10,7 @@ from stitchfs.testing import _copies as copies
 from stitchfs.testing import _downloads as downloads
 from stitchfs.testing import _folders as folders
 from stitchfs.testing import _listing as listing
+from stitchfs.testing import _managed_folders as managed_folders
 from stitchfs.testing import _objects as objects
 from stitchfs.testing import _uploads as uploads
 from stitchfs.testing import _xml as xml
@@ -50,7 +51,10 @@ HANDLERS = {
     "delete_folder": Handler(folders.delete),
     "rename_folder": Handler(folders.rename, folders.OPERATION_SCHEMA),
     "get_operation": Handler(folders.get_operation, folders.OPERATION_SCHEMA),
-    "list_managed_folders": Handler(folders.list_managed, page_schema(folders.FOLDER_SCHEMA)),
+    "create_managed_folder": Handler(managed_folders.create, folders.FOLDER_SCHEMA),
+    "get_managed_folder": Handler(managed_folders.get, folders.FOLDER_SCHEMA),
+    "list_managed_folders": Handler(managed_folders.list_all, page_schema(folders.FOLDER_SCHEMA)),
+    "delete_managed_folder": Handler(managed_folders.delete),
     "xml_download": Handler(xml.download),
     "xml_list": Handler(xml.list_objects),
     "xml_upload": Handler(xml.upload),
@@ -82,7 +86,8 @@ _JSON_ROUTES = {
     "b/{bucket}/folders/{name}": {"GET": "get_folder", "DELETE": "delete_folder"},
     "b/{bucket}/folders/{source_name}/renameTo/folders/{name}": {"POST": "rename_folder"},
     "b/{bucket}/operations/{name}": {"GET": "get_operation"},
-    "b/{bucket}/managedFolders": {"GET": "list_managed_folders"},
+    "b/{bucket}/managedFolders/?": {"GET": "list_managed_folders", "POST": "create_managed_folder"},
+    "b/{bucket}/managedFolders/{name}": {"GET": "get_managed_folder", "DELETE": "delete_managed_folder"},
 }
 _JSON_PATTERNS = [
     (re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", template)), ops) for template, ops in _JSON_ROUTES.items()
@@ -142,7 +147,7 @@ def _route_json(request: Request, path: str, media_only: bool) -> None:
         raise invalid("A download needs an object and alt=media.")
     elif request.op == "create_bucket":
         request.bucket = str(request.json().get("name") or "")
-    elif request.op == "create_folder":
+    elif request.op in ("create_folder", "create_managed_folder"):
         request.name = str(request.json().get("name") or "")
 
 

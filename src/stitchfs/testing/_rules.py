@@ -155,6 +155,14 @@ def precondition_failed() -> ApiError:
     return ApiError(412, "conditionNotMet", "At least one of the pre-conditions you specified did not hold.")
 
 
+def name_rate_exceeded(bucket: str, name: str) -> ApiError:
+    message = (
+        f"The object {bucket}/{name} exceeded the rate limit for object mutation operations "
+        "(create, update, and delete). Please reduce your request rate."
+    )
+    return ApiError(429, "rateLimitExceeded", message)
+
+
 def not_modified() -> ApiError:
     return ApiError(304, "notModified", "Not Modified")
 

@@ -7,6 +7,7 @@ from http.client import responses
 
 from stitchfs.testing import _batch as batch
 from stitchfs.testing import _fields as fields
+from stitchfs.testing import _rules as rules
 from stitchfs.testing import _xml as xml
 from stitchfs.testing._faults import DOWNLOAD_OPS, UPLOAD_OPS, Fault, Schedule
 from stitchfs.testing._messages import ApiError, Reply, Request, invalid, json_reply, text_reply
@@ -69,8 +70,7 @@ class Service:
     def _sabotage(self, request: Request, fault: Fault) -> None:
         match fault.kind:
             case "status":
-                message = f"{responses.get(fault.status, 'Error')} (injected fault)"
-                raise ApiError(fault.status, _INJECTED_REASONS.get(fault.status, "backendError"), message)
+                raise _injected_error(request, fault)
             case "flip":
                 request.body = request.body.flipped(fault.after)
             case "partial":
@@ -115,6 +115,16 @@ class Service:
         return self.handle(request, self.schedule.take_fault(request, in_batch=True))
 
 
+def _injected_error(request: Request, fault: Fault) -> ApiError:
+    usual = {
+        409: f"The metadata for object {request.name} was edited during the operation. Try again.",
+        412: rules.precondition_failed().message,
+        429: rules.name_rate_exceeded(request.bucket, request.name).message,
+    }.get(fault.status, f"{responses.get(fault.status, 'Error')} (injected fault)")
+    reason = fault.reason or _INJECTED_REASONS.get(fault.status, "backendError")
+    return ApiError(fault.status, reason, usual if fault.message is None else fault.message)
+
+
 def _error_reply(request: Request, error: ApiError) -> Reply:
     if error.status in (204, 304):
         reply = Reply(error.status)
@@ -124,6 +134,8 @@ def _error_reply(request: Request, error: ApiError) -> Reply:
         reply = text_reply(html.escape(error.message), "text/html; charset=UTF-8", error.status)
     else:
         detail = {"message": error.message, "domain": "global", "reason": error.reason}
+        if error.reason == "conditionNotMet":  # also where a policy is the cause, so that only the message tells
+            detail |= {"locationType": "header", "location": "If-Match"}
         document = {"error": {"code": error.status, "message": error.message, "errors": [detail]}}
         reply = json_reply(document, error.status)
     reply.headers |= error.headers

@@ -11,7 +11,7 @@ from stitchfs.testing import _rules as rules
 from stitchfs.testing._access import Access, denied
 from stitchfs.testing._content import Content
 from stitchfs.testing._messages import ApiError, Json, Reply, Request, invalid, not_found
-from stitchfs.testing._model import Bucket, Draft, Object, Rewrite, UploadSession, XmlUpload
+from stitchfs.testing._model import Bucket, CachedObject, Draft, Object, Rewrite, UploadSession, XmlUpload
 
 _KEY_VERSION = "/cryptoKeyVersions/"
 
@@ -44,6 +44,7 @@ class Store:
         self.sessions: dict[str, UploadSession] = {}
         self.xml_uploads: dict[str, XmlUpload] = {}
         self.rewrites: dict[str, Rewrite] = {}
+        self.edge_cache: dict[tuple[str, str], CachedObject] = {}
         self.replays: OrderedDict[tuple[str, ...], tuple[float, Reply]] = OrderedDict()
         self.clock_offset = 0.0
         self._generation = 0
@@ -106,8 +107,7 @@ class Store:
     def check_rate(self, bucket: Bucket, name: str, kind: str) -> None:
         last = bucket.last_change.get((name, kind))
         if last is not None and self.now() - last < self.settings.write_interval:
-            message = f"The object {bucket.name}/{name} exceeded the rate limit for object mutations."
-            raise ApiError(429, "rateLimitExceeded", message)
+            raise rules.name_rate_exceeded(bucket.name, name)
 
     def note_change(self, bucket: Bucket, name: str, kind: str) -> None:
         if self.settings.write_interval:

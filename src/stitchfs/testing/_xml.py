@@ -11,7 +11,7 @@ from xml.sax.saxutils import escape
 
 from stitchfs.testing import _rules as rules
 from stitchfs.testing._content import Content
-from stitchfs.testing._downloads import hashes, media_reply
+from stitchfs.testing._downloads import find_media, hashes, media_reply
 from stitchfs.testing._listing import Query, page_limit, read_page
 from stitchfs.testing._messages import ApiError, Json, Reply, Request, integer, invalid, text_reply
 from stitchfs.testing._model import Bucket, Draft, Object, XmlUpload
@@ -37,10 +37,12 @@ def error_reply(error: ApiError) -> Reply:
 
 
 def download(store: Store, request: Request) -> Reply:
-    obj = _find(store, request, "objects.get")
+    _check_expiry(store, request)
+    obj, caching = find_media(store, request)
+    rules.check_preconditions(_conditions(request), obj)
     rules.check_etag(request.headers, _etag(obj))
     _check_dates(request, int(obj.created))
-    reply = media_reply(request, obj, _etag(obj))
+    reply = media_reply(request, obj, _etag(obj), caching)
     for key, value in obj.fields.get("metadata", {}).items():
         reply.headers[_META + quote(key, safe="")] = rules.CONTROL_CHARACTERS.sub(" ", value)
     return reply
@@ -79,7 +81,10 @@ def upload(store: Store, request: Request) -> Reply:
 
 
 def delete(store: Store, request: Request) -> Reply:
-    return delete_found(store, request, _find(store, request, "objects.delete"))
+    _check_expiry(store, request)
+    obj = store.enter(request, "objects.delete", request.name).find(request.name, request.number("generation"))
+    rules.check_preconditions(_conditions(request), obj)
+    return delete_found(store, request, obj)
 
 
 def start_upload(store: Store, request: Request) -> Reply:
@@ -133,14 +138,11 @@ def cancel_upload(store: Store, request: Request) -> Reply:
     return Reply(204)
 
 
-def _find(store: Store, request: Request, permission: str) -> Object:
+def _check_expiry(store: Store, request: Request) -> None:
     if signed := request.query.get("X-Goog-Date"):
         life = request.number("X-Goog-Expires") or 0
         if store.now() > rules.parse_timestamp(signed) + life:
             raise ApiError(400, "expiredToken", "The signed URL has expired.")
-    obj = store.enter(request, permission, request.name).find(request.name, request.number("generation"))
-    rules.check_preconditions(_conditions(request), obj)
-    return obj
 
 
 def _conditions(request: Request) -> Json:

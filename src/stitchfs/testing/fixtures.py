@@ -3,15 +3,19 @@
 import secrets
 import sys
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import pytest
 
-from stitchfs.testing._emulator import Emulator
+if TYPE_CHECKING:
+    from stitchfs.testing._emulator import Emulator
 
 
 @pytest.fixture
-def gcs_emulator(monkeypatch: pytest.MonkeyPatch) -> Iterator[Emulator]:
+def gcs_emulator(monkeypatch: pytest.MonkeyPatch) -> Iterator["Emulator"]:
     """An empty local Cloud Storage server, with the environment pointing at it."""
+    from stitchfs.testing._emulator import Emulator  # here, so that other projects' test runs do not load it
+
     with Emulator() as emulator:
         for name, value in emulator.environ.items():
             monkeypatch.setenv(name, value)
@@ -21,7 +25,7 @@ def gcs_emulator(monkeypatch: pytest.MonkeyPatch) -> Iterator[Emulator]:
 
 
 @pytest.fixture
-def gcs_bucket(gcs_emulator: Emulator) -> str:
+def gcs_bucket(gcs_emulator: "Emulator") -> str:
     """The name of a new, empty bucket in `gcs_emulator`."""
     name = f"test-{secrets.token_hex(6)}"
     gcs_emulator.create_bucket(name)
