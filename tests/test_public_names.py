@@ -26,7 +26,7 @@ def added(thing, base=object):
         (
             stitchfs,
             """ChecksumError ConflictError GCSFileSystem GCSMap LogHandler ObjectChangedError RandomAccessFile
-            ReadOnlyRegion UnknownOutcomeError UpdatableFile WritableFile __version__""",
+            ReadOnlyRegion UnknownOutcomeError UpdatableFile WritableFile __version__ replace_gcsfs""",
         ),
         (stitchfs.testing, "Emulator Fault"),
     ],

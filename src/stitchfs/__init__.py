@@ -7,6 +7,7 @@ from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, Un
 from stitchfs.version import __version__
 
 if TYPE_CHECKING:
+    from stitchfs.alias import replace_gcsfs
     from stitchfs.files.random_access import RandomAccessFile
     from stitchfs.files.region import ReadOnlyRegion
     from stitchfs.files.updatable import UpdatableFile
@@ -27,6 +28,7 @@ __all__ = [
     "UpdatableFile",
     "WritableFile",
     "__version__",
+    "replace_gcsfs",
 ]
 
 # Loaded on first use: pytest imports this package for its fixtures, and the command for its help.
@@ -38,6 +40,7 @@ _HOMES = {
     "ReadOnlyRegion": "files.region",
     "UpdatableFile": "files.updatable",
     "WritableFile": "files.writable",
+    "replace_gcsfs": "alias",
 }
 
 

@@ -1,0 +1,5 @@
+"""`gcsfs.mapping`."""
+
+from stitchfs.filesystem import GCSMap
+
+__all__ = ["GCSMap"]
