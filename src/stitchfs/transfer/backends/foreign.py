@@ -10,7 +10,7 @@ from typing import Any
 from stitchfs import crc32c
 from stitchfs.errors import ChecksumError, ObjectChangedError, failure
 from stitchfs.ops import local_files
-from stitchfs.ops.namespace.globbing import WILDCARD
+from stitchfs.ops.namespace.patterns import WILDCARD
 from stitchfs.ops.progress import Progress
 from stitchfs.transfer.backends.base import Backend, Location, Write, pump
 from stitchfs.transfer.backends.items import Item, as_folder, stem

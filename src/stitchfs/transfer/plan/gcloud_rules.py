@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain, islice
 
 from stitchfs.errors import failure
-from stitchfs.ops.namespace.globbing import WILDCARD
+from stitchfs.ops.namespace.patterns import WILDCARD
 from stitchfs.transfer.backends.base import Backend, Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.items import Item, last_part, stem
