@@ -111,6 +111,7 @@ def test_the_local_server(server):
 def test_the_options():
     effective = names("""
         access anon append_mode asynchronous batch_size block_size cache_dir concurrency default_location endpoint_url
+        impersonate_service_account
         flush_interval keep_versions loop max_decoded_size parallel_upload parallel_uploads project
         read_cache_block_size_mb read_cache_max_size_mb read_cache_max_staleness requester_pays requests_timeout
         skip_instance_cache stat_cache_max_age stat_cache_max_entries temp_prefix timeout token version_aware
@@ -133,6 +134,7 @@ def test_the_options_of_a_write():
 
 def test_the_variables():
     assert set(ENVIRONMENT) == names("""
+        CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT
         GCSFS_DEFAULT_PROJECT GCS_APPEND_MODE GCS_READ_CACHE_BLOCK_SIZE_MB GCS_READ_CACHE_MAX_SIZE_MB
         GCS_READ_CACHE_MAX_STALENESS GCS_STAT_CACHE_MAX_AGE GCS_STAT_CACHE_MAX_ENTRIES GOOGLE_APPLICATION_CREDENTIALS
         GOOGLE_CLOUD_PROJECT GOOGLE_CLOUD_UNIVERSE_DOMAIN STORAGE_EMULATOR_HOST

@@ -30,7 +30,7 @@ KEY = trustme.CA(key_type=trustme.KeyType.RSA)
 @pytest.fixture(autouse=True)
 def _no_settings_of_this_machine(monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith("GOOGLE_") or name.upper().endswith(("_PROXY", "_CA_BUNDLE")):
+        if name.startswith(("GOOGLE_", "CLOUDSDK_")) or name.upper().endswith(("_PROXY", "_CA_BUNDLE")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
 

@@ -39,6 +39,9 @@ _HEADER = re.compile(r"[\w-]+:(?!/)")
 
 def _shared(
     anonymous: Annotated[bool, Option("--anonymous", help="Send no credentials.")] = False,
+    impersonate_service_account: Annotated[
+        str | None, Option(metavar="ACCOUNT", help="Act as this service account. A list is a delegation chain.")
+    ] = None,
     billing_project: Annotated[
         str | None, Option(metavar="PROJECT", help="The project that pays, in a requester-pays bucket.")
     ] = None,

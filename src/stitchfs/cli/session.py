@@ -38,6 +38,7 @@ class Session:
         if self._cloud is None:
             given = self._settings.get
             options |= {name: given(name) for name in ("endpoint_url", "timeout", "temp_prefix")}
+            options["impersonate_service_account"] = given("impersonate_service_account")
             options |= {"anon": given("anonymous"), "requester_pays": given("billing_project")}
             with usage():
                 self._cloud = Cloud(Store(Options.parse(options)), raw, parses_generations=True)

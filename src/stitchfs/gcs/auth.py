@@ -1,35 +1,27 @@
-"""Credentials, from google-auth. Google's libraries load only when there is something to sign in with."""
+"""Who a filesystem's requests are from, and who pays for them."""
 
 from __future__ import annotations
 
-import json
 import os
-import re
 import threading
 import time
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC
-from functools import partial
-from pathlib import Path
 from typing import Any
 
-from stitchfs.gcs.refusals import redacted
+from stitchfs.gcs.credentials import CredentialsError, Found, impersonated, is_access_token, load, refresh
 from stitchfs.http.retry import Transient
 from stitchfs.options import Options
 from stitchfs.runtime.forking import ForkAware
 
+__all__ = ["CredentialsError", "Identity"]
+
 _LOG_IN = "run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, or pass `token`"
-_ACCESS_TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)
-
-
-class CredentialsError(Exception):
-    """The credentials are broken, so no request is made with them or without them."""
 
 
 class Identity(ForkAware):
-    """Who the requests are from. Found on first use, and refreshed once however many threads ask."""
+    """The credentials of one filesystem. They are found on first use, and refreshed once however many threads ask."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -59,7 +51,7 @@ class Identity(ForkAware):
             self.find()
         credentials = self.credentials
         if credentials is not None and not (self._token is credentials.token and self._usable()):
-            with self._turn(timeout) as left:
+            with self._refresh_lock(timeout) as left:
                 if not self._usable():
                     self._refresh(left)
                 if self._token is not credentials.token:
@@ -76,11 +68,20 @@ class Identity(ForkAware):
         """After a 401: get a new token, unless another thread has. Returns whether there is one."""
         if self.credentials is None:
             return False
-        with self._turn(timeout) as left:
+        with self._refresh_lock(timeout) as left:
             if self._headers is rejected:
                 self._refresh(left)
                 self._apply()
         return True
+
+    def billing_project(self) -> str | None:
+        """The project that pays for requests, if `requester_pays` is set."""
+        payer = self._options.requester_pays
+        if payer is not True:
+            return payer or None
+        if project := self.find().project:
+            return project
+        raise ValueError("requester_pays=True needs a project: pass project=, or requester_pays='PROJECT'")
 
     def explain_denial(self, status: int) -> str:
         if self._fixed_token:
@@ -92,76 +93,35 @@ class Identity(ForkAware):
         return f"the request was anonymous{why}; to log in, {_LOG_IN}"
 
     def _find(self) -> None:
-        token = self._options.token
+        token, chain = self._options.token, self._options.impersonate_service_account
         if token == "anon":
             return
-        if isinstance(token, str) and token not in ("google_default", "cloud") and not _names_a_file(token):
-            if not _ACCESS_TOKEN.fullmatch(token):
-                raise CredentialsError("`token` is neither an access token nor the name of a file")
+        fixed = is_access_token(token)
+        if fixed and not chain:
             self._fixed_token, self.source = token, "a fixed access token"
             self._headers = (f"Authorization: Bearer {token}",)
             return
 
-        from google.auth import credentials
+        from google.auth.credentials import AnonymousCredentials, with_scopes_if_required
+        from google.oauth2.credentials import Credentials
 
-        found, project = self._load(token)
+        found, project, self.source = Found(Credentials(token), None, "a fixed access token") if fixed else load(token)
         self.project = self.project or project
-        if found is not None and not isinstance(found, credentials.AnonymousCredentials):
-            scope = f"https://www.googleapis.com/auth/devstorage.{self._options.access}"
-            self.credentials = credentials.with_scopes_if_required(found, [scope])
-
-    def _load(self, token: Any) -> tuple[Any, str | None]:
-        import google.auth
-        from google.auth import compute_engine, exceptions
-
-        if token == "cloud":
-            self.source = "the metadata server's credentials"
-            return compute_engine.Credentials(), None
-        if isinstance(token, Mapping):
-            self.source = "the credentials passed as `token`"
-            return self._from_info(token)
-        if hasattr(token, "refresh"):
-            self.source = "the Credentials object passed as `token`"
-            return token, getattr(token, "project_id", None)
-        discover = token in (None, "google_default")
-        if file := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") if discover else token:
-            self.source = f"the credentials in {os.fspath(file)!r}"
-            try:
-                info = json.loads(Path(file).expanduser().read_bytes())
-            except (OSError, ValueError) as error:
-                cause = error.strerror if isinstance(error, OSError) else "it is not valid JSON"
-                raise CredentialsError(f"Cannot read {self.source}: {cause}") from None
-            return self._from_info(info)
-        try:
-            found: tuple[Any, str | None] = google.auth.default()
-        except (exceptions.GoogleAuthError, ValueError, TypeError, AttributeError) as error:
-            # google-auth has one exception for "none" and for "broken".
-            if token is None and "default credentials were not found" in str(error):
-                return None, None
-            raise CredentialsError(f"Cannot use the default credentials: {error.args[0]}") from None
-        self.source = "application default credentials"
-        return found
-
-    def _from_info(self, info: Any) -> tuple[Any, str | None]:
-        import google.auth
-        from google.auth import exceptions
-
-        try:
-            kind = "service_account" if "private_key" in info else "authorized_user"
-            with warnings.catch_warnings():
-                # The warning is about untrusted configurations. This one is the user's own.
-                warnings.simplefilter("ignore", DeprecationWarning)
-                found: tuple[Any, str | None] = google.auth.load_credentials_from_dict({"type": kind, **info})
-        except (exceptions.GoogleAuthError, ValueError, TypeError, AttributeError) as error:
-            # Only the first argument: the others can quote the key.
-            raise CredentialsError(f"Cannot use {self.source}: {error.args[0]}") from None
-        return found
+        scope = f"https://www.googleapis.com/auth/devstorage.{self._options.access}"
+        if found is None or isinstance(found, AnonymousCredentials):
+            if chain:
+                raise CredentialsError(f"Impersonating {chain[-1]} needs credentials; to log in, {_LOG_IN}")
+        elif chain:
+            self.credentials = impersonated(found, chain, scope)
+            self.source += f", impersonating {', then '.join(chain)}"
+        else:
+            self.credentials = with_scopes_if_required(found, [scope])
 
     def _usable(self) -> bool:
         return bool(self.credentials.valid) or time.time() < self._usable_until
 
     @contextmanager
-    def _turn(self, timeout: float) -> Iterator[float]:
+    def _refresh_lock(self, timeout: float) -> Iterator[float]:
         """One thread at a time refreshes. The wait for it comes out of `timeout`, and the rest is yielded."""
         started = time.monotonic()
         if not self._refreshing.acquire(timeout=max(timeout, 0)):
@@ -187,26 +147,3 @@ class Identity(ForkAware):
         self.credentials.apply(headers)
         self._headers = tuple(f"{name}: {value}" for name, value in headers.items())
         self._token = token
-
-
-def refresh(credentials: Any, source: str, timeout: float) -> None:
-    import requests
-    from google.auth import exceptions
-    from google.auth.transport.requests import Request
-
-    try:
-        with requests.Session() as session:  # closed at once, so that no child inherits its socket
-            credentials.refresh(partial(Request(session), timeout=timeout))
-    except exceptions.GoogleAuthError as error:
-        cause = redacted(f"Cannot refresh {source}: {error.args[0] if error.args else type(error).__name__}")
-        # The metadata server's failures come wrapped. One that has answered before will answer again.
-        failed = error.__cause__ if credentials.token and error.__cause__ else None
-        network = isinstance(error, exceptions.TransportError) or isinstance(failed, exceptions.TransportError)
-        if (network or error.retryable) and "CERTIFICATE_VERIFY_FAILED" not in cause:
-            raise Transient(cause) from None
-        raise CredentialsError(cause) from None
-
-
-def _names_a_file(token: str) -> bool:
-    """A mistyped path must fail here, rather than be sent to the service as a token."""
-    return token.lower().endswith(".json") or token.startswith(("/", "~", ".")) or os.path.isfile(token)

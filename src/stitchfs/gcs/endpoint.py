@@ -2,16 +2,18 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
+from urllib.parse import urlencode
 
 import certifi
 import pycurl
 
-from stitchfs.gcs.auth import CredentialsError, Identity, refresh
+from stitchfs.gcs.auth import Identity
+from stitchfs.gcs.credentials import CredentialsError, refresh
 from stitchfs.gcs.refusals import redacted
 from stitchfs.http.retry import Transient
 from stitchfs.options import Options
@@ -23,12 +25,29 @@ _DEFAULT_URL = "https://storage.googleapis.com"
 _MUTUAL_TLS_URL = "https://storage.mtls.googleapis.com"
 _REDIRECTIONS = ("STORAGE_EMULATOR_HOST", "API_ENDPOINT_OVERRIDE", "GOOGLE_CLOUD_UNIVERSE_DOMAIN")
 _SIGNING_TIMEOUT = 30.0
+_RELOAD_SECONDS = 2.0
+
+CurlSettings = list[tuple[int, Any]]
 
 
-@dataclass(frozen=True)
 class Endpoint:
-    url: str
-    curl_settings: list[tuple[int, Any]] = field(repr=False)
+    """The service's address, and how libcurl reaches it. It follows a client certificate that is rotated."""
+
+    def __init__(self, url: str, certificate: CurlSettings) -> None:
+        self.url = url
+        self._route = [*_proxy(url), *_trust(url)]
+        self._settings = self._route + certificate
+        self._reload_at = time.monotonic() + _RELOAD_SECONDS if certificate else None
+
+    def curl_settings(self) -> CurlSettings:
+        """The same list until the certificate changes. Every few seconds, a call reads that again."""
+        if self._reload_at is not None and (started := time.monotonic()) >= self._reload_at:
+            self._reload_at = started + _RELOAD_SECONDS  # other threads go on meanwhile
+            with suppress(CredentialsError):  # halfway through a rotation, the old one has to serve
+                if (settings := self._route + _load_certificate()) != self._settings:
+                    self._settings = settings
+            self._reload_at += 100 * (time.monotonic() - started)  # a device's comes from a slow command
+        return self._settings
 
 
 def resolve(options: Options, identity: Identity) -> Endpoint:
@@ -37,22 +56,30 @@ def resolve(options: Options, identity: Identity) -> Endpoint:
     mutual = os.environ.get("GOOGLE_API_USE_MTLS_ENDPOINT", "auto")
     if url == _DEFAULT_URL and (mutual == "always" or (certificate and mutual != "never")):
         url = _MUTUAL_TLS_URL
-    return Endpoint(url, [*_proxy(url), *_trust(url), *certificate])
+    return Endpoint(url, certificate)
 
 
 def sign(identity: Identity, url: str, path: ObjectPath, expiration: timedelta, **given: Any) -> str:
     options: dict[str, Any] = {"version": "v4"}
     options |= {name: value for name, value in given.items() if value is not None}
     client = options.get("client")
-    credentials = options.get("credentials") or (client._credentials if client else identity.find().credentials)
-    if not (hasattr(credentials, "sign_bytes") or "access_token" in options):
+    # A client has no public name for its credentials. Should the private one go, the SDK signs unaided.
+    own = getattr(client, "_credentials", None) if client else identity.find().credentials
+    credentials = options.get("credentials") or own
+    if (credentials or not client) and not (hasattr(credentials, "sign_bytes") or "access_token" in options):
         source = "the credentials given" if client or "credentials" in options else identity.source
         options |= _for_iam(credentials, options.get("service_account_email"), source)
     if not (options.get("virtual_hosted_style") or options.get("bucket_bound_hostname")):  # the SDK takes only one
         options.setdefault("api_access_endpoint", url)
     blob = (client or _sdk_client(credentials)).bucket(path.bucket).blob(path.key)
+    query, unsigned = options.get("query_parameters", {}), ""
+    if "userProject" not in query and (payer := identity.billing_project()):
+        if options["version"] == "v4":
+            options["query_parameters"] = {**query, "userProject": payer}
+        else:  # for version 2, the SDK would put the name in lower case
+            unsigned = "&" + urlencode({"userProject": payer})
     with _google_auth("Cannot sign"):
-        return str(blob.generate_signed_url(expiration=expiration, generation=path.generation, **options))
+        return str(blob.generate_signed_url(expiration=expiration, generation=path.generation, **options)) + unsigned
 
 
 def _for_iam(credentials: Any, account: str | None, source: str) -> dict[str, str]:
@@ -106,7 +133,7 @@ def _google_auth(failing: str) -> Iterator[None]:
         raise CredentialsError(redacted(f"{failing}: {error}")) from None
 
 
-def _proxy(url: str) -> list[tuple[int, Any]]:
+def _proxy(url: str) -> CurlSettings:
     proxy = None
     # libcurl reads these variables too, but not as the SDK does. macOS also has settings of its own.
     if sys.platform == "darwin" or any(name.lower().endswith("_proxy") for name in os.environ):
@@ -116,7 +143,7 @@ def _proxy(url: str) -> list[tuple[int, Any]]:
     return [(pycurl.PROXY, proxy), (pycurl.NOPROXY, "")] if proxy else [(pycurl.PROXY, "")]
 
 
-def _trust(url: str) -> list[tuple[int, Any]]:
+def _trust(url: str) -> CurlSettings:
     if not url.lower().startswith("https:"):
         return [(pycurl.REDIR_PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)]
     roots = os.fsencode(os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or certifi.where())
@@ -129,7 +156,7 @@ def _trust(url: str) -> list[tuple[int, Any]]:
     ]
 
 
-def _client_certificate(identity: Identity) -> list[tuple[int, Any]]:
+def _client_certificate(identity: Identity) -> CurlSettings:
     asked = os.environ.get("GOOGLE_API_USE_CLIENT_CERTIFICATE", "").lower() == "true"
     if not asked and identity.find().credentials is None:
         return []
@@ -138,7 +165,17 @@ def _client_certificate(identity: Identity) -> list[tuple[int, Any]]:
     with _google_auth("Cannot load the client certificate"):
         # Recent versions of google-auth turn it on unasked where a workload has a certificate.
         wanted = asked or getattr(mtls, "should_use_client_cert", bool)()
-        if not (wanted and mtls.has_default_client_cert_source()):
-            return []
+        return _load_certificate() if wanted and mtls.has_default_client_cert_source() else []
+
+
+def _load_certificate() -> CurlSettings:
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+    from google.auth.transport import mtls
+
+    with _google_auth("Cannot load the client certificate"):
         certificate, key = mtls.default_client_cert_source()()
-    return [(pycurl.SSLCERT_BLOB, certificate), (pycurl.SSLKEY_BLOB, key)]
+    with suppress(ValueError, TypeError):
+        if x509.load_pem_x509_certificate(certificate).public_key() == load_pem_private_key(key, None).public_key():
+            return [(pycurl.SSLCERT_BLOB, certificate), (pycurl.SSLKEY_BLOB, key)]
+    raise CredentialsError("Cannot load the client certificate: it does not go with its key")

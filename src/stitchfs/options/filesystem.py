@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -27,6 +28,7 @@ _IGNORED = frozenset({
 _ALIASES = {"requests_timeout": "timeout", "parallel_upload": "parallel_uploads"}
 _VARIABLES = {
     "project": "GCSFS_DEFAULT_PROJECT",
+    "impersonate_service_account": "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT",
     "append_mode": "GCS_APPEND_MODE",
     "read_cache_block_size_mb": "GCS_READ_CACHE_BLOCK_SIZE_MB",
     "read_cache_max_size_mb": "GCS_READ_CACHE_MAX_SIZE_MB",
@@ -69,6 +71,7 @@ class Options:
     stat_cache_max_age: float = 0
     stat_cache_max_entries: int = 1024
     cache_dir: str | None = None
+    impersonate_service_account: tuple[str, ...] = ()
 
     @property
     def jobs(self) -> int:
@@ -133,6 +136,15 @@ def _token(name: str, value: object) -> object:
     return method if method in TOKEN_METHODS else value.strip()
 
 
+def _accounts(name: str, value: Any) -> tuple[str, ...]:
+    """A delegation chain, in gcloud's order: the account that makes the requests comes last."""
+    given = value.split(",") if isinstance(value, str) else value
+    chain = tuple(str(account).strip() for account in (given if isinstance(given, Iterable) else [given]))
+    if not all(re.fullmatch(r"[\w.+-]+@[\w.-]+|\d+", account, re.ASCII) for account in chain):
+        raise ValueError(f"{name} must be a service account's address, or several with commas between them")
+    return chain
+
+
 def _payer(name: str, value: object) -> bool | str:
     is_flag = str(value).lower() in ("true", "false", "1", "0")
     return checks.flag(name, value) if is_flag else _project(name, value)
@@ -151,6 +163,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "project": _project,
     "access": partial(checks.choice, valid=ACCESS_SCOPES),
     "token": _token,
+    "impersonate_service_account": _accounts,
     "endpoint_url": _endpoint,
     "requester_pays": _payer,
     "default_location": _text,

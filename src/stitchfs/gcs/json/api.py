@@ -143,11 +143,9 @@ class Api:
         pairs = [f"{name}={_query_text(value)}" for name, value in query.items() if value is not None]
         return f"{route}?{'&'.join(pairs)}" if pairs else route
 
-    def _billing_project(self) -> str:
-        project = self._payer if isinstance(self._payer, str) else self.project
-        if not project:
-            raise ValueError("requester_pays=True needs a project: pass project=, or requester_pays='PROJECT'")
-        return project
+    def _billing_project(self) -> str | None:
+        with signing_in("gs://"):
+            return self.identity.billing_project()
 
     def exchange(self, call: Call, credentials: Collection[str], stall: float) -> Exchange:
         link = self._link
@@ -202,6 +200,8 @@ class _Link(ForkAware):
         self._options = options
         self._identity = identity
         self.opened: tuple[str, Transport] | None = None
+        self._endpoint: endpoint.Endpoint | None = None
+        self._settings: endpoint.CurlSettings = []
         self._usual_wait = 0.2
         self.throttle = Throttle()
         super().__init__()
@@ -210,12 +210,14 @@ class _Link(ForkAware):
         self._lock = threading.RLock()
 
     def open(self) -> tuple[str, Transport]:
-        if self.opened is None:
+        if self._endpoint is None:
             with self._lock:
-                if self.opened is None:
-                    resolved = endpoint.resolve(self._options, self._identity)
-                    self.opened = resolved.url, Transport(resolved.curl_settings)
-        return self.opened
+                self._endpoint = self._endpoint or endpoint.resolve(self._options, self._identity)
+        settings = self._endpoint.curl_settings()
+        with self._lock:
+            if self.opened is None or settings is not self._settings:  # a new certificate needs new connections
+                self.opened, self._settings = (self._endpoint.url, Transport(settings)), settings
+            return self.opened
 
     @property
     def hedge_after(self) -> float:
