@@ -74,6 +74,8 @@ def _run_section(section: Section, args: argparse.Namespace, scratch: Path) -> l
     rows = section.rows(lambda full: math.ceil(full * args.scale))
     rows = [row for row in rows if (not args.rows or row.name in args.rows) and _has_modules(row)]
     versions = _installed(rows, args.clients, scratch)
+    if args.bucket:  # the limits speak only to the local servers
+        versions = {client: version for client, version in versions.items() if not client.is_limit}
     heats = [(row, chosen) for row in rows if (chosen := [client for client in row.clients if client in versions])]
     if not heats:
         return []
@@ -119,7 +121,7 @@ def _skip(name: str, reason: str) -> None:
 
 def _report(section: Section, results: list[Result], conditions: str, write: bool) -> None:
     blocks = {section.name: f"{tables.markdown(section.table(results))}\n\n{conditions}"}
-    if any(len(result.row.clients) > 1 for result in results):
+    if any(not client.is_limit for result in results for client in result.row.clients[1:]):
         blocks[f"{section.name} wins"] = tables.peer_wins(section.name, results)
     print(f"## {section.name}", "\n\nWhere a peer wins:\n".join(blocks.values()), "", sep="\n\n", end="", flush=True)
     if not write:

@@ -28,6 +28,7 @@ def for_endpoint(url: str, scratch: str) -> dict[str, str]:
     return {
         **inherited,
         **_COMMON,
+        "BENCH_ENDPOINT": url,
         "STORAGE_EMULATOR_HOST": url,
         "NO_GCE_CHECK": "true",
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE": f"{url}/storage/v1/",

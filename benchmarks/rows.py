@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from benchmarks.clients import Client, Stitchfs
 from benchmarks.trial import Sample
@@ -14,30 +14,13 @@ Table = list[list[str]]  # the heading, then the lines
 
 
 @dataclass(frozen=True)
-class Floor:
-    """stitchfs is to be `ratio` times as fast as the fastest of `peers`."""
-
-    ratio: float
-    peers: tuple[type[Client], ...]
-
-
-@dataclass(frozen=True)
-class Limit:
-    """`measure` of a result is to be at most `most`."""
-
-    measure: Callable[[Result], float]
-    most: float
-    unit: str
-
-
-@dataclass(frozen=True)
 class Row:
     name: str
     title: str
     workload: Workload
     clients: tuple[type[Client], ...] = (Stitchfs,)
-    floors: tuple[Floor, ...] = ()
-    limit: Limit | None = None
+    instead: Mapping[type[Client], Workload] = field(default_factory=dict)  # what a limit does in its place
+    remark: Callable[[Result], str] | None = None  # a figure derived from the samples
     baseline: Workload | None = None  # the same work at a smaller size, for stitchfs alone
     delayed: bool = True
     counts_bytes: bool = False  # whether a peer can win by this too, and not only by time
@@ -63,7 +46,8 @@ class Result:
 
     @property
     def peers(self) -> list[tuple[type[Client], Sample]]:
-        return [(peer, self.medians[peer.name]) for peer in self.row.clients[1:] if peer.name in self.medians]
+        peers = [client for client in self.row.clients[1:] if not client.is_limit]
+        return [(peer, self.medians[peer.name]) for peer in peers if peer.name in self.medians]
 
 
 @dataclass(frozen=True)

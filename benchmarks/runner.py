@@ -18,7 +18,8 @@ from benchmarks.workloads.base import Place, Workload, WrongResult
 def run_row(site: Site, row: Row, clients: Sequence[type[Client]], repeats: int, timed: bool) -> Result:
     site.empty()
     entrants = {client.name: (client, row.workload, "full") for client in clients}
-    if row.baseline:
+    entrants |= {client.name: (client, row.instead[client], client.name) for client in clients if client in row.instead}
+    if row.baseline and row.clients[0] in clients:
         entrants = {Result.BASELINE: (clients[0], row.baseline, "baseline"), **entrants}
     for workload, folder in {(workload, folder) for _, workload, folder in entrants.values()}:
         workload.seed(site, site.place(folder))

@@ -1,15 +1,18 @@
 """The benchmark runs and verifies, at a tiny scale. Nothing here looks at a time."""
 
 import shutil
+import ssl
 import subprocess
 import sys
+import urllib.request
 from pathlib import Path
 
 import pytest
 
-from benchmarks.clients import Gcsfs, Obstore, Stitchfs
+from benchmarks import content
+from benchmarks.clients import Gcsfs, Libcurl, Obstore, Stitchfs
 from benchmarks.report import page, tables
-from benchmarks.rows import Floor, Result, Row
+from benchmarks.rows import Result, Row
 from benchmarks.runner import run_row
 from benchmarks.sections import SECTIONS
 from benchmarks.sites import model, nginx
@@ -20,7 +23,15 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark r
 
 
 def bench(*arguments):
-    command = [sys.executable, "-m", "benchmarks", "--scale=0.001", "--repeats=1", "--clients=stitchfs", *arguments]
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks",
+        "--scale=0.001",
+        "--repeats=1",
+        "--clients=stitchfs,libcurl",
+        *arguments,
+    ]
     return subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
 
 
@@ -40,6 +51,21 @@ def test_a_section_prints_its_table(section, rows, line):
     run = bench(section, "--rows", rows)
     assert run.returncode == 0, run.stderr
     assert line in run.stdout
+
+
+@pytest.mark.skipif(not nginx.PROGRAM, reason="nginx")
+def test_nginx_sends_a_checksum_with_all_of_an_object_and_never_with_a_part(tmp_path):
+    data = bytes(4096)
+    with nginx.start(tmp_path) as site:
+        site.put(site.root, {"a": data, "b": b"other"})
+        url = f"{site.environ['BENCH_ENDPOINT']}/storage/v1/b/bench/o/run%2Fa?alt=media"
+        trust = ssl.create_default_context(cafile=site.environ["SSL_CERT_FILE"])
+        for span in ("", "0-", "0-4095", "0-4100", "0-10000", "-4096", "0-4094", "0-999", "1-", "1-9999", "-4095"):
+            request = urllib.request.Request(url, headers={"Range": f"bytes={span}"} if span else {})
+            with urllib.request.urlopen(request, context=trust) as reply:
+                wanted = f"crc32c={content.crc([data])}" if reply.read() == data else None
+                assert reply.headers["x-goog-hash"] == wanted, span
+                assert reply.headers["x-goog-stored-content-length"] == "4096"
 
 
 def test_a_borrowed_bucket_is_left_as_it_was(fs, server):
@@ -68,11 +94,11 @@ def test_a_wrong_result_gets_no_time(workload, tmp_path, capsys):
     assert "careless FAILED: wanted" in capsys.readouterr().err
 
 
-def test_a_missed_floor_and_a_winning_peer_are_reported():
-    row = Row("cat", "cat", small.Cat(1), (Stitchfs, Gcsfs, Obstore), (Floor(4, (Gcsfs,)),))
-    times = {"stitchfs": 2.0, "gcsfs": 7.0, "obstore": 1.0}
+def test_a_winning_peer_is_reported_and_the_limit_is_no_peer():
+    row = Row("cat", "cat", small.Cat(1), (Stitchfs, Libcurl, Gcsfs, Obstore))
+    times = {"stitchfs": 2.0, "libcurl": 0.5, "gcsfs": 7.0, "obstore": 1.0}
     results = [Result(row, {name: Sample(time, 0, 0, 0, 0.5, 0, 0) for name, time in times.items()}, [])]
-    line = ["cat", "2.00 s", "7.00 s (3.50x)", "1.00 s (0.50x)", "4x gcsfs: **missed**", "50% / 50%"]
+    line = ["cat", "2.00 s", "0.500 s (0.25x)", "7.00 s (3.50x)", "1.00 s (0.50x)", "50% / 50%"]
     assert tables.race(results)[1] == line
     assert tables.peer_wins("throughput", results) == "- throughput: cat, time: obstore at 1.00 s, against 2.00 s."
 

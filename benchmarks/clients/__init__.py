@@ -2,11 +2,12 @@
 
 from benchmarks.clients.base import Client
 from benchmarks.clients.filesystems import Gcsfs, GcsfsTuned, Stitchfs
+from benchmarks.clients.limits import Libcurl, LibcurlWithNoDelay, ZarrAlone
 from benchmarks.clients.obstore import Obstore
-from benchmarks.clients.programs import Gcloud, Rclone, SdkCommand, StitchfsCommand
+from benchmarks.clients.programs import Gcloud, LibcurlCommand, Rclone, SdkCommand, StitchfsCommand
 from benchmarks.clients.sdk import Sdk
 
-NAMES = [client.name for client in (Stitchfs, Gcsfs, GcsfsTuned, Sdk, Obstore, Gcloud, Rclone)]
+NAMES = [client.name for client in (Stitchfs, Libcurl, ZarrAlone, Gcsfs, GcsfsTuned, Sdk, Obstore, Gcloud, Rclone)]
 
 __all__ = [
     "NAMES",
@@ -14,10 +15,14 @@ __all__ = [
     "Gcloud",
     "Gcsfs",
     "GcsfsTuned",
+    "Libcurl",
+    "LibcurlCommand",
+    "LibcurlWithNoDelay",
     "Obstore",
     "Rclone",
     "Sdk",
     "SdkCommand",
     "Stitchfs",
     "StitchfsCommand",
+    "ZarrAlone",
 ]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar
 
 from benchmarks import environment
-from benchmarks.clients.base import WARM_UP, Client, key_of
+from benchmarks.clients.base import WARM_UP, Client, from_coroutines, from_threads, key_of
 from benchmarks.content import MiB
 
 
@@ -43,6 +44,17 @@ class _Filesystem(Client):
 
     def cat(self, paths: list[str]) -> dict[str, bytes]:
         return self.fs.cat(paths)
+
+    def cat_from_threads(self, paths: list[str], count: int) -> dict[str, bytes]:
+        return from_threads(self.fs.cat_file, paths, count)
+
+    def cat_from_coroutines(self, paths: list[str], count: int) -> dict[str, bytes]:
+        # On the filesystem's own loop, where the first read has left a connection.
+        return asyncio.run_coroutine_threadsafe(from_coroutines(self.fs._cat_file, paths, count), self.fs.loop).result()
+
+    def read_into(self, path: str, target: memoryview) -> None:
+        with self.reader(path) as file:
+            file.readinto(target)
 
     def pipe(self, files: dict[str, bytes]) -> None:
         self.fs.pipe(files)

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from benchmarks import environment
-from benchmarks.clients.base import WARM_UP, Client, key_of
+from benchmarks.clients.base import WARM_UP, Client, from_coroutines, from_threads, key_of
 from benchmarks.content import MiB
 
 _SLICE = 16 * MiB
@@ -27,6 +27,7 @@ class Obstore(Client):
         from obstore.store import GCSStore
 
         self._open_reader = open_reader
+        self._run = asyncio.new_event_loop().run_until_complete
         self._bucket = root.partition("/")[0]
         self._options: dict[str, Any] = {}
         if url := environment.endpoint():
@@ -47,11 +48,23 @@ class Obstore(Client):
     def reader(self, path: str) -> Any:
         return closing(self._open_reader(self._store, key_of(path), buffer_size=4 * _SLICE))
 
+    def read_into(self, path: str, target: memoryview) -> None:
+        def copy(start: int, data: Any) -> None:
+            target[start : start + len(data)] = data
+
+        self._slices(path, copy)
+
     def cat(self, paths: list[str]) -> dict[str, bytes]:
+        return self.cat_from_coroutines(paths, 128)
+
+    def cat_from_coroutines(self, paths: list[str], count: int) -> dict[str, bytes]:
         async def fetch(path: str) -> bytes:
             return await (await self._store.get_async(key_of(path))).bytes_async()
 
-        return dict(zip(paths, _gather(fetch, paths, limit=128), strict=True))
+        return self._run(from_coroutines(fetch, paths, count))
+
+    def cat_from_threads(self, paths: list[str], count: int) -> dict[str, bytes]:
+        return from_threads(lambda path: self._store.get(key_of(path)).bytes(), paths, count)
 
     def find(self, path: str) -> list[str]:
         return [f"{self._bucket}/{entry['path']}" for entry in self._store.list(key_of(path)).collect()]
@@ -69,19 +82,4 @@ class Obstore(Client):
         async def fetch(start: int) -> Any:
             return take(start, await self._store.get_range_async(key, start=start, end=min(start + _SLICE, size)))
 
-        return _gather(fetch, range(0, size, _SLICE), limit=16)
-
-
-def _gather(fetch: Callable[[Any], Awaitable[Any]], items: Iterable[Any], limit: int) -> list[Any]:
-    slots, results = asyncio.Semaphore(limit), []
-
-    async def one(item: Any) -> Any:
-        async with slots:
-            return await fetch(item)
-
-    async def every() -> None:
-        # Not returned: asyncio.run takes the repr of its result, which is slow for large buffers.
-        results.extend(await asyncio.gather(*map(one, items)))
-
-    asyncio.run(every())
-    return results
+        return list(self._run(from_coroutines(fetch, range(0, size, _SLICE), 16)).values())

@@ -14,6 +14,7 @@ from pathlib import Path
 from benchmarks import environment
 from benchmarks.clients.base import Client
 from benchmarks.clients.filesystems import Stitchfs
+from benchmarks.clients.limits import Libcurl
 from benchmarks.clients.sdk import Sdk
 
 
@@ -94,12 +95,20 @@ class Rclone(_OnPath):
     _copy_folder = _copy
 
 
-class SdkCommand(_Program):
-    name, title, package = Sdk.name, Sdk.title, Sdk.package
-    command = (sys.executable, "-m", "benchmarks.sdk_copy")
-
+class _Script(_Program):
     def _copy(self, source: str, target: str) -> None:
         self.run(source, target)
 
     def _copy_folder(self, source: str, target: str) -> None:
         self.run("-r", source, target)
+
+
+class SdkCommand(_Script):
+    name, title, package = Sdk.name, Sdk.title, Sdk.package
+    command = (sys.executable, "-m", "benchmarks.sdk_copy")
+
+
+class LibcurlCommand(_Script):
+    name, title, package = Libcurl.name, Libcurl.title, Libcurl.package
+    is_limit = True
+    command = (sys.executable, "-m", "benchmarks.libcurl")

@@ -6,9 +6,7 @@ from collections.abc import Callable, Sequence
 
 from benchmarks import clients
 from benchmarks.clients import Client
-from benchmarks.rows import Floor, Result, Table
-
-_MISSED = "**missed**"
+from benchmarks.rows import Result, Table
 
 
 def markdown(table: Table) -> str:
@@ -18,14 +16,11 @@ def markdown(table: Table) -> str:
 
 def race(results: Sequence[Result]) -> Table:
     columns = entrants(results)
-    table = [["workload", *(client.title for client in columns), "floor", "server CPU"]]
+    table = [["workload", *(client.title for client in columns), "server CPU"]]
     for result in results:
-        floors = "; ".join(_against_floor(result, floor) for floor in result.row.floors)
-        table.append([result.row.title, *compared(result, columns, "seconds", seconds), floors, server_share(result)])
+        table.append([result.row.title, *compared(result, columns, "seconds", seconds), server_share(result)])
         if result.row.counts_bytes and result.ours and result.ours.bytes_moved:
-            cells = compared(result, columns, "bytes_moved", _megabytes)
-            verdicts = [_verdict(sample.bytes_moved >= result.ours.bytes_moved) for _, sample in result.peers]
-            table.append(["the same, bytes moved", *cells, ": ".join(["no more", *verdicts]), ""])
+            table.append(["the same, bytes moved", *compared(result, columns, "bytes_moved", _megabytes), ""])
     return table
 
 
@@ -48,14 +43,10 @@ def compared(result: Result, columns: Sequence[type[Client]], field: str, show: 
     return [cell(client) for client in columns]
 
 
-def against_limit(result: Result) -> list[str]:
-    """What was measured, and the limit with its verdict."""
+def remark(result: Result) -> str:
     if result.failed:
-        return ["**failed**", ""]
-    if not (limit := result.row.limit):
-        return ["", ""]
-    value = limit.measure(result)
-    return [f"{value:.3g}{limit.unit}", f"{limit.most:g}: {_verdict(value <= limit.most)}"]
+        return "**failed**"
+    return result.row.remark(result) if result.row.remark and result.ours else ""
 
 
 def server_share(result: Result) -> str:
@@ -86,15 +77,3 @@ def seconds(value: float) -> str:
 
 def _megabytes(value: float) -> str:
     return f"{value / 1e6:.2f} MB"
-
-
-def _against_floor(result: Result, floor: Floor) -> str:
-    text = f"{floor.ratio:g}x {' and '.join(peer.name for peer in floor.peers)}"
-    samples = [result.medians.get(peer.name) for peer in floor.peers]
-    if not (result.ours and all(samples)):
-        return text
-    return f"{text}: {_verdict(min(sample.seconds for sample in samples) / result.ours.seconds >= floor.ratio)}"
-
-
-def _verdict(met: bool) -> str:
-    return "met" if met else _MISSED

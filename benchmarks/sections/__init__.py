@@ -1,4 +1,4 @@
-"""The rows of the benchmark, with their floors and limits, and the table that each section prints."""
+"""The rows of the benchmark, and the table that each section prints."""
 
 from benchmarks.sections import cli, growth, memory, throughput, tls
 

@@ -2,23 +2,23 @@
 
 from collections.abc import Sequence
 
+from benchmarks.clients import Libcurl, Stitchfs
 from benchmarks.content import GiB, MiB, size_text
 from benchmarks.report import tables
-from benchmarks.rows import Limit, Result, Row, Scale, Section, Table
+from benchmarks.rows import Result, Row, Scale, Section, Table
 from benchmarks.workloads import large, small, trees
 
-
-def _growth(result: Result) -> float:
-    return result.ours.seconds / result.baseline.seconds
+_CLIENTS = (Stitchfs, Libcurl)
 
 
-_LINEAR, _CONSTANT = Limit(_growth, 12, "x"), Limit(_growth, 1.25, "x")
+def _growth(result: Result) -> str:
+    return f"{result.ours.seconds / result.baseline.seconds:.3g}x"
 
 
 def _rows(scale: Scale) -> list[Row]:
     def tenfold(name, title, kind, size, show) -> Row:
         title = f"{title}, {show(size)} and {show(10 * size)}"
-        return Row(name, title, kind(10 * size), limit=_LINEAR, baseline=kind(size))
+        return Row(name, title, kind(10 * size), _CLIENTS, remark=_growth, baseline=kind(size))
 
     size, many, least, most = scale(64 * MiB), scale(500), scale(MiB), scale(GiB)
     appends = f"compose append of 1 KiB, to {size_text(least)} and {size_text(most)}"
@@ -31,15 +31,16 @@ def _rows(scale: Scale) -> list[Row]:
         tenfold("cat", "`cat` of 4 KiB objects", small.Cat, many, "{:,}".format),
         tenfold("pipe", "`pipe` of 4 KiB objects", small.Pipe, many, "{:,}".format),
         tenfold("find", "`find`", trees.Find, scale(400), lambda each: f"{each * trees.FOLDERS:,}"),
-        Row("append", appends, large.Append(most), limit=_CONSTANT, baseline=large.Append(least)),
+        Row("append", appends, large.Append(most), _CLIENTS, remark=_growth, baseline=large.Append(least)),
     ]
 
 
 def _table(results: Sequence[Result]) -> Table:
-    table = [["workload", "smaller", "larger", "growth", "limit", "server CPU"]]
+    table = [["workload", "smaller", "larger", "growth", "bare libcurl, larger", "server CPU"]]
     for result in results:
         times = [tables.seconds(sample.seconds) if sample else "" for sample in (result.baseline, result.ours)]
-        table.append([result.row.title, *times, *tables.against_limit(result), tables.server_share(result)])
+        limit = tables.compared(result, [Libcurl], "seconds", tables.seconds)
+        table.append([result.row.title, *times, tables.remark(result), *limit, tables.server_share(result)])
     return table
 
 

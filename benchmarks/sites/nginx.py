@@ -78,16 +78,15 @@ class Nginx(Site):
         super().empty()
 
     def _restart(self) -> None:
-        """The checksums are part of its configuration."""
+        """The sizes and checksums are part of its configuration."""
         self._running.close()
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        # The service sends none with a part of an object, and every client here reads a large one in parts
-        # or does not look.
-        small = [key for key in self._checksums if self._sizes[key] <= content.MiB]
-        hashes = "\n".join(f'/media/{key} "crc32c={self._checksums[key]}";' for key in small)
+        objects = "\n".join(f'/media/{key} "{self._sizes[key]} {crc}";' for key, crc in self._checksums.items())
+        whole = "\n".join(f'"~^{size} ({_whole_range(size)})?$" $crc;' for size in set(self._sizes.values()))
+        values = {"PORT": port, "OBJECTS": objects, "WHOLE": whole, "GEN": _GENERATION}
         template = Template(Path(__file__).with_name("nginx.conf").read_text())
-        (self._home / "nginx.conf").write_text(template.safe_substitute(PORT=port, HASHES=hashes, GEN=_GENERATION))
+        (self._home / "nginx.conf").write_text(template.safe_substitute(values))
 
         command = [PROGRAM, "-p", self._home, "-c", "nginx.conf", "-e", "stderr"]
         server = self._running.enter_context(subprocess.Popen(command))
@@ -97,6 +96,17 @@ class Nginx(Site):
         self.meter = partial(process_usage, server.pid)
         self.environ = environment.for_endpoint(f"https://127.0.0.1:{port}", str(self._scratch))
         self.environ |= {"REQUESTS_CA_BUNDLE": roots, "SSL_CERT_FILE": roots}
+
+
+def _whole_range(size: int) -> str:
+    """A pattern for the Range headers that cover an object. nginx cannot compare numbers."""
+    return f"bytes=0-({_at_least(max(size - 1, 0))})?|bytes=-({_at_least(size)})"
+
+
+def _at_least(number: int) -> str:
+    text = str(number)
+    as_long = [f"{text[:n]}[{int(d) + 1}-9][0-9]{{{len(text) - n - 1}}}" for n, d in enumerate(text) if d != "9"]
+    return "|".join([text, *as_long, f"[0-9]{{{len(text) + 1},}}"])
 
 
 def _await_port(server: subprocess.Popen[bytes], port: int) -> None:

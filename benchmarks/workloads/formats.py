@@ -14,9 +14,6 @@ if TYPE_CHECKING:
 
 COLUMNS = 20
 WANTED_COLUMNS = (3, 14)
-ZARR_CHUNK = 64 * content.KiB
-# At zarr's default of 10, every client spends the same time waiting for the latency.
-_ZARR_CONCURRENCY = 64
 
 
 @dataclass(frozen=True)
@@ -56,10 +53,12 @@ class ParquetColumns(Workload):
 @dataclass(frozen=True)
 class _Zarr(Workload):
     chunks: int
+    chunk_size: int
+    concurrency: int  # at zarr's default of 10, every client spends the same time waiting for the latency
 
     @property
     def footprint(self) -> int:
-        return self.chunks * ZARR_CHUNK
+        return self.chunks * self.chunk_size
 
     def values(self) -> Any:
         import numpy
@@ -69,7 +68,8 @@ class _Zarr(Workload):
     def write(self, store: Any, values: Any) -> None:
         import zarr
 
-        zarr.create_array(store, shape=values.shape, dtype="uint8", chunks=(ZARR_CHUNK,), compressors=None)[:] = values
+        array = zarr.create_array(store, shape=values.shape, dtype="uint8", chunks=(self.chunk_size,), compressors=None)
+        array[:] = values
 
     def objects(self) -> dict[str, bytes]:
         """What zarr stores, with no filesystem involved."""
@@ -82,11 +82,14 @@ class ZarrRead(_Zarr):
     def seed(self, site: Site, place: Place) -> None:
         site.put(place.input, self.objects())
 
+    def store(self, client: Any, place: Place) -> Any:
+        return client.zarr_store(place.input, read_only=True)
+
     def action(self, client: Any, place: Place) -> Action:
         import zarr
 
-        zarr.config.set({"async.concurrency": _ZARR_CONCURRENCY})
-        store = client.zarr_store(place.input, read_only=True)
+        zarr.config.set({"async.concurrency": self.concurrency})
+        store = self.store(client, place)
         return lambda: zarr.open_array(store, mode="r", zarr_format=3)[:]
 
     def evidence(self, result: Any) -> str:
@@ -104,9 +107,50 @@ class ZarrWrite(_Zarr):
     def action(self, client: Any, place: Place) -> Action:
         import zarr
 
-        zarr.config.set({"async.concurrency": _ZARR_CONCURRENCY})
+        zarr.config.set({"async.concurrency": self.concurrency})
         store, values = client.zarr_store(place.output, read_only=False), self.values()
         return lambda: self.write(store, values)
 
     def verify(self, site: Site, place: Place, evidence: None) -> None:
         expect(site.checksums(place.output), content.crcs(self.objects()))
+
+
+@dataclass(frozen=True)
+class ZarrReadAlone(ZarrRead):
+    """From a store in memory that only waits."""
+
+    latency: float
+
+    def seed(self, site: Site, place: Place) -> None:
+        pass
+
+    def store(self, client: Any, place: Place) -> Any:
+        buffers: dict[str, Any] = {}
+        self.write(buffers, self.values())
+        return client.waiting_store(buffers, self.latency)
+
+
+@dataclass(frozen=True)
+class ZarrWriteAlone(_Zarr):
+    """To a store in memory that only waits."""
+
+    latency: float
+
+    def action(self, client: Any, place: Place) -> Action:
+        import zarr
+
+        zarr.config.set({"async.concurrency": self.concurrency})
+        buffers: dict[str, Any] = {}
+        store, values = client.waiting_store(buffers, self.latency), self.values()
+
+        def write() -> dict[str, Any]:
+            self.write(store, values)
+            return buffers
+
+        return write
+
+    def evidence(self, result: dict[str, Any]) -> dict[str, str]:
+        return content.crcs({name: buffer.to_bytes() for name, buffer in result.items()})
+
+    def verify(self, site: Site, place: Place, evidence: dict[str, str]) -> None:
+        expect(evidence, content.crcs(self.objects()))

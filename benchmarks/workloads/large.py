@@ -42,6 +42,23 @@ class CatFile(_Download):
         return content.crc([result])
 
 
+class ReadInto(_Download):
+    """As a checkpoint is loaded: into an array that the caller has allocated and not yet touched."""
+
+    def action(self, client: Any, place: Place) -> Action:
+        import numpy
+
+        def load() -> memoryview:
+            target = memoryview(numpy.empty(self.size, "uint8"))
+            client.read_into(f"{place.input}/{NAME}", target)
+            return target
+
+        return load
+
+    def evidence(self, result: memoryview) -> str:
+        return content.crc(result[start : start + MiB] for start in range(0, self.size, MiB))
+
+
 class GetFile(_Download):
     def action(self, client: Any, place: Place) -> Action:
         return partial(client.get_file, f"{place.input}/{NAME}", place.local_output / NAME)

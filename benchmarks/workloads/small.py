@@ -44,6 +44,22 @@ class Cat(_Download):
         return partial(client.cat, self.paths(place))
 
 
+@dataclass(frozen=True)
+class CatFromCoroutines(_Download):
+    at_once: int = 128
+
+    def action(self, client: Any, place: Place) -> Action:
+        return partial(client.cat_from_coroutines, self.paths(place), self.at_once)
+
+
+@dataclass(frozen=True)
+class CatFromThreads(_Download):
+    at_once: int = 64
+
+    def action(self, client: Any, place: Place) -> Action:
+        return partial(client.cat_from_threads, self.paths(place), self.at_once)
+
+
 class ReadInTurn(_Download):
     def action(self, client: Any, place: Place) -> Action:
         paths = self.paths(place)
@@ -89,6 +105,14 @@ class _Upload(_Small):
 class Pipe(_Upload):
     def action(self, client: Any, place: Place) -> Action:
         return partial(client.pipe, self.files(f"{place.output}/{FOLDER}"))
+
+
+@dataclass(frozen=True)
+class PipeAtOnce(_Upload):
+    at_once: int = 128
+
+    def action(self, client: Any, place: Place) -> Action:
+        return partial(client.pipe, self.files(f"{place.output}/{FOLDER}"), self.at_once)
 
 
 class WriteInTurn(_Upload):
