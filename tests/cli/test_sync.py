@@ -27,7 +27,10 @@ def test_a_second_run_sends_nothing_in_any_direction(stitchfs, server, here):
         assert stitchfs("rsync", "-r", "--delete", *pair).err.startswith("5 unchanged in")
         assert set(ops(server)) <= {"list", "storage_layout"}
     assert read_tree(here / "down") == TREE
-    assert server.stat("bkt/d/a0")["metadata"] == {"goog-reserved-file-mtime": "1600000000"}
+    assert server.stat("bkt/d/a0")["metadata"] == {
+        "goog-reserved-file-mtime": "1600000000",
+        "mtime": "2020-09-13T12:26:40.000000000Z",
+    }
     assert (here / "down/a0").stat().st_mtime == 1_600_000_000
 
 

@@ -14,7 +14,8 @@ from stitchfs.cli import output
 from stitchfs.cli.report import Report
 from stitchfs.cli.session import Session, names_on_stdin, usage
 from stitchfs.options import WriteOptions
-from stitchfs.transfer import resume
+from stitchfs.paths import ObjectPath
+from stitchfs.transfer import mistyped, resume
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.streams import STDIN, STDOUT
@@ -176,19 +177,25 @@ class _Transfer:
             job, plan, destination, concatenate=plan.concatenates, reads_stdin="-" in names or bool(get("from_stdin"))
         )
 
-    def locate(self, text: str) -> Location:
+    def locate(self, text: str, *, is_source: bool = True) -> Location:
         if text == "-":
             return STDIN
         # A chain of filesystems can hide that the source is the destination.
         _refuse(self._get("move") and "::" in text.partition("://")[0] and "://" in text, "mv takes no chained URL")
-        location = self._session.locate(text, absolute=bool(self._get("dask")))
+        location = self._session.locate(text, absolute=bool(self._get("dask")), is_source=is_source)
         _refuse(location == (self._cloud, ""), f"{text!r} names no bucket")
         return location
 
     def locate_destination(self, text: str) -> Location:
-        destination = STDOUT if text == "-" else self.locate(text)
+        destination = STDOUT if text == "-" else self.locate(text, is_source=False)
         if isinstance(destination.backend, Cloud):
             path = destination.backend.store.parse(destination.name)
+            habit = None if self._get("exact") else mistyped.disk_habit_in(path.key)
+            if habit and not _is_in_use(destination.backend, path):
+                raise ValueError(
+                    f"{text!r} has {habit}, which a bucket would keep as part of the name. "
+                    "Leave it out, or if you mean it, create the name with cp -T"
+                )
             return Location(destination.backend, destination.name if path.key else f"{path.bucket}/")
         for name in (*_FIELDS, "metadata", "append"):
             given = self._get(name) is not None and self._get(name) is not False
@@ -285,6 +292,14 @@ class _Transfer:
                     yield failed(error, name)
         except ValueError as error:
             yield failed(error, "-")
+
+
+def _is_in_use(cloud: Cloud, path: ObjectPath) -> bool:
+    try:
+        cloud.look(path.name)
+    except (FileNotFoundError, PermissionError):
+        return False
+    return True
 
 
 def _refuse(condition: object, why: str) -> None:

@@ -17,13 +17,13 @@ from stitchfs.cli import output
 from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.ops.store import Store
 from stitchfs.options import Options
+from stitchfs.transfer import mistyped
 from stitchfs.transfer.backends import foreign
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.local import LOCAL
 
 _URL = re.compile(r"(?:[a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
-_MISTYPED = re.compile(r"(?:gs|gcs):(?!//)", re.IGNORECASE)
 
 
 class Session:
@@ -48,16 +48,18 @@ class Session:
     def store(self) -> Store:
         return self.connect().store
 
-    def locate(self, text: str, *, absolute: bool = False) -> Location:
+    def locate(self, text: str, *, absolute: bool = False, is_source: bool = False) -> Location:
         """A `gs://` URL, a URL of any other fsspec filesystem, or a local path."""
         if paths.has_scheme(text):
             return Location(self.connect(), self.in_bucket(text, or_root=True))
-        if not text or (_MISTYPED.match(text) and not os.path.lexists(text)):
+        if not text:
             raise ValueError(f"{text!r} is not a path or a URL; an object is gs://BUCKET/NAME")
         name = text.removeprefix("file://").removeprefix("local://")
         if _URL.match(name):
             return foreign.locate(name)
-        if name.startswith("~/"):  # the shell leaves it in a quoted pattern, and in a list of names
+        mistyped.check_local(name, is_source=is_source)
+        # The shell leaves `~` in quotes, and in a list of names.
+        if name.startswith("~/") or (name.startswith("~") and not os.path.lexists(name.partition("/")[0])):
             name = os.path.expanduser(name)
         name = name.rstrip("/") + "/" if name.endswith("/") else name
         return Location(LOCAL, os.path.join(os.getcwd(), name) if absolute else name)

@@ -20,6 +20,7 @@ from stitchfs.ops.store import Store
 from stitchfs.options import Options, WriteOptions, checks, reject_unknown
 from stitchfs.options.filesystem import NAMES, TOKEN_METHODS, USUAL_JOBS
 from stitchfs.paths import ObjectPath, PathLike
+from stitchfs.transfer import mistyped
 
 # gcsfs's positional arguments, in its order.
 _POSITIONAL = (
@@ -167,8 +168,10 @@ def check_depth(maxdepth: int | None) -> None:
         raise ValueError("maxdepth must be at least 1")
 
 
-def local_path(path: PathLike) -> str:
-    return str(make_path_posix(stringify_path(path).removeprefix("file://").removeprefix("local://")))
+def local_path(path: PathLike, *, is_source: bool = False) -> str:
+    name = stringify_path(path).removeprefix("file://").removeprefix("local://")
+    mistyped.check_local(name, is_source=is_source)
+    return str(make_path_posix(name))
 
 
 def is_list(path: Any) -> bool:

@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
 from fsspec.callbacks import NoOpCallback
@@ -64,7 +65,8 @@ class BulkMethods(Base):
     ) -> None:
         """Upload files, patterns or trees, with the write options of `open`."""
         cloud = self._cloud("put", kwargs, WriteOptions.NAMES)
-        self._transfer(_local, lpath, cloud, rpath, recursive, maxdepth, {**kwargs, "callback": callback})
+        local = partial(_local, is_source=True)
+        self._transfer(local, lpath, cloud, rpath, recursive, maxdepth, {**kwargs, "callback": callback})
 
     def copy(
         self,
@@ -109,6 +111,9 @@ class BulkMethods(Base):
         for backend, name in destinations:
             if isinstance(backend, Cloud) and backend.store.parse(name).generation is not None:
                 raise ValueError(f"{backend.show(name)!r}: a generation cannot be written to; use if_generation_match=")
+            if isinstance(backend, Cloud) and name.endswith(("/.", "/..", "/./", "/../")):
+                cause = "a bucket has no '.' or '..'; for a folder, end its own name with a slash"
+                raise ValueError(f"{backend.show(name)!r}: {cause}")
 
         plan: Iterator[Step]
         if paired := is_list(destination):
@@ -144,8 +149,8 @@ def _is_missing_file(error: Exception) -> bool:
     return isinstance(error, FileNotFoundError) and error.strerror != NO_BUCKET
 
 
-def _local(path: Any) -> Location:
-    text, name = stringify_path(path), local_path(path)
+def _local(path: Any, *, is_source: bool = False) -> Location:
+    text, name = stringify_path(path), local_path(path, is_source=is_source)
     return Location(LOCAL, as_folder(name.rstrip("/")) if text.endswith("/") else name)
 
 

@@ -171,7 +171,7 @@ class ContentMethods(Base):
         self, lpath: PathLike, rpath: PathLike, callback: Any = None, mode: str = "overwrite", **kwargs: Any
     ) -> None:
         store, options = self._call("put_file", kwargs, WriteOptions.NAMES), self._write_options(kwargs, mode)
-        if not os.path.isdir(local := local_path(lpath)):
+        if not os.path.isdir(local := local_path(lpath, is_source=True)):
             local_files.put_file(store, local, self._file(rpath), options, progress=callback)
         elif (directory := store.parse(rpath)).key:
             directories.mark(store, directory)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import re
 import stat
@@ -53,7 +54,7 @@ class RenameOptions:
 
     exclusive: bool = False  # only if nothing has the name
     durable: bool = False  # on the disk before we go on, as it is about to be the only copy
-    mtime: float | None = None
+    mtime_ns: int | None = None
     tag: str = ""  # see `partial_beside`
 
 
@@ -69,12 +70,14 @@ def replacing(local: str, landing: RenameOptions = _PLAINLY, kept: str | None = 
     try:
         descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         try:
+            with suppress(OSError):  # tells `sync --delete` that the file is in use; not every disk has locks
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if taken:
                 with suppress(FileNotFoundError):  # a private file stays private
                     os.fchmod(descriptor, stat.S_IMODE(os.stat(final).st_mode) & 0o777 | (0o600 if kept else 0))
             yield descriptor
-            if landing.mtime is not None:
-                os.utime(descriptor, (landing.mtime, landing.mtime))
+            if landing.mtime_ns is not None:
+                os.utime(descriptor, ns=(landing.mtime_ns, landing.mtime_ns))
             if landing.durable:
                 os.fsync(descriptor)
         finally:

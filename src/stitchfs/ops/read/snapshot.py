@@ -63,7 +63,8 @@ class Snapshot:
     def of(cls, store: Store, info: ObjectInfo, *, cached: bool = False) -> Snapshot:
         head = Head(info.generation, info.size, 0, 0, info.crc, info.gzip)
         snapshot = cls(store, info.path, head, cached=cached)
-        snapshot._info = info
+        if info.crc is not None:  # a listing gives none for an object with a KMS key, but a stat does
+            snapshot._info = info
         return snapshot
 
     @property

@@ -114,7 +114,7 @@ class Backend(ABC):
         """Make way for a file or folder. The user gave the first `named` characters of its name."""
 
     @abstractmethod
-    def receive(self, name: str, job: Job, mtime: float | None) -> AbstractContextManager[Write]:
+    def receive(self, name: str, job: Job, mtime_ns: int | None) -> AbstractContextManager[Write]:
         """The file takes its name if the block ends well, and otherwise leaves no trace."""
 
     @abstractmethod

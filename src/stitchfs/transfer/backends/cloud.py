@@ -13,18 +13,18 @@ from typing import Any
 
 from stitchfs import paths
 from stitchfs.errors import ConflictError
-from stitchfs.gcs.json import objects
+from stitchfs.gcs.json import media, objects
 from stitchfs.ops import local_files
 from stitchfs.ops.namespace import delete, directories, globbing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import append, destinations
-from stitchfs.ops.write.append_policy import MTIME_KEY
 from stitchfs.ops.write.spool import Spool
 from stitchfs.ops.write.streaming import Stream
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
+from stitchfs.transfer import mtimes
 from stitchfs.transfer.backends.base import Backend, Write
 from stitchfs.transfer.backends.items import Item, as_folder
 from stitchfs.transfer.job import Job
@@ -78,6 +78,15 @@ class Cloud(Backend):
         """With all that a listing would have said."""
         return item if item.info else _item(objects.stat(self.store.api, path_of(item)), item.generation)
 
+    def with_checksum(self, item: Item) -> Item:
+        """As `pinned`, and with the CRC32C, which a listing leaves out for an object with a KMS key."""
+        if item.info is None or item.info.crc is not None:
+            return self.pinned(item)
+        try:
+            return replace(item, info=objects.stat(self.store.api, item.info.pinned))
+        except FileNotFoundError:
+            raise media.changed(item.info.path) from None
+
     def is_folder(self, name: str) -> bool:
         path, found = self.store.parse(name), False
         with suppress(PermissionError):  # a role that can only get or create still copies
@@ -113,11 +122,11 @@ class Cloud(Backend):
         return bool(item.info and item.info.gzip and not self.raw)
 
     @contextmanager
-    def receive(self, name: str, job: Job, mtime: float | None) -> Iterator[Write]:
+    def receive(self, name: str, job: Job, mtime_ns: int | None) -> Iterator[Write]:
         if job.gather:
             yield job.gather
             return
-        path, options = path_of(name), with_mtime(job.write, mtime)
+        path, options = path_of(name), with_mtime(job.write, mtime_ns)
         if job.append:  # whole or not at all, and a conflict means sending the bytes again
             with closing(Spool()) as spool:
                 yield spool_writer(spool)
@@ -159,10 +168,10 @@ def path_of(thing: Item | str) -> ObjectPath:
     return ObjectPath(*_split(thing.name), thing.generation)
 
 
-def with_mtime(options: WriteOptions, mtime: float | None) -> WriteOptions:
-    if mtime is None:
+def with_mtime(options: WriteOptions, mtime_ns: int | None) -> WriteOptions:
+    if mtime_ns is None:
         return options
-    metadata = {MTIME_KEY: str(int(mtime)), **options.fields.get("metadata", {})}
+    metadata = {**mtimes.as_metadata(mtime_ns), **options.fields.get("metadata", {})}
     return replace(options, fields={**options.fields, "metadata": metadata})
 
 

@@ -88,7 +88,7 @@ class Foreign(Backend):
             self.fs.makedirs(parent, exist_ok=True)
 
     @contextmanager
-    def receive(self, name: str, job: Job, mtime: float | None) -> Iterator[Write]:
+    def receive(self, name: str, job: Job, mtime_ns: int | None) -> Iterator[Write]:
         name = _own(name)
         if job.exclusive and self.fs.exists(name):
             raise failure(FileExistsError, self.show(name), "File exists")

@@ -94,12 +94,12 @@ class Local(Backend):
                 raise failure(PermissionError, name, "Refused: a device, pipe or socket has this name")
 
     @contextmanager
-    def receive(self, name: str, job: Job, mtime: float | None) -> Iterator[Write]:
+    def receive(self, name: str, job: Job, mtime_ns: int | None) -> Iterator[Write]:
         if local_files.is_special(name):
             with open(name, "wb") as stream:
                 yield stream.write
             return
-        with local_files.replacing(name, rename_options(job, mtime)) as descriptor:
+        with local_files.replacing(name, rename_options(job, mtime_ns)) as descriptor:
             target = FileTarget(descriptor)
             yield lambda data: target.write(os.fstat(descriptor).st_size, data)
 
@@ -123,8 +123,8 @@ class Local(Backend):
 LOCAL = Local()
 
 
-def rename_options(job: Job, mtime: float | None) -> RenameOptions:
-    return RenameOptions(job.exclusive, job.move, mtime, job.cluster_run)
+def rename_options(job: Job, mtime_ns: int | None) -> RenameOptions:
+    return RenameOptions(job.exclusive, job.move, mtime_ns, job.cluster_run)
 
 
 def _entries(folder: str, ordered: bool) -> Iterator[Item]:

@@ -28,7 +28,7 @@ class Standard(Backend):
         pump(sys.stdin.buffer.read, write, progress)
 
     @contextmanager
-    def receive(self, name: str, job: Job, mtime: float | None) -> Iterator[Write]:
+    def receive(self, name: str, job: Job, mtime_ns: int | None) -> Iterator[Write]:
         yield sys.stdout.buffer.write
         sys.stdout.buffer.flush()
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from stitchfs.errors import ConflictError, ObjectChangedError, failure
+from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, failure
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.write import copy
+from stitchfs.transfer import mtimes
 from stitchfs.transfer.backends.cloud import Cloud, path_of
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job
@@ -46,7 +47,9 @@ def _execute(job: Job, step: Copy, counter: _ByteCounter) -> Result:
         raise failure(IsADirectoryError, step.name, "A folder has the name that a file needs")
     if destination == LOCAL and job.exclusive and os.path.lexists(step.name):
         raise failure(FileExistsError, step.name, "File exists")
-    if isinstance(source, Cloud) and (job.move or job.keep_mtime):
+    if isinstance(source, Cloud) and job.move:
+        step.item = source.with_checksum(step.item)
+    elif isinstance(source, Cloud) and job.keep_mtime:
         step.item = source.pinned(step.item)
     return step.result(success(job), _transfer(job, step, counter))
 
@@ -56,16 +59,18 @@ def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
     source, item, destination = step.source_backend, step.item, step.destination_backend
     if isinstance(source, Cloud) and isinstance(destination, Cloud) and not job.append:
         return _between_buckets(job, destination, step, counter)
-    mtime = compare.mtime_to_keep(job, item)
+    mtime_ns = mtimes.to_keep(job, item)
     if isinstance(source, Cloud) and destination == LOCAL:
-        routes.download(job, source, step, mtime, counter)
+        routes.download(job, source, step, mtime_ns, counter)
     elif source == LOCAL and isinstance(destination, Cloud) and not job.append:
-        counter.size = routes.upload(job, destination, step, mtime, counter)
+        counter.size = routes.upload(job, destination, step, mtime_ns, counter)
     else:
         counter.set_size(item.size)
-        with destination.receive(step.name, job, mtime) as write:
+        with destination.receive(step.name, job, mtime_ns) as write:
             source.send(item, write, counter)
     if job.move:
+        if item.info and item.info.crc is None:
+            raise failure(ChecksumError, step.source, "It was copied, but has no CRC32C to verify that by, so it stays")
         source.remove(item)
     return counter.size
 

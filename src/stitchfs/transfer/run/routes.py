@@ -20,12 +20,14 @@ from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.small_objects import SmallWrite
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import temporaries
+from stitchfs.ops.write.append_policy import MTIME_KEY
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.transfer.backends.cloud import Cloud, path_of, with_mtime
 from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.backends.local import LOCAL, rename_options
 from stitchfs.transfer.job import Job
+from stitchfs.transfer.mtimes import SECOND
 from stitchfs.transfer.plan.steps import Copy
 from stitchfs.transfer.resume import WORTH_RESUMING, Record
 
@@ -35,15 +37,15 @@ def source_of(job: Job, item: Item) -> ObjectPath:
     return item.info.pinned if item.info and (job.move or job.keep_mtime) else path_of(item)
 
 
-def download(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: Progress) -> None:
-    store, journals, how = cloud.store, job.journals, rename_options(job, mtime)
+def download(job: Job, cloud: Cloud, step: Copy, mtime_ns: int | None, progress: Progress) -> None:
+    store, journals, how = cloud.store, job.journals, rename_options(job, mtime_ns)
     item, local, path = step.item, step.name, source_of(job, step.item)
 
     def without_journal(limit: int | None = None) -> None:
         if step.content is None:
             return local_files.get_file(store, path, local, raw=cloud.raw, progress=progress, landing=how, limit=limit)
         progress.set_size(len(step.content))
-        with LOCAL.receive(local, job, mtime) as write:
+        with LOCAL.receive(local, job, mtime_ns) as write:
             write(step.content)
         return progress.relative_update(len(step.content))
 
@@ -71,9 +73,9 @@ def download(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: 
         return local_files.resume_get_file(snapshot, local, journal.partial, journal, progress=progress, landing=how)
 
 
-def upload(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: Progress) -> int:
+def upload(job: Job, cloud: Cloud, step: Copy, mtime_ns: int | None, progress: Progress) -> int:
     """Returns the size."""
-    store, journals, options = cloud.store, job.journals, with_mtime(job.write, mtime)
+    store, journals, options = cloud.store, job.journals, with_mtime(job.write, mtime_ns)
     item, path = step.item, path_of(step.name)
 
     def put(journal: Journal | None = None) -> int:
@@ -96,7 +98,8 @@ def upload(job: Job, cloud: Cloud, step: Copy, mtime: float | None, progress: Pr
         return put()
     now = os.stat(item.name)
     # A session keeps the fields that it was opened with, so other options make it another upload.
-    source = {"size": now.st_size, "mtime_ns": now.st_mtime_ns, "inode": now.st_ino, "options": _digest(options)}
+    digest = _digest(job.write, mtime_ns)
+    source = {"size": now.st_size, "mtime_ns": now.st_mtime_ns, "inode": now.st_ino, "options": digest}
     with journals.open(transfer, source, undo=undo) as journal:
         return put(journal)
 
@@ -115,8 +118,12 @@ def _finish_first_attempt(upload: SmallWrite, item: Item) -> bool:
     return True
 
 
-def _digest(options: WriteOptions) -> str:
-    facts = [options.fields, options.kms_key_name, options.acl, options.if_generation_match]
+def _digest(options: WriteOptions, mtime_ns: int | None) -> str:
+    """Part of the resume files' format, which has the time in whole seconds here."""
+    fields = dict(options.fields)
+    if mtime_ns is not None:
+        fields["metadata"] = {MTIME_KEY: str(mtime_ns // SECOND), **fields.get("metadata", {})}
+    facts = [fields, options.kms_key_name, options.acl, options.if_generation_match]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 

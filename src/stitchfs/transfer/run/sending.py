@@ -9,10 +9,10 @@ from stitchfs.gcs.json.first_attempts import Volley, open_volley
 from stitchfs.http.payload import Payload
 from stitchfs.http.transport import Response
 from stitchfs.ops.small_objects import LARGEST_WRITE, SmallWrite
+from stitchfs.transfer import mtimes
 from stitchfs.transfer.backends.cloud import Cloud, path_of, with_mtime
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job
-from stitchfs.transfer.plan import compare
 from stitchfs.transfer.plan.steps import Copy
 from stitchfs.transfer.run.pace import Pace
 
@@ -56,7 +56,7 @@ class Sender:
                 _settles(step, None)  # it may have landed, so what is cached of it must go
 
     def _upload(self, cloud: Cloud, step: Copy) -> SmallWrite:
-        options = with_mtime(self._job.write, compare.mtime_to_keep(self._job, step.item))
+        options = with_mtime(self._job.write, mtimes.to_keep(self._job, step.item))
         with self._disk:
             content = LOCAL.read_as_listed(step.item)
         return SmallWrite(cloud.store, path_of(step.name), Payload([content]), options)
