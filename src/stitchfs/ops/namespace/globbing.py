@@ -2,31 +2,20 @@
 
 from __future__ import annotations
 
-import fnmatch
 import re
 from collections.abc import Generator
 from contextlib import closing, suppress
 from itertools import accumulate
 
 from stitchfs import paths
-from stitchfs.ops.namespace import tree
+from stitchfs.ops.namespace import patterns, tree
 from stitchfs.ops.namespace.listing import EVERYTHING, NAMES
+from stitchfs.ops.namespace.patterns import WILDCARD
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath, PathLike
 
-WILDCARD = re.compile(r"[*?\[]")
 _PLAIN_ENDING = re.compile(r"(?<=[*?/])[\w.=-]+\Z", re.ASCII)
-_STARS_IN_A_NAME = re.compile(r"(\[[^]/]+])|(?<=[^/])\*{2,}|\*{2,}(?=[^/])")
-_STAND_IN = "\ud800"  # no name holds it
-
-
-def expression(pattern: str) -> re.Pattern[str]:
-    """fsspec's patterns, and gcloud's `**` within a name, as in `logs**.txt`."""
-    from fsspec.utils import glob_translate  # the command starts faster without fsspec
-
-    marked = _STARS_IN_A_NAME.sub(lambda found: found[1] or _STAND_IN, pattern)
-    return re.compile(glob_translate(marked).replace(_STAND_IN, ".*"))
 
 
 def has_wildcards(path: PathLike) -> bool:
@@ -92,7 +81,7 @@ def matches(
     bucket, slash, key = paths.strip_scheme(pattern).partition("/")
     if WILDCARD.search(bucket):
         for candidate in tree.children(store, ObjectPath("")):
-            if fnmatch.fnmatchcase(candidate.name, bucket):
+            if patterns.matcher(bucket)(candidate.name):
                 within = f"{candidate.name}{slash}{key}"
                 yield from glob(store, within, maxdepth=maxdepth, fields=fields, versions=versions, folders=folders)
         return
@@ -102,14 +91,12 @@ def matches(
     only_directories = key.endswith("/")
     key = key.removesuffix("/")
     root = prefix.key.rfind("/") + 1
-    depth: int | None = key.count("/", root) + 1
-    if "**" in key[root:]:
-        depth = maxdepth and key.count("/", root, key.index("**", root)) + maxdepth
+    depth = patterns.depth(key[root:], maxdepth)
     # A hint that lets the service skip most names. It keeps those under a directory that matches, too.
     ending = _PLAIN_ENDING.search(key)
     hint = f"**{ending[0]}**" if ending and depth != 1 else None
 
-    match = expression(key[root:]).match
+    match = patterns.matcher(key[root:])
     whole_tree = key == "**" or key.endswith("/**")  # which matches the directory above it as well
     if key == "**":
         yield from [Directory(prefix)] if tree.is_directory(store, prefix) else []

@@ -18,7 +18,10 @@ _TOKEN = re.compile(
 
 
 def matcher(pattern: str, *, anywhere: bool = False, ending: str = r"\Z") -> Matcher:
-    """A test of names. With `anywhere`, a match may start after any slash. `ending` is the regex that follows it."""
+    """A test of names. `ending` is a regex that must follow the match.
+
+    With `anywhere`, a pattern of one part may match from after any slash.
+    """
     # Each block is what skips folders before it, and its runs of single characters, which have a `*` between them.
     blocks = [(".*" if anywhere else "", [""])]
     for token in _TOKEN.finditer(pattern):

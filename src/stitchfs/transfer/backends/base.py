@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from stitchfs import crc32c
-from stitchfs.ops.namespace import globbing
-from stitchfs.ops.namespace.globbing import WILDCARD
+from stitchfs.ops.namespace import patterns
+from stitchfs.ops.namespace.patterns import WILDCARD
 from stitchfs.ops.progress import Progress
 from stitchfs.runtime.tasks import check_cancelled
 from stitchfs.transfer.backends.items import Item, as_folder, stem
@@ -81,18 +81,15 @@ class Backend(ABC):
         """Files and folders, in the order of `find`. `maxdepth` bounds what `**` stands for."""
         folder = self.literal_folder(pattern)
         rest, root = stem(pattern[len(folder) :]), folder or "./"
-        depth: int | None = rest.count("/") + 1
-        if deep := "**" in rest:
-            depth = maxdepth and rest.count("/", 0, rest.index("**")) + maxdepth
-        expression = globbing.expression(rest)
+        match, depth = patterns.matcher(rest), patterns.depth(rest, maxdepth)
         for item in self.find(root, depth) if self.is_folder(root) else ():
             name = item.name[len(root) :]
             if item.problem and item.is_folder:
-                matches = deep or not name
+                matches = "**" in rest or not name
             elif item.is_folder:
-                matches = bool(expression.match(name if rest.endswith("**") else stem(name)))
+                matches = bool(match(name if rest.endswith("**") else stem(name)))
             else:
-                matches = not pattern.endswith("/") and bool(expression.match(name))
+                matches = not pattern.endswith("/") and bool(match(name))
             if matches:
                 yield item
 
