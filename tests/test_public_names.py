@@ -26,7 +26,7 @@ def added(thing, base=object):
         (
             stitchfs,
             """ChecksumError ConflictError GCSFileSystem GCSMap LogHandler ObjectChangedError RandomAccessFile
-            ReadOnlyRegion UnknownOutcomeError UpdatableFile WritableFile __version__ replace_gcsfs""",
+            ReadOnlyRegion Refused UnknownOutcomeError UpdatableFile WritableFile __version__ replace_gcsfs""",
         ),
         (stitchfs.testing, "Emulator Fault"),
     ],

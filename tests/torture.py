@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stitchfs import UnknownOutcomeError
-from stitchfs.ops.write import commits
+from stitchfs.ops.write import outcome
 from stitchfs.testing import Emulator, Fault
 from tests.support import connect
 
@@ -50,7 +50,7 @@ class Outcome:
 def write(name, notes, without_commit_list):
     """One writer, until it is killed."""
     if without_commit_list:  # a client with preconditions alone sends its bytes again after every refusal
-        commits.verdict = lambda *_: commits.Verdict.OPEN
+        outcome.decide = lambda *_: outcome.Outcome.NOT_YET
     rng, fs, file = random.Random(name), connect(speed=10, timeout=1200), None
     with open(notes, "a", buffering=1) as note:
         for number in itertools.count():

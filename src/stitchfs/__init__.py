@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, UnknownOutcomeError
+from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, Refused, UnknownOutcomeError
 from stitchfs.version import __version__
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ __all__ = [
     "ObjectChangedError",
     "RandomAccessFile",
     "ReadOnlyRegion",
+    "Refused",
     "UnknownOutcomeError",
     "UpdatableFile",
     "WritableFile",

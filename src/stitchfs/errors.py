@@ -20,6 +20,12 @@ class UnknownOutcomeError(OSError):
     """A write may or may not have been committed, and the service no longer shows which."""
 
 
+class Refused(OSError):
+    """The service refused a request, for a reason that no other error describes. `status` is the HTTP status."""
+
+    status = 0
+
+
 _ERRNO: dict[type[OSError], int] = {
     FileNotFoundError: errno.ENOENT,
     FileExistsError: errno.EEXIST,

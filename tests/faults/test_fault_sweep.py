@@ -25,7 +25,7 @@ class Operation:
     before: dict
     after: dict | None = None  # the whole bucket; None if it stays as it was
     returns: object = None
-    may_fail: tuple = ()  # faults that it cannot mend, because it no longer has the bytes
+    may_fail: tuple = ()  # faults that it cannot mend, because it no longer has the bytes or cannot tell their outcome
     fields: dict = field(default_factory=dict)
 
 
@@ -83,7 +83,7 @@ OPERATIONS = {
     "move by copy": Operation(call("mv_file", "bkt/f", "bkt/g", storage_class="nearline"), OLD, {"g": b"old"}),
     "merge": Operation(call("merge", "bkt/f", ["bkt/f", "bkt/f"]), OLD, {"f": b"oldold"}),
     "list": Operation(call("find", "bkt/d"), MANY, returns=[f"bkt/{name}" for name in MANY]),
-    "delete": Operation(call("rm", "bkt/f"), OLD, {}),
+    "delete": Operation(call("rm", "bkt/f"), OLD, {}, may_fail=("503", "reset", "stall")),
     "batch delete": Operation(call("rm", "bkt/d", recursive=True), {**MANY, **OLD}, OLD),
     "mkdir": Operation(call("mkdir", "bkt/d"), {}, {"d/": b""}),
 }

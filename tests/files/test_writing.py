@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from stitchfs import ChecksumError, ConflictError
+from stitchfs import ChecksumError, ConflictError, UnknownOutcomeError
 from stitchfs.runtime import budget
 from stitchfs.testing import Fault
 from tests.support import KiB, MiB, connect, eventually, noise, ops, temporaries
@@ -249,10 +249,12 @@ def test_x_fails_at_open_and_again_at_commit(fs, server, size, parallel):
     assert (server.names("bkt"), server.get("bkt/f")) == (["f"], b"theirs")
 
 
-def test_a_rival_with_the_same_bytes_is_not_taken_for_our_own_create(fs, server):
+@pytest.mark.parametrize(("signs", "error"), [(True, FileExistsError), (False, UnknownOutcomeError)])
+def test_a_rival_with_the_same_bytes_is_not_taken_for_our_own_create(fs, server, signs, error):
     server.inject(Fault("reset", op="upload"))
-    server.before("upload", lambda: server.put("bkt/lock", b"locked"))
-    with pytest.raises(FileExistsError):
+    theirs = {"stitchfs-commits": "0:w0123456789a"} if signs else {}  # without it, they may have replaced ours
+    server.before("upload", lambda: server.put("bkt/lock", b"locked", metadata=theirs))
+    with pytest.raises(error):
         fs.pipe_file("bkt/lock", b"locked", mode="create")
 
 

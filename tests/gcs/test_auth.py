@@ -217,7 +217,7 @@ def test_a_token_may_expire_at_any_step_of_a_write(server, issuer, op):
 @pytest.mark.parametrize("deleted_first", [0, 1])
 def test_a_token_may_expire_inside_a_batch(server, issuer, deleted_first):
     server.put("bkt/b", b"b")
-    server.inject(Fault("status", op="delete", status=401, skip=deleted_first, times=2 - deleted_first))
+    server.inject(Fault("status", op="delete", status=401, skip=deleted_first, times=2))
     connect(token=issuer.account).rm(["bkt/a", "bkt/b"])
     assert (server.names("bkt"), len(issuer.tokens)) == ([], 2)
 

@@ -4,20 +4,18 @@ import html
 import json
 import re
 
-from stitchfs.errors import ConflictError, failure
+from stitchfs.errors import ConflictError, Refused, failure
 from stitchfs.http.retry import Transient
 from stitchfs.http.transport import Response
 
 NO_BUCKET = "No such bucket"
+_NO_MESSAGE = "The request failed"
 
 _SECRETS = re.compile(r"(upload_id=|Bearer )[^\s&\"']+|(://)[^\s/]+(?=@)")
 _CORRUPT = re.compile(r"crc32c|checksum|hash", re.IGNORECASE)
-
-
-class Refused(OSError):
-    """A reply that no built-in error describes."""
-
-    status = 0
+# Policies answer 412 too, with the same reason: only the message tells them apart.
+_PRECONDITION = re.compile(rf"pre-?condition|^{_NO_MESSAGE}$", re.IGNORECASE)
+_HELD = re.compile(r"is under active [\w-]+ hold", re.IGNORECASE)
 
 
 def refusal(response: Response, subject: object, advice: str = "") -> Exception:
@@ -26,18 +24,22 @@ def refusal(response: Response, subject: object, advice: str = "") -> Exception:
     cause = f"{message} (HTTP {status})"
     if status in (408, 429) or (status >= 500 and status != 501):
         return Transient(cause)
+    if status == 409 and "was edited during the operation" in message:  # other 409s are permanent
+        return Transient(cause)
     if status == 400 and _CORRUPT.search(message) and "match" in message.lower():
         return Transient(f"The upload did not match its checksum: {cause}", corrupt=True)
     # By the text too, since a download's error has no reason. Other statuses' texts quote the object's name.
     if reason == "userProjectMissing" or (status == 400 and "requester pays" in message.lower()):
         how = "pass requester_pays='PROJECT', or --billing-project to the command"
         return failure(PermissionError, subject, f"{cause}; {how}")
+    if status == 403 and (reason == "retentionPolicyNotMet" or _HELD.search(message)):
+        return failure(PermissionError, subject, cause)  # no other login would help
     if status in (401, 403):
         return failure(PermissionError, subject, f"{cause}; {advice}" if advice else cause)
     if status == 404:
         no_bucket = message.lower().startswith("the specified bucket does not exist")
         return failure(FileNotFoundError, subject, NO_BUCKET if no_bucket else "No such file or directory")
-    if status == 412:
+    if status == 412 and reason != "orgPolicyConstraintFailed" and _PRECONDITION.search(message):
         return failure(ConflictError, subject, "The object is not at the generation that was required")
     error = failure(Refused, subject, cause)
     error.status = status
@@ -55,4 +57,4 @@ def _explanation(response: Response) -> tuple[str, str]:
         message, reason = str(error["message"]), (error.get("errors") or [{}])[0].get("reason", "")
     except (ValueError, LookupError, TypeError, AttributeError):  # downloads and proxies answer in HTML
         message, reason = html.unescape(response.body.decode(errors="replace")), ""
-    return redacted(" ".join(message.split()))[:500].rstrip(".") or "The request failed", reason
+    return redacted(" ".join(message.split()))[:500].rstrip(".") or _NO_MESSAGE, reason

@@ -7,8 +7,10 @@ from datetime import datetime
 from urllib.parse import quote
 
 from stitchfs import crc32c
-from stitchfs.gcs.json.api import Doubt, Json
+from stitchfs.gcs.json.api import Attempts, Json
 from stitchfs.paths import ObjectPath
+
+Content = tuple[int, int | None]  # a size and a CRC32C
 
 _SETTABLE = (
     "contentType", "contentEncoding", "contentDisposition", "contentLanguage",
@@ -87,7 +89,12 @@ class ObjectInfo:
         return {name: self.resource[name] for name in _SETTABLE if self.resource.get(name)}
 
     def holds(self, size: int, crc: int | None) -> bool:
-        return self.size == size and (crc is None or self.crc in (None, crc))
+        """Proof of these bytes, which an absent checksum is not."""
+        return self.size == size and crc is not None and self.crc == crc
+
+    def differs_from(self, size: int, crc: int | None) -> bool:
+        """Proof of other bytes."""
+        return self.size != size or (crc is not None and self.crc not in (None, crc))
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +107,7 @@ class Destination:
     acl: str | None = None
     if_generation: int | None = None
     if_metageneration: int | None = None
-    doubt: Doubt = field(default_factory=Doubt)
+    attempts: Attempts = field(default_factory=Attempts)
 
     @property
     def temporary(self) -> bool:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from functools import cache, partial
+from functools import cache
 
 from stitchfs.gcs.json import first_attempts, media, uploads
 from stitchfs.gcs.json.api import parse_json
+from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.http.transport import Response
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import destinations, upload
+from stitchfs.ops.write import committing, destinations, upload
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import FILES
@@ -104,7 +105,7 @@ class SmallWrite:
 
     @property
     def may_have_landed(self) -> bool:
-        return self._to.doubt.raised
+        return self._to.attempts.maybe_committed
 
     async def try_on_loop(self) -> bool:
         response = None
@@ -120,6 +121,5 @@ class SmallWrite:
         return self.settled
 
     def send(self) -> None:
-        destinations.commit(
-            self._store, self._to, partial(uploads.send_insertion, self._store.api, self._to, self.call)
-        )
+        api, path = self._store.api, self._to.path
+        committing.commit(self._store, self._to, lambda: ObjectInfo(path.bucket, api.json(self.call)))

@@ -7,10 +7,10 @@ import dataclasses
 from typing import Any
 
 from stitchfs import paths
+from stitchfs.errors import Refused
 from stitchfs.gcs.json import buckets, objects
 from stitchfs.gcs.json.api import Api, Json
 from stitchfs.gcs.json.first_attempts import Credit
-from stitchfs.gcs.refusals import Refused
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.caches import BlockCache, StatCache
 from stitchfs.options import Options, checks

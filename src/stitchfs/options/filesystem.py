@@ -25,6 +25,8 @@ _IGNORED = frozenset({
     "parallel_upload_segment_size", "parallel_upload_threshold", "rcu_rapid_write", "secure_serialize",
     "session_kwargs", "use_listings_cache",
 })  # fmt: skip
+ParallelUploads = bool | Literal["always"]
+
 _ALIASES = {"requests_timeout": "timeout", "parallel_upload": "parallel_uploads"}
 _VARIABLES = {
     "project": "GCSFS_DEFAULT_PROJECT",
@@ -61,7 +63,7 @@ class Options:
     block_size: int = 5 * 2**20
     append_mode: AppendMode = AppendMode.REWRITE
     flush_interval: float | Literal["by mode"] | None = "by mode"
-    parallel_uploads: bool = True
+    parallel_uploads: ParallelUploads = True
     keep_versions: bool = False
     temp_prefix: str = ""
     max_decoded_size: int = 2**30
@@ -150,6 +152,11 @@ def _payer(name: str, value: object) -> bool | str:
     return checks.flag(name, value) if is_flag else _project(name, value)
 
 
+def check_parallel_uploads(name: str, value: object) -> ParallelUploads:
+    chosen = checks.choice(name, str(value), ("true", "false", "always", "1", "0"))
+    return "always" if chosen == "always" else checks.flag(name, chosen)
+
+
 def _temp_prefix(name: str, value: object) -> str:
     prefix = _text(name, value)
     if "://" in prefix or len(prefix.encode()) > 900:
@@ -174,7 +181,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "block_size": checks.integer,
     "append_mode": checks.append_mode,
     "flush_interval": checks.seconds,
-    "parallel_uploads": checks.flag,
+    "parallel_uploads": check_parallel_uploads,
     "keep_versions": checks.flag,
     "temp_prefix": _temp_prefix,
     "max_decoded_size": _positive_integer,

@@ -9,7 +9,7 @@ from typing import Any
 
 from stitchfs.options import checks
 from stitchfs.options.checks import AppendMode
-from stitchfs.options.filesystem import Options
+from stitchfs.options.filesystem import Options, ParallelUploads, check_parallel_uploads
 
 MAX_METADATA_BYTES = 8 * 1024
 COMMITS_KEY = "stitchfs-commits"
@@ -40,7 +40,7 @@ class WriteOptions:
     NAMES = _NAMES
 
     append_mode: AppendMode
-    parallel_uploads: bool
+    parallel_uploads: ParallelUploads
     keep_versions: bool
     fields: Mapping[str, Any] = field(default_factory=dict)  # as the JSON API names them
     kms_key_name: str | None = None
@@ -68,7 +68,9 @@ class WriteOptions:
         generation = chosen.get("if_generation_match")
         return cls(
             append_mode=checks.append_mode("append_mode", chosen.get("append_mode", defaults.append_mode)),
-            parallel_uploads=checks.flag("parallel_uploads", chosen.get("parallel_uploads", defaults.parallel_uploads)),
+            parallel_uploads=check_parallel_uploads(
+                "parallel_uploads", chosen.get("parallel_uploads", defaults.parallel_uploads)
+            ),
             keep_versions=checks.flag("keep_versions", chosen.get("keep_versions", defaults.keep_versions)),
             fields={name: value for name, value in fields.items() if value is not None},
             kms_key_name=_header_text("kms_key_name", chosen.get("kms_key_name", "")) or None,

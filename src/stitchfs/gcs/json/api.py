@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 from stitchfs import metrics
-from stitchfs.errors import failure
+from stitchfs.errors import UnknownOutcomeError, failure
 from stitchfs.gcs import endpoint
 from stitchfs.gcs.auth import CredentialsError, Identity
 from stitchfs.gcs.refusals import redacted, refusal
@@ -31,14 +31,16 @@ Json = dict[str, Any]
 
 _READ_STALL = 10.0
 WRITE_STALL = 30.0  # committing takes the service longer, and a resend costs more
+_LONGEST_STALL = 120.0
 _HEADERS = (f"User-Agent: stitchfs/{__version__}", "Expect:")
 
 
 @dataclass(slots=True)
-class Doubt:
-    """Raised once a request may have taken effect without our hearing so."""
+class Attempts:
+    """What is known of the requests sent so far for one write. `ops.write.outcome` draws the conclusions."""
 
-    raised: bool = False
+    maybe_committed: bool = False  # one of them may have taken effect without our hearing so
+    content: tuple[int, int | None] | None = None  # the size and CRC32C of the object that it would make
 
 
 @dataclass(slots=True)
@@ -51,12 +53,17 @@ class Call:
     body: Json | Payload | None = None
     headers: Collection[str] = ()
     expected: Collection[int] = ()  # statuses other than 2xx that are answers, not errors
-    doubt: Doubt | None = None
+    attempts: Attempts | None = None
+    repeatable: bool = True  # if not, once it may have been committed it ends in `UnknownOutcomeError`
+    stall: float = 0.0  # how long it may be silent before it is sent again; by default, as reads or writes may
     linger: bool = False
     open_sink: Callable[[Response], Sink] | None = None
     on_sent: Callable[[int], object] | None = None
     rejected_inside: Callable[[Response], bool] | None = None  # finds a 401 that the status does not show
     unanswered_for: float = 0.0  # by a first attempt, whose wait counts toward the timeout
+
+    def __post_init__(self) -> None:
+        self.stall = self.stall or (_READ_STALL if self.method == "GET" else WRITE_STALL)
 
 
 class Api:
@@ -100,6 +107,11 @@ class Api:
         with signing_in("gs://"):
             return self.identity.find().project
 
+    @property
+    def slow_stall(self) -> float:
+        """For calls that the service works on in silence: most of the timeout, less time for one more attempt."""
+        return min(self.timeout * 5 / 6, _LONGEST_STALL)
+
     def retries(self, subject: object) -> RetryState:
         return RetryState(subject, self.timeout, self.clock, self.metrics)
 
@@ -114,12 +126,14 @@ class Api:
             try:
                 return self.attempt(call, retries)
             except Transient as fault:
+                if not call.repeatable and call.attempts and call.attempts.maybe_committed:
+                    raise failure(UnknownOutcomeError, call.subject, str(fault)) from None
                 retries.wait(fault)
 
     def attempt(self, call: Call, retries: RetryState) -> Response:
         """Send once. Callers that can do better than resend catch `Transient` themselves."""
         try:
-            stall = retries.stall(_READ_STALL if call.method == "GET" else WRITE_STALL)
+            stall = retries.stall(call.stall)
             credentials = self.identity.headers(stall)
             response = self._perform(call, credentials, stall)
             rejected = response.status == 401 or (call.rejected_inside and call.rejected_inside(response))
@@ -182,8 +196,8 @@ class Api:
 
     def record(self, call: Call, exchange: Exchange, status: int, seconds: float) -> None:
         """What is to be learnt from an exchange that has ended. Without a reply, `status` is 0."""
-        if call.doubt and exchange.reached_service and (status in (0, 408) or status >= 500):
-            call.doubt.raised = True
+        if call.attempts and exchange.reached_service and is_inconclusive(status):
+            call.attempts.maybe_committed = True
         if exchange.hedge_after and exchange.first_byte_after is not None:
             self._link.observe(exchange.first_byte_after)
         if exchange.hedged:
@@ -242,6 +256,11 @@ def parse_json(response: Response, subject: object) -> Json:
     except ValueError:
         raise failure(OSError, subject, "The reply is not JSON: is the endpoint Cloud Storage?") from None
     return parsed
+
+
+def is_inconclusive(status: int) -> bool:
+    """Whether a write that ended so may have been committed all the same. 0 stands for no reply."""
+    return status in (0, 408) or (status >= 500 and status != 501)
 
 
 def once() -> tuple[str]:

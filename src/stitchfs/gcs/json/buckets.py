@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from stitchfs.errors import UnknownOutcomeError, failure
-from stitchfs.gcs.json.api import Api, Call, Doubt, Json
-from stitchfs.gcs.refusals import Refused
+from stitchfs.errors import Refused, UnknownOutcomeError, failure
+from stitchfs.gcs.json.api import Api, Attempts, Call, Json
 from stitchfs.gcs.resources import bucket_route, escape
 from stitchfs.http.payload import Payload
 from stitchfs.paths import ObjectPath
@@ -58,9 +57,9 @@ def delete_folder(api: Api, folder: ObjectPath) -> None:
     _delete(api, Call("delete_folder", "DELETE", _folder_route(folder), folder))
 
 
-def rename_folder(api: Api, source: ObjectPath, target: ObjectPath, doubt: Doubt) -> None:
+def rename_folder(api: Api, source: ObjectPath, target: ObjectPath, attempts: Attempts) -> None:
     route = f"{_folder_route(source)}/renameTo/folders/{escape(target.key)}"
-    operation = api.json(Call("rename_folder", "POST", route, source, body=Payload(), doubt=doubt))
+    operation = api.json(Call("rename_folder", "POST", route, source, body=Payload(), attempts=attempts))
     route = f"{bucket_route(source.bucket)}/operations/{escape(operation['name'].rpartition('/')[2])}"
     pause = 0.05
     while not operation.get("done"):
@@ -97,20 +96,20 @@ def _pages(api: Api, call: Call) -> Iterator[Json]:
 
 
 def _create(api: Api, call: Call) -> None:
-    call.doubt = Doubt()
+    call.attempts = Attempts()
     try:
         api.send(call)
     except Refused as error:
         if error.status != 409:
             raise
-        if not call.doubt.raised:
+        if not call.attempts.maybe_committed:
             raise failure(FileExistsError, call.subject, str(error.strerror)) from None
 
 
 def _delete(api: Api, call: Call) -> None:
-    call.doubt = Doubt()
+    call.attempts = Attempts()
     try:
         api.send(call)
     except FileNotFoundError:
-        if not call.doubt.raised:
+        if not call.attempts.maybe_committed:
             raise

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate
 
-from stitchfs.errors import ConflictError
-from stitchfs.gcs.json.api import Api, Call, Doubt, Json, once
+from stitchfs.gcs.json.api import Api, Attempts, Call, Json, once, parse_json
 from stitchfs.gcs.resources import Destination, ObjectInfo, bucket_route, escape, object_route
 from stitchfs.http.payload import Payload
 from stitchfs.paths import ObjectPath
@@ -23,8 +24,18 @@ class Page:
 
 
 def stat(api: Api, path: ObjectPath) -> ObjectInfo:
-    call = Call("stat", "GET", object_route(path), path, {"generation": path.generation})
-    return ObjectInfo(path.bucket, api.json(call))
+    return ObjectInfo(path.bucket, api.json(_stat(path)))
+
+
+def stat_with_date(api: Api, path: ObjectPath) -> tuple[ObjectInfo, datetime | None]:
+    """Also the time of the reply by the service's clock, rounded down to a second."""
+    response = api.send(_stat(path))
+    date = parsedate(response.headers.get("date", ""))
+    return ObjectInfo(path.bucket, parse_json(response, path)), datetime(*date[:6], tzinfo=UTC) if date else None
+
+
+def _stat(path: ObjectPath) -> Call:
+    return Call("stat", "GET", object_route(path), path, {"generation": path.generation})
 
 
 def stat_if_exists(api: Api, path: ObjectPath) -> ObjectInfo | None:
@@ -36,7 +47,8 @@ def stat_if_exists(api: Api, path: ObjectPath) -> ObjectInfo | None:
 
 def list_page(api: Api, prefix: ObjectPath, query: Json) -> Page:
     route = f"{bucket_route(prefix.bucket)}/o"
-    page = api.json(Call("list", "GET", route, prefix, {"prefix": prefix.key or None, "prettyPrint": False, **query}))
+    query = {"prefix": prefix.key or None, "prettyPrint": False, **query}
+    page = api.json(Call("list", "GET", route, prefix, query, stall=api.slow_stall))
     items = [ObjectInfo(prefix.bucket, item) for item in page.get("items") or ()]
     return Page(items, page.get("prefixes") or [], page.get("nextPageToken") or None)
 
@@ -46,14 +58,11 @@ def patch(api: Api, path: ObjectPath, fields: Json) -> ObjectInfo:
     return ObjectInfo(path.bucket, api.json(call))
 
 
-def delete(api: Api, path: ObjectPath, if_generation: int | None = None) -> None:
-    doubt = Doubt()
+def delete(api: Api, path: ObjectPath, if_generation: int | None = None, attempts: Attempts | None = None) -> None:
     query = {"generation": path.generation, "ifGenerationMatch": if_generation}
-    try:
-        api.send(Call("delete", "DELETE", object_route(path), path, query, headers=once(), doubt=doubt))
-    except (FileNotFoundError, ConflictError):
-        if not doubt.raised:  # otherwise it is gone, most likely by our first request
-            raise
+    call = Call("delete", "DELETE", object_route(path), path, query, headers=once(), attempts=attempts)
+    call.repeatable = any(query.values())
+    api.send(call)
 
 
 def compose(api: Api, to: Destination, sources: Sequence[ObjectInfo], *, delete_sources: bool) -> ObjectInfo:
@@ -64,7 +73,7 @@ def compose(api: Api, to: Destination, sources: Sequence[ObjectInfo], *, delete_
     if delete_sources:
         body["deleteSourceObjects"] = True  # the service reads it here, not in the query
     route, query = f"{object_route(to.path)}/compose", to.query(acl="destinationPredefinedAcl")
-    call = Call("compose", "POST", route, to.path, query, body, doubt=to.doubt, linger=to.temporary)
+    call = Call("compose", "POST", route, to.path, query, body, attempts=to.attempts, linger=to.temporary)
     return ObjectInfo(to.path.bucket, api.json(call))
 
 
@@ -75,7 +84,9 @@ def rewrite(api: Api, source: ObjectPath, to: Destination) -> ObjectInfo:
     query |= {"sourceGeneration": source.generation, "maxBytesRewrittenPerCall": _BYTES_PER_REWRITE}
     subject = f"{source} -> {to.path}"
     while True:
-        reply = api.json(Call("rewrite", "POST", route, subject, query, to.fields, doubt=to.doubt))
+        reply = api.json(
+            Call("rewrite", "POST", route, subject, query, to.fields, attempts=to.attempts, stall=api.slow_stall)
+        )
         if reply.get("done"):
             return ObjectInfo(to.path.bucket, reply["resource"])
         query["rewriteToken"] = reply["rewriteToken"]
@@ -85,5 +96,5 @@ def move(api: Api, source: ObjectInfo, to: Destination) -> ObjectInfo:
     """Rename atomically, within one bucket."""
     route = f"{object_route(source.path)}/moveTo/o/{escape(to.path.key)}"
     query = {"ifSourceGenerationMatch": source.generation, "ifGenerationMatch": to.if_generation}
-    call = Call("move", "POST", route, source.path, query, Payload(), once(), doubt=to.doubt)
+    call = Call("move", "POST", route, source.path, query, Payload(), once(), attempts=to.attempts)
     return ObjectInfo(to.path.bucket, api.json(call))

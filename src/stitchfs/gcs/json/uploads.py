@@ -9,7 +9,7 @@ from contextlib import suppress
 from urllib.parse import urljoin
 
 from stitchfs import crc32c
-from stitchfs.errors import ChecksumError, UnknownOutcomeError, failure
+from stitchfs.errors import ChecksumError, failure
 from stitchfs.gcs.json.api import Api, Call, once, parse_json
 from stitchfs.gcs.resources import Destination, ObjectInfo, bucket_route
 from stitchfs.http.payload import Payload
@@ -27,11 +27,12 @@ class SessionLost(OSError):
 
 
 def insert(api: Api, to: Destination, payload: Payload, on_sent: OnSent | None = None) -> ObjectInfo:
-    return send_insertion(api, to, insertion(to, payload, on_sent))
+    return ObjectInfo(to.path.bucket, api.json(insertion(to, payload, on_sent)))
 
 
 def insertion(to: Destination, payload: Payload, on_sent: OnSent | None = None) -> Call:
     boundary = unique_hex()
+    to.attempts.content = payload.size, payload.crc
     resource = json.dumps({**to.fields, "name": to.path.key, "crc32c": crc32c.encode(payload.crc)})
     opening = (
         f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n{resource}\r\n"
@@ -45,20 +46,10 @@ def insertion(to: Destination, payload: Payload, on_sent: OnSent | None = None) 
         {"uploadType": "multipart", **to.query()},
         Payload([opening.encode(), *payload.pieces, f"\r\n--{boundary}--\r\n".encode()]),
         (f"Content-Type: multipart/related; boundary={boundary}", *once()),
-        doubt=to.doubt,
+        attempts=to.attempts,
         linger=to.temporary,
         on_sent=on_sent and (lambda sent: on_sent(min(sent, payload.size))),
     )
-
-
-def send_insertion(api: Api, to: Destination, call: Call) -> ObjectInfo:
-    try:
-        return ObjectInfo(to.path.bucket, api.json(call))
-    except PermissionError as error:
-        if not (to.doubt.raised and "storage.objects.delete" in str(error.strerror)):
-            raise
-    cause = "A reply was lost, and the resend may not replace the object that is there, which may be ours"
-    raise failure(UnknownOutcomeError, to.path, cause)
 
 
 class Session:
@@ -130,7 +121,8 @@ class Session:
         call.on_sent = on_sent and (lambda sent: on_sent(first + sent))
         if crc is not None:
             call.headers = (*call.headers, f"X-Goog-Hash: crc32c={crc32c.encode(crc)}")
-            call.doubt = self._to.doubt
+            call.attempts = self._to.attempts
+            call.attempts.content = end, crc
         return call
 
     def _put(self, content_range: str, body: Payload) -> Call:
@@ -138,4 +130,4 @@ class Session:
         return Call("upload_chunk", "PUT", self.url, self._to.path, {}, body, headers, (308, 404, 410, 499))
 
     def _lost(self) -> SessionLost:
-        return failure(SessionLost, self._to.path, "The upload session has expired", errno.ECONNRESET)
+        return failure(SessionLost, self._to.path, "The service has lost the upload session", errno.ECONNRESET)

@@ -9,13 +9,12 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from stitchfs.errors import ConflictError, failure
-from stitchfs.gcs.json import batch
 from stitchfs.gcs.json.batch import MAX_BATCH_SIZE, Deletion
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import directories, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import temporaries
+from stitchfs.ops.write import deleting, temporaries
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import FILES
 
@@ -41,7 +40,7 @@ def remove(store: Store, doomed: Iterable[Entry | ObjectPath]) -> Generator[Outc
 
     def send(some: list[Deletion]) -> list[Outcome]:
         try:
-            errors = batch.delete(store.api, some)
+            errors = deleting.delete_batch(store.api, some)
         finally:
             for deletion in some:
                 store.forget(deletion.path)

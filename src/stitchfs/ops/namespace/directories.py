@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import errno
 from contextlib import closing, suppress
+from functools import partial
 
-from stitchfs.errors import ConflictError, failure
-from stitchfs.gcs.json import buckets, objects, uploads
-from stitchfs.gcs.json.api import Doubt, Json
-from stitchfs.gcs.refusals import Refused
+from stitchfs.errors import Refused, failure
+from stitchfs.gcs.json import buckets, uploads
+from stitchfs.gcs.json.api import Attempts, Json
 from stitchfs.gcs.resources import Destination
 from stitchfs.http.payload import Payload
 from stitchfs.ops.namespace import listing, tree
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import temporaries
+from stitchfs.ops.write import committing, deleting, temporaries
 from stitchfs.paths import ObjectPath, checked
 
 
@@ -33,9 +33,9 @@ def mark(store: Store, path: ObjectPath) -> bool:
         if store.has_folders(path.bucket):
             buckets.create_folder(store.api, directory)
         else:
-            uploads.insert(store.api, to, Payload())
-    except (ConflictError, FileExistsError):
-        return to.doubt.raised
+            committing.commit(store, to, partial(uploads.insert, store.api, to, Payload()))
+    except FileExistsError:
+        return False
     return True
 
 
@@ -48,7 +48,7 @@ def remove(store: Store, path: ObjectPath) -> None:
                 raise not_empty(path)
             marker = entry.marker
     if marker:
-        objects.delete(store.api, directory, marker.generation)
+        deleting.delete(store.api, directory, marker.generation)
     try:
         if store.has_folders(path.bucket):
             remove_folder(store, directory)
@@ -74,12 +74,12 @@ def rename(store: Store, source: ObjectPath, target: ObjectPath) -> bool:
         return False
     if parent := target.key[:-1].rpartition("/")[0]:
         mark(store, ObjectPath(target.bucket, parent))
-    doubt = Doubt()
+    attempts = Attempts()
     try:
-        buckets.rename_folder(store.api, source, target, doubt)
+        buckets.rename_folder(store.api, source, target, attempts)
     except (FileNotFoundError, PermissionError, Refused):
         # If our first request did it, its resend finds no source.
-        return doubt.raised and not tree.is_directory(store, source) and tree.is_directory(store, target)
+        return attempts.maybe_committed and not tree.is_directory(store, source) and tree.is_directory(store, target)
     finally:
         store.forget(source)
         store.forget(target)

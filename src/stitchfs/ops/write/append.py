@@ -8,12 +8,11 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 from stitchfs import metrics
-from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, UnknownOutcomeError, failure
+from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, Refused, failure
 from stitchfs.gcs.json import objects
-from stitchfs.gcs.json.api import Doubt
+from stitchfs.gcs.json.api import Attempts
 from stitchfs.gcs.json.objects import MAX_COMPOSE_SOURCES
 from stitchfs.gcs.json.uploads import SessionLost
-from stitchfs.gcs.refusals import Refused
 from stitchfs.gcs.resources import Destination, ObjectInfo, is_gzip
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import CHECKSUM_ATTEMPTS, Transient, jitter
@@ -22,10 +21,9 @@ from stitchfs.ops.read.following import added_bytes
 from stitchfs.ops.read.reader import Block, StoredReader
 from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import append_policy, commits, composite, destinations
-from stitchfs.ops.write.commits import Verdict
+from stitchfs.ops.write import append_policy, commits, committing, composite, destinations
 from stitchfs.ops.write.composite import Parts
-from stitchfs.ops.write.streaming import Stream
+from stitchfs.ops.write.streaming import Stream, wait_to_restart
 from stitchfs.ops.write.temporaries import ComposeEligibility
 from stitchfs.options import AppendMode, WriteOptions
 from stitchfs.paths import ObjectPath
@@ -66,9 +64,9 @@ class Appender:
             raise failure(ConflictError, self.path, "The part of the file that was already synced has been replaced")
         live, options = self.live, self.options
         if self.required not in (None, live.generation if live else 0):
-            raise destinations.conflict(Destination(self.path, if_generation=self.required))
+            raise committing.conflict(Destination(self.path, if_generation=self.required))
         if live and live.storage_class == "RAPID":
-            raise destinations.zonal(self.path)
+            raise committing.zonal(self.path)
         # A writer that declares the encoding is giving stored bytes, as `raw` says.
         encoding = options.fields.get("contentEncoding")
         if live and live.size and encoding is not None and is_gzip(encoding) != live.gzip:
@@ -127,7 +125,7 @@ class Appender:
 
 
 class Publication:
-    """One run of bytes. After any failure `publish` can be called again, and it still lands only once."""
+    """One run of bytes. After any failure `publish` can be called again, and it is still committed only once."""
 
     def __init__(self, appender: Appender, data: Payload) -> None:
         self._appender = appender
@@ -137,7 +135,7 @@ class Publication:
         self._id = commits.new_id()
         self._sent: Destination | None = None  # the last commit tried
         self._strategy = AppendMode.REWRITE
-        self._stale = False
+        self._stale = False  # whether `appender.live` is older than our last attempt
         self._parts: Parts | None = None
         self._tail: list[ObjectInfo] = []
         self._tail_suits: tuple[str, str | None] | None = None
@@ -146,8 +144,10 @@ class Publication:
         appender = self._appender
         try:
             info = self._publish()
-        except (TimeoutError, PermissionError) as error:
-            info = self._landed_after_all(error)
+        except (TimeoutError, ConnectionError, PermissionError) as error:
+            if not (ours := self._recover(error)):
+                raise
+            info = ours
         finally:
             self._store.forget(self._path)
         appender.live, appender.own, appender.required = info, appender.own and info, None
@@ -165,8 +165,13 @@ class Publication:
         conflicts = mishaps = 0
         deadline = None
         while True:
-            if self._stale and (landed := self._settle()):
-                return landed
+            if self._stale:
+                before = self._appender.live
+                live = self._appender.look()
+                if self._sent and committing.is_committed(self._sent, live) and live:
+                    return live
+                if before and live and before.generation == live.generation:
+                    self.close()  # if it was not the object that changed, it may be the tail that is gone
             self._appender.check()
             base = self._appender.live
             if base and not self._data.size:
@@ -177,15 +182,14 @@ class Publication:
             except (SessionLost, _Damaged) as error:
                 if (mishaps := mishaps + 1) >= CHECKSUM_ATTEMPTS:
                     raise error.__cause__ or error from None
-                metrics.count(self._store.api.metrics, "retries")
+                wait_to_restart(self._store, error, mishaps)
             except (ConflictError, ObjectChangedError, FileNotFoundError) as error:
                 if base is None and isinstance(error, FileNotFoundError):
                     raise  # it is the bucket that is missing
                 metrics.count(self._store.api.metrics, "conflicts")
                 deadline = deadline or clock.now() + timeout
-                # In doubt, look at once, before other commits push ours off the list.
-                if self._in_doubt and (landed := self._settle()):
-                    return landed
+                if ours := self._recover(error):  # at once, before other commits push ours off the list
+                    return ours
                 if clock.now() > deadline:
                     cause = f"Other writers won every attempt to append for {timeout:g} s"
                     raise failure(ConflictError, self._path, cause) from None
@@ -193,42 +197,8 @@ class Publication:
                 clock.sleep(jitter(0, min(0.02 * (2**conflicts - 1), 1.0)))
                 conflicts = min(conflicts + 1, 8)
 
-    @property
-    def _in_doubt(self) -> bool:
-        return self._sent is not None and self._sent.doubt.raised
-
-    def _settle(self) -> ObjectInfo | None:
-        """Look at the object again. Returns it if our commit is there; otherwise it is safe to send another."""
-        live = self._appender.look()
-        if self._sent is None:
-            return None
-        verdict = commits.verdict(live, self._sent.if_generation or 0, self._id)
-        if verdict is Verdict.LANDED:
-            return live
-        if verdict is Verdict.UNKNOWN and self._in_doubt:
-            cause = "The reply to an append was lost, and the object's commit list does not show whether it landed"
-            raise failure(UnknownOutcomeError, self._path, cause)
-        if verdict is Verdict.LOST:
-            self._sent.doubt.raised = False
-        if verdict is Verdict.OPEN:  # if it was not the object that changed, it may be the tail that is gone
-            self.close()
-        return None
-
-    def _landed_after_all(self, error: OSError) -> ObjectInfo:
-        if not (self._sent and self._in_doubt):
-            raise error
-        api = self._store.api
-        try:
-            live = objects.stat_if_exists(api.with_timeout(min(api.timeout, 2)), self._path)
-            verdict = commits.verdict(live, self._sent.if_generation or 0, self._id)
-        except OSError:
-            live, verdict = None, Verdict.UNKNOWN
-        if live and verdict is Verdict.LANDED:
-            return live
-        if verdict is Verdict.UNKNOWN:
-            cause = f"An append was sent, but its outcome could not be learnt: {error.strerror}"
-            raise failure(UnknownOutcomeError, self._path, cause) from error
-        raise error
+    def _recover(self, error: OSError) -> ObjectInfo | None:
+        return committing.recover(self._store, self._sent, error) if self._sent else None
 
     def _commit(self, base: ObjectInfo | None) -> ObjectInfo:
         to = self._sent = self._destination(base)
@@ -240,7 +210,7 @@ class Publication:
         except ChecksumError as error:
             raise _Damaged from error
         except Refused as error:
-            raise destinations.explained(self._store, self._path, error) from None
+            raise committing.explained(self._store, self._path, error) from None
 
     def _destination(self, base: ObjectInfo | None) -> Destination:
         options = self._appender.options
@@ -258,13 +228,14 @@ class Publication:
             options.acl,
             generation,
             base.metageneration if base else None,
-            Doubt(self._in_doubt),  # an earlier request on this base may still be on its way
+            # An earlier request on this base may still be on its way.
+            Attempts(self._sent is not None and self._sent.attempts.maybe_committed),
         )
 
     def _rewrite(self, base: ObjectInfo | None, to: Destination) -> ObjectInfo:
         """The old bytes stream down and up again. A new object may go in parts, unless that is ruled out."""
         options = self._appender.options
-        parallel = base is None and options.parallel_uploads and options.append_mode is not AppendMode.REWRITE
+        parallel = base is None and options.append_mode is not AppendMode.REWRITE and options.parallel_uploads
         with closing(Stream(self._store, to, parallel=parallel)) as stream:
             if base:
                 with closing(StoredReader(Snapshot.of(self._store, base), Block())) as old:
@@ -284,9 +255,8 @@ class Publication:
             self._tail = self._parts.upload_all(self._data, Meter(None))
             self._parts.fold(self._tail, MAX_COMPOSE_SOURCES - 1)
             self._tail_suits = suits
-        sources, keep = [base, *self._tail], self._appender.options.keep_versions
-        result = objects.compose(self._store.api, to, sources, delete_sources=not keep)
-        return composite.verify(result, sources, self._path)
+        sources = [committing.with_checksum(self._store, base), *self._tail]
+        return composite.compose(self._store, to, sources, consume=not self._appender.options.keep_versions)
 
 
 class _Damaged(Exception):

@@ -1,28 +1,20 @@
-"""The commit list, by which a writer whose reply was lost learns whether its write landed. No I/O.
+"""The commit list, by which a writer whose reply was lost learns whether its write was committed. No I/O.
 
 This is a stored format. The custom metadata key `stitchfs-commits` holds entries `BASE:ID`, oldest
 first and separated by commas. BASE is the generation that the commit replaced (0 for none), and ID is
 random. It starts with `w` if the commit replaced the bytes, rather than appended to them. Only one
-commit can replace a given generation, so an entry settles the matter for everyone who tried from that
+commit can replace a given generation, so an entry decides the matter for everyone who tried from that
 base. Entries of any other shape are carried along unread.
 """
 
 import os
 from collections.abc import Mapping
-from enum import Enum, auto
 from itertools import dropwhile
 
-from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.options.writing import COMMITS_KEY, MAX_METADATA_BYTES, metadata_size
 
 MAX_ENTRIES = 40
-
-
-class Verdict(Enum):
-    LANDED = auto()
-    LOST = auto()  # another commit replaced our base, so ours never will
-    OPEN = auto()  # our base is still the live generation
-    UNKNOWN = auto()
 
 
 def new_id() -> str:
@@ -51,13 +43,20 @@ def recorded(metadata: Mapping[str, str], base: int, commit: str) -> dict[str, s
     )
 
 
-def verdict(live: ObjectInfo | None, base: int, commit: str) -> Verdict:
-    history = entries(live.metadata) if live else []
-    if any(entry.endswith(f":{commit}") for entry in history):
-        return Verdict.LANDED
-    if (live.generation if live else 0) == base:
-        return Verdict.OPEN
-    return Verdict.LOST if any(entry.startswith(f"{base}:") for entry in history) else Verdict.UNKNOWN
+def id_of(to: Destination) -> str | None:
+    """The ID with which a write is signed. Only one with a precondition is."""
+    signed = entries(to.fields.get("metadata", {})) if to.if_generation is not None else []
+    return signed[-1].partition(":")[2] if signed else None
+
+
+def as_committed(live: ObjectInfo, to: Destination) -> ObjectInfo:
+    """The generation that a committed write made. If others have built on it since, the next entry names it."""
+    ours = f"{to.if_generation}:{id_of(to)}"
+    later = list(dropwhile(lambda entry: entry != ours, entries(live.metadata)))[1:]
+    if not (bases := [base for entry in later if (base := entry.partition(":")[0]).isdecimal()]):
+        return live
+    size = to.attempts.content[0] if to.attempts.content else 0
+    return ObjectInfo(live.bucket, {**live.resource, **to.fields, "generation": bases[0], "size": size, "crc32c": None})
 
 
 def only_appends_since(live: ObjectInfo, ancestor: ObjectInfo) -> bool:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from stitchfs import crc32c
-from stitchfs.errors import ChecksumError, ConflictError, UnknownOutcomeError, failure
+from stitchfs.errors import ConflictError, UnknownOutcomeError, failure
 from stitchfs.gcs.json import objects, uploads
 from stitchfs.gcs.json.objects import MAX_COMPOSE_SOURCES
-from stitchfs.gcs.resources import Destination, ObjectInfo
+from stitchfs.gcs.resources import Content, Destination, ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.ops.journal import Journal
 from stitchfs.ops.progress import Meter
 from stitchfs.ops.store import Store
+from stitchfs.ops.write import committing
 from stitchfs.ops.write.temporaries import Temporaries, is_reserved
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import RANGES
@@ -26,20 +28,19 @@ def part_size(total: int) -> int:
     return max(PART_SIZE, min(-(-total // MAX_COMPOSE_SOURCES), _LARGEST_PART))
 
 
-def joined_crc(sources: Sequence[ObjectInfo]) -> int | None:
-    crc = 0
+def joined(sources: Sequence[ObjectInfo]) -> Content:
+    size, crc = sum(source.size for source in sources), 0
     for source in sources:
         if source.crc is None:
-            return None
+            return size, None
         crc = crc32c.combine(crc, source.crc, source.size)
-    return crc
+    return size, crc
 
 
-def verify(result: ObjectInfo, sources: Sequence[ObjectInfo], path: ObjectPath) -> ObjectInfo:
-    """The service checked each part, but ignores a checksum that is sent with a compose."""
-    if not result.holds(sum(source.size for source in sources), joined_crc(sources)):
-        raise failure(ChecksumError, path, "The composed object does not match the CRC32C of its parts")
-    return result
+def compose(store: Store, to: Destination, sources: Sequence[ObjectInfo], *, consume: bool) -> ObjectInfo:
+    content = to.attempts.content = joined(sources)
+    result = objects.compose(store.api, to, sources, delete_sources=consume)
+    return committing.verify(store, result, content, to.path, "its parts")
 
 
 class Parts:
@@ -66,9 +67,7 @@ class Parts:
     ) -> ObjectInfo:
         to = self._destination(path or self.temporaries.new())
         try:
-            return self.temporaries.landed(uploads.insert(self._store.api, to, payload, on_sent))
-        except ConflictError:  # nobody else knows the name: an earlier attempt of ours made it
-            return self._existing(to.path, payload.size, payload.crc)
+            return self._create(to, partial(uploads.insert, self._store.api, to, payload, on_sent))
         except PermissionError as error:
             advice = f"it was for the temporary object {to.path.key!r}, which temp_prefix= can move"
             raise failure(PermissionError, to.path, f"{error.strerror}; {advice}") from None
@@ -89,7 +88,7 @@ class Parts:
                 if found and found.holds(part.size, part.crc):
                     if on_sent:
                         on_sent(part.size)
-                    return self.temporaries.landed(found)
+                    return self.temporaries.created(found)
                 if not found:
                     return self.upload(part, path, on_sent)
             path = self.temporaries.new()
@@ -114,36 +113,33 @@ class Parts:
 
     def commit(self, to: Destination, parts: list[ObjectInfo]) -> ObjectInfo:
         self.fold(parts, MAX_COMPOSE_SOURCES)
-        try:
-            return verify(objects.compose(self._store.api, to, parts, delete_sources=self._consume), parts, to.path)
-        except FileNotFoundError:
-            if not to.doubt.raised:
-                raise vanished(to.path) from None
-        # A compose whose reply was lost has consumed the parts.
-        live = objects.stat_if_exists(self._store.api, to.path)
-        if to.if_generation is not None and live and live.generation != to.if_generation:
-            raise failure(ConflictError, to.path, "The object has changed")  # the commit list says by whom
-        if live and live.holds(sum(part.size for part in parts), joined_crc(parts)):
-            return live
-        raise failure(UnknownOutcomeError, to.path, "The commit's reply was lost, and the object has changed since")
+        return self._compose(to, parts)
 
     def _join(self, group: list[ObjectInfo]) -> ObjectInfo:
         to = self._destination(self.temporaries.new())
-        try:
-            joined = self.temporaries.landed(objects.compose(self._store.api, to, group, delete_sources=self._consume))
-        except (ConflictError, FileNotFoundError):
-            return self._existing(to.path, sum(part.size for part in group), joined_crc(group))
-        return verify(joined, group, to.path)
+        return self._create(to, partial(self._compose, to, group))
 
-    def _existing(self, path: ObjectPath, size: int, crc: int | None) -> ObjectInfo:
-        found = objects.stat_if_exists(self._store.api, path)
-        if found is None or not found.holds(size, crc):
-            raise vanished(path)
-        return self.temporaries.landed(found)
+    def _compose(self, to: Destination, parts: list[ObjectInfo]) -> ObjectInfo:
+        try:
+            return compose(self._store, to, parts, consume=self._consume)
+        except FileNotFoundError:
+            cause = "An object to be composed is gone: replaced, or swept while still in use"
+            raise failure(OSError, to.path, cause) from None
+
+    def _create(self, to: Destination, send: Callable[[], ObjectInfo]) -> ObjectInfo:
+        try:
+            info = send()
+        except OSError as error:
+            # Nobody else knows the name, so whatever has it is from an earlier call of ours.
+            to.attempts.maybe_committed |= isinstance(error, ConflictError)
+            try:
+                ours = committing.recover(self._store, to, error)
+            except UnknownOutcomeError as unknown:  # of a part only: the user's object is untouched
+                raise failure(OSError, to.path, f"A temporary object is unusable. {unknown.strerror}") from None
+            if not ours:
+                raise
+            info = ours
+        return self.temporaries.created(committing.with_checksum(self._store, info))
 
     def _destination(self, path: ObjectPath) -> Destination:
         return Destination(path, self._fields, self._kms_key_name, if_generation=0)
-
-
-def vanished(path: ObjectPath) -> OSError:
-    return failure(OSError, path, "An object to be composed is gone: replaced, or swept while still in use")

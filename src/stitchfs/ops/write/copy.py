@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from stitchfs.errors import ChecksumError, ConflictError, UnknownOutcomeError, failure
+from stitchfs.errors import ChecksumError, ConflictError, Refused, failure
 from stitchfs.gcs.json import media, objects
-from stitchfs.gcs.refusals import Refused
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import commits, destinations
+from stitchfs.ops.write import commits, committing, deleting, destinations, outcome
 from stitchfs.ops.write.composite import Parts
+from stitchfs.ops.write.outcome import Outcome, Write
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import FILES
@@ -21,7 +21,7 @@ from stitchfs.runtime.tasks import FILES
 
 def copy(store: Store, source: ObjectInfo | ObjectPath, target: ObjectPath, options: WriteOptions) -> ObjectInfo:
     """An `ObjectInfo` is copied as that generation, and the result is checked against it."""
-    listed = source if isinstance(source, ObjectInfo) else None
+    listed = committing.with_checksum(store, source) if isinstance(source, ObjectInfo) else None
     path = source.pinned if isinstance(source, ObjectInfo) else source
     if target.generation is not None or not path.is_directory:  # a marker is copied as a marker
         destinations.writable(target)
@@ -35,27 +35,28 @@ def copy(store: Store, source: ObjectInfo | ObjectPath, target: ObjectPath, opti
         if condition is not None:
             fields["metadata"] = commits.recorded(fields["metadata"], condition, commits.new_replacement_id())
         to = Destination(target, fields, options.kms_key_name, options.acl, condition)
-        result = destinations.commit(store, to, partial(objects.rewrite, store.api, path, to))
+        to.attempts.content = (listed.size, listed.crc) if listed else None
+        result = committing.commit(store, to, partial(objects.rewrite, store.api, path, to))
     except FileNotFoundError:
         if isinstance(source, ObjectInfo) and not objects.stat_if_exists(store.api, path):
             raise media.changed(path) from None
         raise
-    if listed and not result.holds(listed.size, listed.crc):
-        raise failure(ChecksumError, target, f"The copy does not match the CRC32C of {path}")
-    return result
+    return committing.verify(store, result, (listed.size, listed.crc), target, str(path)) if listed else result
 
 
 def move(store: Store, source: ObjectInfo, target: ObjectPath, options: WriteOptions) -> ObjectInfo:
     """Atomically where the service can. Otherwise only the generation that was copied is deleted."""
     if source.path == target:
         return source
-    plain = not options.changes_fields
+    plain, source = not options.changes_fields, committing.with_checksum(store, source)
     try:
         if plain and source.bucket == target.bucket and (moved := _rename(store, source, target, options)):
             return moved
         copied = copy(store, source, target, options)
+        if not copied.holds(source.size, source.crc):
+            raise failure(ChecksumError, source.path, f"Its copy {target} cannot be verified, so it is not deleted")
         with suppress(FileNotFoundError, ConflictError):  # a newcomer under the old name is not ours to delete
-            objects.delete(store.api, source.path, source.generation)
+            deleting.delete(store.api, source.path, source.generation)
         return copied
     finally:
         store.forget(source.path)
@@ -67,18 +68,19 @@ def _rename(store: Store, source: ObjectInfo, target: ObjectPath, options: Write
     if not source.path.is_directory:
         destinations.writable(target)
     to = Destination(target, if_generation=options.if_generation_match)
+    to.attempts.content = source.size, source.crc
     try:
         return objects.move(store.api, source, to)
-    except (FileNotFoundError, ConflictError, Refused):
+    except (FileNotFoundError, ConflictError, Refused) as error:
+        if isinstance(error, Refused) and error.status == 412:
+            raise
         live = objects.stat_if_exists(store.api, source.path)
-    if live and live.generation == source.generation:
+    if outcome.decide(Write(source.generation, deletes=True), live) is Outcome.NOT_YET:
         return None
-    if not to.doubt.raised:
-        raise media.changed(source.path)
-    arrived = objects.stat_if_exists(store.api, target)
-    if arrived and arrived.holds(source.size, source.crc):
+    # With the source gone, only its bytes under the new name show what happened.
+    if arrived := committing.recover(store, replace(to, if_generation=None)):
         return arrived
-    raise failure(UnknownOutcomeError, source.path, f"The reply to its move was lost, and {target} has changed since")
+    raise media.changed(source.path)
 
 
 def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, options: WriteOptions) -> ObjectInfo:
@@ -91,7 +93,9 @@ def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, options: 
     infos = FILES.gather(stat, [source.as_file() for source in sources], store.options.jobs)
     if own := next((info for info in infos if info.path == target), None):
         # Merging an object into itself must not happen twice, nor undo another writer's change.
-        options = replace(options, if_generation_match=options.if_generation_match or own.generation)
+        if options.if_generation_match not in (None, own.generation):
+            raise committing.conflict(Destination(target, if_generation=options.if_generation_match))
+        options = replace(options, if_generation_match=own.generation)
     encodings = {info.gzip for info in infos if info.size}
     if len(encodings) > 1 and not options.raw:
         cause = "Only some of the sources are gzip-encoded; to join their stored bytes, pass raw=True"
@@ -101,7 +105,7 @@ def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, options: 
     to = destinations.plan(target, options)
     parts = Parts(store, target, infos[0].storage_class, to.kms_key_name, consume=False)
     try:
-        return destinations.commit(store, to, partial(parts.commit, to, infos))
+        return committing.commit(store, to, partial(parts.commit, to, infos))
     finally:
         if removal := parts.temporaries.remove():
             removal.result()

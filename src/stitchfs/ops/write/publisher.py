@@ -13,7 +13,7 @@ from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import jitter
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import destinations
+from stitchfs.ops.write import committing, destinations
 from stitchfs.ops.write.append import Appender, Publication
 from stitchfs.ops.write.spool import Spool
 from stitchfs.ops.write.streaming import Stream
@@ -85,7 +85,7 @@ class Publisher:
             if options.if_generation_match == 0:
                 with suppress(PermissionError):  # a role that can only create finds out at the commit
                     if objects.stat_if_exists(store.api, path):
-                        raise destinations.conflict(to)
+                        raise committing.conflict(to)
             self._draft = Stream(store, to, parallel=options.parallel_uploads)
 
     def write(self, data: Bytes) -> None:

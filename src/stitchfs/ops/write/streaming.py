@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Generic, TypeVar
 
-from stitchfs import crc32c
+from stitchfs import crc32c, metrics
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import failure
 from stitchfs.gcs.json import uploads
-from stitchfs.gcs.json.uploads import CHUNK_ALIGNMENT, Session
+from stitchfs.gcs.json.uploads import CHUNK_ALIGNMENT, Session, SessionLost
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.payload import Payload
+from stitchfs.http.retry import jitter
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import destinations
+from stitchfs.ops.write import committing
 from stitchfs.ops.write.composite import PART_SIZE, Parts
 from stitchfs.ops.write.temporaries import STANDARD_CLASSES, ComposeEligibility, suits_parallel_uploads
+from stitchfs.options.filesystem import ParallelUploads
 from stitchfs.runtime.budget import Account
 from stitchfs.runtime.tasks import RANGES, Task, shielded, stop
+
+logger = logging.getLogger("stitchfs")
 
 _Result = TypeVar("_Result")
 
@@ -29,16 +34,33 @@ _LARGEST_CHUNK = 64 * 2**20
 _WORTH_KEEPING = 64 * 1024
 
 
-def parallel_is_safe(to: Destination, survey: ComposeEligibility) -> bool:
-    bucket, permitted = survey.bucket(), survey.permitted()
-    standard = to.fields.get("storageClass", "STANDARD") in STANDARD_CLASSES
-    return permitted and standard and bucket is not None and suits_parallel_uploads(bucket)
+def goes_in_parts(store: Store, to: Destination, parallel: ParallelUploads) -> bool:
+    if not parallel or to.fields.get("storageClass", "STANDARD") not in STANDARD_CLASSES:
+        return False
+    eligibility = ComposeEligibility(store, to.path)
+    bucket, permitted = eligibility.bucket(), eligibility.permitted()
+    if bucket is not None:
+        return permitted and suits_parallel_uploads(bucket)
+    if permitted and parallel != "always" and store.first_time("parallel hint"):
+        logger.warning(
+            "Uploading %r on one stream, because the bucket's settings cannot be read. If it is Standard, with no "
+            "retention policy or default hold, parallel_uploads='always' sends parts side by side",
+            str(to.path),
+        )
+    return permitted and parallel == "always"
+
+
+def wait_to_restart(store: Store, error: Exception, failures: int) -> None:
+    """A lost session can be the limit of one write a second to a name, so the wait is of that order."""
+    metrics.count(store.api.metrics, "retries")
+    if isinstance(error, SessionLost):
+        store.api.clock.sleep(jitter(0.25, 0.5) * 2**failures)
 
 
 class Stream:
     """One new generation. `publish` can be tried again after a failure; `close` must always follow."""
 
-    def __init__(self, store: Store, to: Destination, *, parallel: bool) -> None:
+    def __init__(self, store: Store, to: Destination, *, parallel: ParallelUploads) -> None:
         self.size = 0
         self._store = store
         self._to = to
@@ -69,7 +91,7 @@ class Stream:
             raise
 
     def publish(self) -> ObjectInfo:
-        return destinations.commit(self._store, self._to, self.finish)
+        return committing.commit(self._store, self._to, self.finish)
 
     def finish(self) -> ObjectInfo:
         """Commit, leaving a refused precondition to the caller."""
@@ -105,7 +127,7 @@ class Stream:
 
     def _choose_route(self) -> _InParts | _InSession:
         store, to = self._store, self._to
-        if self._parallel and parallel_is_safe(to, ComposeEligibility(store, to.path)):
+        if goes_in_parts(store, to, self._parallel):
             return _InParts(store, to, self._account)
         return _InSession(store, to, self._account)
 

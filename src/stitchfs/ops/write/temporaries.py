@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
+from stitchfs.errors import Refused
 from stitchfs.gcs.json import batch, buckets, objects
 from stitchfs.gcs.json.api import Json
 from stitchfs.gcs.json.batch import MAX_BATCH_SIZE, Deletion
-from stitchfs.gcs.refusals import Refused
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
@@ -97,7 +97,7 @@ class Temporaries:
         self._generations[key] = None
         return ObjectPath(self._for_path.bucket, key, stands_for=self._for_path)
 
-    def landed(self, info: ObjectInfo) -> ObjectInfo:
+    def created(self, info: ObjectInfo) -> ObjectInfo:
         self._generations[info.key] = info.generation
         return info
 
@@ -112,7 +112,8 @@ class Temporaries:
     def _delete(self, generations: dict[str, int | None]) -> None:
         api = self._store.api.with_timeout(min(self._store.api.timeout, _CLEAN_UP_TIMEOUT))
         # By generation where it is known, or a versioned bucket would keep them as old versions.
-        deletions = [Deletion(ObjectPath(self._for_path.bucket, *named)) for named in generations.items()]
+        bucket = self._for_path.bucket
+        deletions = [Deletion(ObjectPath(bucket, *named), private_name=True) for named in generations.items()]
         batches = [deletions[at : at + MAX_BATCH_SIZE] for at in range(0, len(deletions), MAX_BATCH_SIZE)]
         errors: Iterable[OSError | None]
         try:

@@ -10,13 +10,13 @@ from datetime import UTC, datetime
 
 from stitchfs.errors import ConflictError, failure
 from stitchfs.gcs.json import objects
-from stitchfs.gcs.resources import Destination
+from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.payload import FileSpan, Payload
 from stitchfs.ops.namespace import tree
 from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.read.targets import FileTarget
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import append_policy, destinations, upload
+from stitchfs.ops.write import append_policy, commits, committing, destinations, upload
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 
@@ -29,10 +29,11 @@ class Staging:
         self._options = options
         self.info = base = objects.stat_if_exists(store.api, path)
         self._inherit = mode in "ra"
+        self._unanswered: list[Destination] = []  # failed syncs over `info` that may have been committed, or may yet
         if base is None and mode == "r":
             raise tree.not_found(path)
         if options.if_generation_match not in (None, base.generation if base else 0):
-            raise destinations.conflict(Destination(path, if_generation=options.if_generation_match))
+            raise committing.conflict(Destination(path, if_generation=options.if_generation_match))
         if base and self._inherit and base.gzip and not options.raw:
             cause = "The object is gzip-encoded, so it can be updated only as stored bytes, with raw=True"
             raise failure(OSError, path, cause, errno.ENOTSUP)
@@ -48,6 +49,27 @@ class Staging:
     def sync(self) -> None:
         if not self.changed:
             return
+        self._adopt_earlier_sync()
+        try:
+            self.info = self._upload()
+        except (ConflictError, FileExistsError) as error:
+            if self._adopt_earlier_sync():  # it was committed late
+                self.sync()
+                return
+            if isinstance(error, ConflictError) or self._options.if_generation_match == 0:
+                raise
+            raise failure(ConflictError, self._path, "Another writer created the object meanwhile") from None
+        self.changed, self._inherit, self._unanswered = False, True, []
+
+    def _adopt_earlier_sync(self) -> bool:
+        """Build on a sync that failed but was committed, rather than take it for another writer's change."""
+        for to in self._unanswered:
+            if live := committing.recover(self._store, to):
+                self.info, self._inherit, self._unanswered = commits.as_committed(live, to), True, []
+                return True
+        return False
+
+    def _upload(self) -> ObjectInfo:
         base, options = self.info, self._options
         if base and self._inherit:
             options = replace(
@@ -59,13 +81,12 @@ class Staging:
         options = replace(options, if_generation_match=base.generation if base else 0)
         descriptor = self.file.fileno()
         payload = Payload([FileSpan(descriptor, str(self._path), 0, os.fstat(descriptor).st_size)])
+        to = destinations.plan(self._path, options)
         try:
-            self.info = upload.from_payload(self._store, self._path, options, payload)
-        except FileExistsError:
-            if self._options.if_generation_match == 0:
-                raise
-            raise failure(ConflictError, self._path, "Another writer created the object meanwhile") from None
-        self.changed, self._inherit = False, True
+            return upload.to_destination(self._store, to, payload, options.parallel_uploads)
+        finally:
+            if to.attempts.maybe_committed:
+                self._unanswered.append(to)
 
     def close(self) -> None:
         with self.file:

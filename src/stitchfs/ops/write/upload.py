@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from stitchfs import metrics
 from stitchfs.errors import ChecksumError
 from stitchfs.gcs.json import uploads
 from stitchfs.gcs.json.uploads import Session, SessionLost
@@ -15,11 +14,11 @@ from stitchfs.http.retry import CHECKSUM_ATTEMPTS
 from stitchfs.ops.journal import Journal
 from stitchfs.ops.progress import Meter, Report
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import destinations
+from stitchfs.ops.write import committing, destinations
 from stitchfs.ops.write.composite import Parts
-from stitchfs.ops.write.streaming import ONE_REQUEST_SIZE, Stream, parallel_is_safe
-from stitchfs.ops.write.temporaries import ComposeEligibility
+from stitchfs.ops.write.streaming import ONE_REQUEST_SIZE, Stream, goes_in_parts, wait_to_restart
 from stitchfs.options import WriteOptions
+from stitchfs.options.filesystem import ParallelUploads
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import Cancelled
 
@@ -39,9 +38,15 @@ def from_payload(
     """`check_source` runs just before the commit. With a `journal`, an interrupted upload keeps its parts."""
     to, meter = destinations.plan(path, options), Meter(report)
     upload = _Upload(store, to, payload, meter, journal, check_source)
-    info = destinations.commit(store, to, partial(upload.run, options.parallel_uploads))
+    info = committing.commit(store, to, partial(upload.run, options.parallel_uploads))
     meter.finish(payload.size)
     return info
+
+
+def to_destination(store: Store, to: Destination, payload: Payload, parallel: ParallelUploads) -> ObjectInfo:
+    """For a caller that keeps `to`, to ask later what became of a failed upload."""
+    upload = _Upload(store, to, payload, Meter(None), None, lambda: None)
+    return committing.commit(store, to, partial(upload.run, parallel))
 
 
 def from_stream(
@@ -79,11 +84,11 @@ class _Upload:
         self._journal = journal
         self._check_source = check_source
 
-    def run(self, parallel: bool) -> ObjectInfo:
+    def run(self, parallel: ParallelUploads) -> ObjectInfo:
         try:
             if self._payload.size <= ONE_REQUEST_SIZE:
                 return self._in_one_request()
-            if parallel and parallel_is_safe(self._to, ComposeEligibility(self._store, self._to.path)):
+            if goes_in_parts(self._store, self._to, parallel):
                 return self._in_parts()
             return self._resumably()
         except ChecksumError:
@@ -113,12 +118,12 @@ class _Upload:
     def _resumably(self) -> ObjectInfo:
         records = self._journal.records if self._journal else ()
         url = next((record["session"] for record in reversed(records) if "session" in record), None)
-        for _ in range(CHECKSUM_ATTEMPTS - 1):
+        for failures in range(1, CHECKSUM_ATTEMPTS):
             try:
                 return self._through_session(url)
-            except (SessionLost, ChecksumError):
+            except (SessionLost, ChecksumError) as error:
                 self._check_source()
-                metrics.count(self._store.api.metrics, "retries")
+                wait_to_restart(self._store, error, failures)
                 url = None
         return self._through_session(None)
 

@@ -19,7 +19,7 @@ from stitchfs.ops.namespace import delete, directories, globbing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import append, destinations
+from stitchfs.ops.write import append, deleting, destinations
 from stitchfs.ops.write.spool import Spool
 from stitchfs.ops.write.streaming import Stream
 from stitchfs.options import WriteOptions
@@ -145,7 +145,7 @@ class Cloud(Backend):
         path = path_of(item)
         try:
             with suppress(FileNotFoundError):
-                objects.delete(self.store.api, path, None if item.generation else item.info.generation)
+                deleting.delete(self.store.api, path, None if item.generation else item.info.generation)
         except ConflictError:
             raise delete.replaced(path) from None
         finally:

@@ -1,0 +1,102 @@
+"""Sending a commit, and finding out what became of it when the replies do not say."""
+
+from __future__ import annotations
+
+import errno
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from stitchfs import metrics
+from stitchfs.errors import ChecksumError, ConflictError, Refused, UnknownOutcomeError, failure
+from stitchfs.gcs.json import objects
+from stitchfs.gcs.resources import Content, Destination, ObjectInfo
+from stitchfs.ops.store import Store
+from stitchfs.ops.write import commits, outcome
+from stitchfs.ops.write.outcome import Outcome, Write
+from stitchfs.paths import ObjectPath
+
+logger = logging.getLogger("stitchfs")
+
+_LAST_LOOK_SECONDS = 2.0
+
+
+def commit(store: Store, to: Destination, send: Callable[[], ObjectInfo]) -> ObjectInfo:
+    """The generation that `send` made. A conflict is raised only if ours was certainly not committed."""
+    try:
+        return send()
+    except Refused as error:
+        raise explained(store, to.path, error) from None
+    except OSError as error:
+        if ours := recover(store, to, error):
+            return commits.as_committed(ours, to)
+        if not isinstance(error, ConflictError):
+            raise
+        metrics.count(store.api.metrics, "conflicts")
+        raise conflict(to) from None
+    finally:
+        store.forget(to.path)
+
+
+def recover(store: Store, to: Destination, error: OSError | None = None) -> ObjectInfo | None:
+    """The live object if an unanswered request for `to` was committed, and `None` if there is none that was."""
+    unreachable = isinstance(error, TimeoutError | ConnectionError)
+    if not to.attempts.maybe_committed or isinstance(error, ChecksumError | UnknownOutcomeError):
+        return None
+    if unreachable and (to.if_generation is None or to.temporary):  # the caller can simply do it again
+        return None
+    api = store.api.with_timeout(min(store.api.timeout, _LAST_LOOK_SECONDS)) if unreachable else store.api
+    try:
+        live = objects.stat_if_exists(api, to.path)
+    except OSError as unread:
+        raise unknown(to.path, "the object cannot be read", error if unreachable else unread) from unread
+    return live if is_committed(to, live, error) else None
+
+
+def is_committed(to: Destination, live: ObjectInfo | None, error: OSError | None = None) -> bool:
+    write = Write(to.if_generation, commits.id_of(to), to.attempts.content, refused=isinstance(error, ConflictError))
+    decided = outcome.decide(write, live)
+    if decided is Outcome.UNKNOWN and to.attempts.maybe_committed:
+        raise unknown(to.path, "the object does not show whether it was", error) from error
+    if decided is Outcome.LOST_RACE:
+        to.attempts.maybe_committed = False
+    return decided is Outcome.COMMITTED
+
+
+def with_checksum(store: Store, info: ObjectInfo) -> ObjectInfo:
+    """Under a KMS key, listings and some replies have no CRC32C, but a stat has."""
+    if info.crc is None:
+        with suppress(OSError):  # the write before it may be committed, and must not seem to have failed
+            return objects.stat(store.api, info.pinned)
+    return info
+
+
+def verify(store: Store, result: ObjectInfo, content: Content, path: ObjectPath, origin: str) -> ObjectInfo:
+    """Check a compose or a copy, for which the service takes no checksum. One that cannot be checked warns."""
+    result = with_checksum(store, result)
+    if result.differs_from(*content):
+        raise failure(ChecksumError, path, f"The new object does not match the CRC32C of {origin}")
+    if not result.holds(*content):
+        logger.warning("%r is written, but not verified: there is no CRC32C to compare with %s", str(path), origin)
+    return result
+
+
+def unknown(path: ObjectPath, why: str, last: OSError | None) -> OSError:
+    cause = f"A request got no clear reply and may have taken effect, but {why}"
+    return failure(UnknownOutcomeError, path, f"{cause}. Last error: {last.strerror}" if last else cause)
+
+
+def conflict(to: Destination) -> OSError:
+    if to.if_generation == 0:
+        return failure(FileExistsError, to.path, "File exists")
+    return failure(ConflictError, to.path, f"The object has changed since generation {to.if_generation}")
+
+
+def explained(store: Store, path: ObjectPath, error: Refused) -> OSError:
+    is_zonal = error.status != 412 and store.layout(path.bucket).get("locationType", "").lower() == "zone"
+    return zonal(path) if is_zonal else error
+
+
+def zonal(path: ObjectPath) -> OSError:
+    cause = "The bucket is zonal (Rapid): it takes writes over gRPC, which stitchfs does not speak"
+    return failure(OSError, path, cause, errno.ENOTSUP)

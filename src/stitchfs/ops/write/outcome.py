@@ -1,0 +1,53 @@
+"""Whether a write whose reply never came was committed. Every write route asks `decide`. No I/O."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+
+from stitchfs.gcs.resources import Content, ObjectInfo
+from stitchfs.ops.write import commits
+
+
+class Outcome(Enum):
+    COMMITTED = auto()
+    LOST_RACE = auto()  # another commit replaced our base, so ours never will
+    NOT_YET = auto()  # our base is still live, so a resend that requires it is safe
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """What a request would have done to one name, and the traces that it would have left."""
+
+    base: int | None = None  # the generation that it required: 0 for no object, `None` for any
+    commit_id: str | None = None  # its entry in the commit list
+    content: Content | None = None  # the bytes that it would have left there
+    deletes: bool = False
+    sent_after: datetime | None = None  # by the service's clock
+    refused: bool = False  # a resend found that its precondition did not hold
+
+
+def decide(write: Write, live: ObjectInfo | None) -> Outcome:
+    """`live` is what the name has held since the request. Without proof the answer is UNKNOWN, never a guess."""
+    if live is None:
+        if write.deletes:
+            return Outcome.COMMITTED
+        # After a refusal, an object has come and gone. It may have been ours.
+        return Outcome.NOT_YET if write.base == 0 and not write.refused else Outcome.UNKNOWN
+    if live.generation == write.base:
+        return Outcome.NOT_YET
+    if write.deletes:
+        if write.base is not None:
+            return Outcome.COMMITTED
+        # An object that is older than the request would not have survived it.
+        return Outcome.NOT_YET if write.sent_after and live.updated < write.sent_after else Outcome.UNKNOWN
+    if write.commit_id is None:
+        return Outcome.COMMITTED if write.content and live.holds(*write.content) else Outcome.UNKNOWN
+    history = commits.entries(live.metadata)
+    ours = f"{write.base}:{write.commit_id}"
+    replaces = write.commit_id.startswith("w")
+    if replaces and history[-1:] == [ours] and write.content and live.differs_from(*write.content):
+        return Outcome.UNKNOWN  # damaged, or changed by a tool that carries the list along unread
+    if ours in history:
+        return Outcome.COMMITTED
+    return Outcome.LOST_RACE if any(entry.startswith(f"{write.base}:") for entry in history) else Outcome.UNKNOWN
