@@ -2,29 +2,35 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from stitchfs.cli import arguments as args
 from stitchfs.cli import output
 from stitchfs.cli.report import Report
 from stitchfs.cli.session import Session, names_on_stdin, usage
+from stitchfs.ops.write import commits
 from stitchfs.options import WriteOptions
-from stitchfs.paths import ObjectPath
-from stitchfs.transfer import mistyped, resume
+from stitchfs.options.writing import MAX_METADATA_BYTES, metadata_size
+from stitchfs.paths import SMALLEST_GENERATION, ObjectPath
+from stitchfs.transfer import mistyped, mtimes, resume
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
+from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.backends.streams import STDIN, STDOUT
 from stitchfs.transfer.filters import Filter
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan import sync as syncing
+from stitchfs.transfer.plan.gcloud_filters import refusing_ambiguous
 from stitchfs.transfer.plan.gcloud_rules import Plan
 from stitchfs.transfer.plan.steps import Result, Step, failed
 from stitchfs.transfer.run.concatenation import append_all
+from stitchfs.transfer.run.links import LinkOrder
 from stitchfs.transfer.run.runner import run
 
 _FIELDS = ("content_type", "content_encoding", "cache_control", "storage_class", "if_generation_match", "append_mode")
@@ -109,6 +115,7 @@ def mv(
 
 def sync(
     session: Session,
+    context: Context,
     source: Annotated[str, Argument(metavar="SOURCE", hidden=True)],
     destination: Annotated[str, Argument(metavar="DESTINATION", hidden=True)],
     delete: Annotated[
@@ -154,7 +161,12 @@ def sync(
         _refuse("-" in (source, destination), "sync takes folders, not streams")
         source_location, destination_location = transfer.locate(source), transfer.locate_destination(destination)
         job = replace(transfer.job(), keep_mtime=True, checksum=checksum)
-    transfer.run(job, syncing.plan(job, source_location, destination_location, delete=delete), destination_location)
+        is_dated = source_location.backend == LOCAL
+        _check_room(job.write, mtimes.as_metadata(time.time_ns()) if is_dated else {})
+    plan = syncing.plan(job, source_location, destination_location, delete=delete)
+    as_rsync = context.info_name == "rsync"
+    plan = refusing_ambiguous(plan, destination_location, exclude or (), exclude_regex or (), as_rsync=as_rsync)
+    transfer.run(job, plan, destination_location)
 
 
 class _Transfer:
@@ -164,6 +176,7 @@ class _Transfer:
         self._session = session
         self._get = given.get
         self._cloud = session.connect(raw=given["raw"])
+        self._links = LinkOrder() if given.get("move") else None
 
     def copy(self, paths: list[str]) -> None:
         get, (*names, last) = self._get, paths
@@ -172,6 +185,10 @@ class _Transfer:
             destination = self.locate_destination(last)
             sources = self._listed() if get("from_stdin") else [self._source(name) for name in names]
             job = self.job()
+            _check_room(job.write, {}, appends=job.append)
+        if self._links:
+            scanned = map(self._links.scan, sources)
+            sources = scanned if get("from_stdin") else list(scanned)
         plan = Plan(job, sources, destination, exact=bool(get("exact")))
         self.run(
             job, plan, destination, concatenate=plan.concatenates, reads_stdin="-" in names or bool(get("from_stdin"))
@@ -233,7 +250,7 @@ class _Transfer:
     ) -> None:
         get, session = self._get, self._session
         report = Report(session, as_json=bool(get("as_json")), verbose=bool(get("verbose")), dry_run=job.dry_run)
-        streaming = destination == STDOUT
+        streaming, jobs = destination == STDOUT, get("jobs") or self._cloud.store.options.batch_size
         try:
             with ExitStack() as stack:
                 client = stack.enter_context(_dask_client(get("dask"))) if get("dask") and not job.dry_run else None
@@ -247,8 +264,10 @@ class _Transfer:
                     stack.enter_context(display.shown())
                 if concatenate and isinstance(destination.backend, Cloud):
                     results = append_all(job, plan, destination.backend, destination.name, display)
+                elif self._links:
+                    results = self._links.run(job, plan, jobs, display)
                 else:
-                    results = run(job, plan, 1 if concatenate else get("jobs"), display, client)
+                    results = run(job, plan, 1 if concatenate else jobs, display, client)
                 report.add_all(stack.enter_context(closing(results)))
         except KeyboardInterrupt:
             if job.append and not job.dry_run:
@@ -292,6 +311,19 @@ class _Transfer:
                     yield failed(error, name)
         except ValueError as error:
             yield failed(error, "-")
+
+
+def _check_room(write: WriteOptions, own: dict[str, str], *, appends: bool = False) -> None:
+    """Refuse metadata that leaves no room for our own keys, which would otherwise fail file by file."""
+    if appends or write.if_generation_match is not None:
+        base = SMALLEST_GENERATION if appends else write.if_generation_match or 0
+        own = commits.recorded(own, base, commits.new_id())
+    size = metadata_size(own | write.fields.get("metadata", {}))
+    if size > MAX_METADATA_BYTES:
+        raise ValueError(
+            f"custom metadata holds at most {MAX_METADATA_BYTES:,} bytes, and --metadata has {size:,} "
+            f"with the keys that this command adds ({', '.join(own)})"
+        )
 
 
 def _is_in_use(cloud: Cloud, path: ObjectPath) -> bool:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import deque
 from contextlib import closing
 from itertools import chain
 from typing import Annotated
@@ -104,6 +105,8 @@ def _print(reader: Reader, position: int, end: int | None = None) -> int:
 
 
 def _start_of_last_lines(reader: Reader, lines: int) -> int:
+    if lines and reader.snapshot.gzip:
+        return _search_forward(reader, lines)
     size = reader.size
     end, step = size - 1, _LOOK_BACK  # a line break at the very end starts no line
     while lines and end > 0:
@@ -115,3 +118,24 @@ def _start_of_last_lines(reader: Reader, lines: int) -> int:
                 return start + at + 1
         end, step = start, min(step * 4, 2**24)
     return 0 if lines else size
+
+
+def _search_forward(reader: Reader, lines: int) -> int:
+    """For gzip, where each step back would decode everything again."""
+    blocks: deque[tuple[int, int]] = deque()  # the last ones with line breaks: where each starts, and how many it has
+    position = breaks = 0
+    closed = False
+    while data := reader.block(position, 1).data[:]:
+        if count := data.count(b"\n"):
+            blocks.append((position, count))
+            breaks += count
+            while breaks - blocks[0][1] > lines:
+                breaks -= blocks.popleft()[1]
+        position, closed = position + len(data), data.endswith(b"\n")
+    skip = breaks - closed - lines + 1  # a line break at the very end starts no line
+    for start, count in blocks if skip > 0 else ():
+        if skip <= count:
+            data = reader.block(start, 1).data[:]
+            return start + len(data) - len(data.split(b"\n", skip)[-1])
+        skip -= count
+    return 0

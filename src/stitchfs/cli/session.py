@@ -13,7 +13,7 @@ from typing import Any
 import typer
 
 from stitchfs import paths
-from stitchfs.cli import output
+from stitchfs.cli import fsspec_config, output
 from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.ops.store import Store
 from stitchfs.options import Options
@@ -40,8 +40,9 @@ class Session:
             options |= {name: given(name) for name in ("endpoint_url", "timeout", "temp_prefix")}
             options["impersonate_service_account"] = given("impersonate_service_account")
             options |= {"anon": given("anonymous"), "requester_pays": given("billing_project")}
+            flags = {name: value for name, value in options.items() if value is not None}
             with usage():
-                self._cloud = Cloud(Store(Options.parse(options)), raw, parses_generations=True)
+                self._cloud = Cloud(Store(Options.parse(fsspec_config.load() | flags)), raw, parses_generations=True)
         return self._cloud
 
     @property

@@ -6,6 +6,7 @@ This is a stored format, described in docs/cli.md. A file holds JSON lines: a he
 from __future__ import annotations
 
 import fcntl
+import glob
 import hashlib
 import json
 import logging
@@ -129,6 +130,21 @@ class Journals:
         """Remove what an earlier run left of a transfer that no longer needs it."""
         if (path := self._path(transfer)) in self._left:
             _discard(path, undo)
+
+    def resumable_partials(self, is_superseded: Callable[[str, str], bool]) -> set[str]:
+        """The base names of the partial downloads that a rerun would go on from.
+
+        First, a download is discarded if it is not running and `is_superseded(source, destination)`.
+        """
+        names = set()
+        for path in glob.glob(os.path.join(glob.escape(self._folder), "*" + _SUFFIX)):
+            with suppress(OSError, KeyError, TypeError, ValueError), open(path, "rb") as file:
+                header = next((record for line in file if (record := _parsed(line))), {})
+                name, (_, source, destination) = os.path.basename(header["partial"]), header["transfer"]
+                names.add(name)
+                if is_superseded(source, destination):
+                    _discard(path, None)
+        return names
 
     def _lock(self, transfer: list[str]) -> ResumeFile | None:
         try:

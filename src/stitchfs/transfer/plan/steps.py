@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -101,5 +102,12 @@ class Prune:
     item: Item
 
 
+@dataclass(slots=True)
+class Cleanup:
+    """Remove leftovers of our own, unreported: after the copies, before the deletions, and only if nothing failed."""
+
+    action: Callable[[], None]
+
+
 # A plan holds a `Result` for what it could decide by itself.
-Step = Copy | Delete | Prune | Result
+Step = Copy | Delete | Prune | Cleanup | Result

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import errno
+import time
 from collections.abc import Iterator
+from functools import partial
 
 from stitchfs.errors import failure
+from stitchfs.transfer import partials
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.items import Item, as_folder, noting_empty_folders
+from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan import compare
 from stitchfs.transfer.plan.planning import Placer, reporting_errors
-from stitchfs.transfer.plan.steps import Copy, Delete, Status, Step, failed
+from stitchfs.transfer.plan.steps import Cleanup, Copy, Delete, Status, Step, failed
 
 
 def plan(job: Job, source: Location, destination: Location, *, delete: bool) -> Iterator[Step]:
@@ -28,12 +32,13 @@ class _Sync:
         self._delete = delete
         # Folders are set aside, since a hierarchical bucket lists its empty ones out of order.
         self._their_folders: dict[str, Item] = {}
-        self._links: tuple[str, ...] = ()  # what the source has but does not copy is not deleted either
+        self._links: set[str] = set()  # what the source has but does not copy is not deleted either
 
     def steps(self) -> Iterator[Step]:
         source, destination = self._source, self._destination
         if source.holds(destination) or destination.holds(source):
             raise failure(OSError, source, f"It overlaps the destination, {destination}", errno.EINVAL)
+        started = time.time_ns()
         placer = Placer(self._job, source.backend, destination)
         our_folders: dict[str, Item] = {}
         theirs = self._their_files()
@@ -50,13 +55,17 @@ class _Sync:
             match = None
             if existing and existing[0] == name:
                 match, existing = existing[1], next(theirs, None)
-            self._links += (name + "/",) if item.skip_reason else ()
+            if item.skip_reason:
+                self._links.add(name)
             for step in placer.place(item, "/" + name, name):
                 yield self._compared(step, match) if isinstance(step, Copy) and match else step
         while existing:
             yield from self._extra(*existing)
             existing = next(theirs, None)
 
+        if self._delete and destination.backend == LOCAL and not self._job.dry_run:
+            folders = list(self._their_folders)
+            yield Cleanup(partial(partials.remove_stale, self._job, source, destination.name, folders, started))
         for name, folder in our_folders.items():
             match = self._their_folders.pop(name, None)
             if match is None or (folder.empty and self._may_vanish(match)):
@@ -93,10 +102,13 @@ class _Sync:
         step.existing = existing if same is None else None
         return step
 
+    def _is_under_link(self, name: str) -> bool:
+        return bool(self._links) and any(name[:at] in self._links for at, char in enumerate(name) if char == "/")
+
     def _extra(self, name: str, item: Item) -> Iterator[Step]:
         backend, names = self._destination.backend, self._job.filter
         if item.problem:
             if not (names and names.excludes(name)):
                 yield failed(item.problem, backend.show(item.name))
-        elif self._delete and (not names or names.admits(name)) and not name.startswith(self._links):
+        elif self._delete and (not names or names.admits(name)) and not self._is_under_link(name):
             yield Delete(backend, item)

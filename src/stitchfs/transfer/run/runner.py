@@ -22,7 +22,7 @@ from stitchfs.transfer.backends.base import Backend
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.job import Job
-from stitchfs.transfer.plan.steps import Copy, Delete, Prune, Result, Status, Step, failed
+from stitchfs.transfer.plan.steps import Cleanup, Copy, Delete, Prune, Result, Status, Step, failed
 from stitchfs.transfer.run import actions
 from stitchfs.transfer.run.pace import Pace
 from stitchfs.transfer.run.prefetch import prefetched
@@ -55,6 +55,7 @@ def run(
     """A result for every file, as they come. Closing the generator stops the work."""
     watcher, width, jobs = watcher or Watcher(), jobs or small_objects.WIDTH, jobs or USUAL_JOBS
     clean, emptied, unmoved = True, [], set()
+    cleanups: list[Cleanup] = []
     with closing(_PendingDeletes()) as deletes:
 
         def copies() -> Generator[Copy | Result, None, None]:
@@ -64,6 +65,8 @@ def run(
                     deletes.add(step)
                 elif isinstance(step, Prune):
                     emptied.append(step)
+                elif isinstance(step, Cleanup):
+                    cleanups.append(step)
                 else:
                     # A marker that holds bytes goes only by being moved as an object.
                     if job.move and isinstance(step, Copy) and step.item.is_folder:
@@ -82,6 +85,8 @@ def run(
             moved = [step for step in emptied if step.backend.show(step.item.name) not in unmoved]
             yield from _prune_all(moved, jobs)
         if clean:
+            for cleanup in cleanups:
+                cleanup.action()
             yield from deletes.delete(job, jobs)
         elif deletes.backend:
             yield Result(Status.IGNORED, None, reason="nothing was deleted, because something failed")

@@ -1,0 +1,67 @@
+"""Moving local files that links point to. A link is read through, so it has to go before its target."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
+
+from stitchfs.transfer.backends.base import Location
+from stitchfs.transfer.backends.local import LOCAL
+from stitchfs.transfer.job import Job
+from stitchfs.transfer.plan.steps import Copy, Prune, Result, Step
+from stitchfs.transfer.run.runner import Watcher, run
+
+_MAX_HOPS = 40  # the system gives up here too
+
+
+class LinkOrder:
+    """Runs a move so that no file is removed while a link among the sources still needs it."""
+
+    def __init__(self) -> None:
+        self._targets: set[tuple[int, int]] = set()  # by device and inode
+
+    def scan(self, source: Location | Result) -> Location | Result:
+        """Note what the links in a source point to, before any of it is moved. Returns the source."""
+        if isinstance(source, Location) and source.backend == LOCAL:
+            with suppress(OSError, ValueError):  # the plan meets it again, and reports it
+                is_pattern = LOCAL.is_pattern(source.name)
+                for top in (item.name for item in LOCAL.match(source.name)) if is_pattern else [source.name]:
+                    self._scan_tree(top)
+        return source
+
+    def run(
+        self, job: Job, plan: Iterable[Step], jobs: int | None, watcher: Watcher | None
+    ) -> Generator[Result, None, None]:
+        held: dict[int, list[Step]] = defaultdict(list)  # by how many links lead from the name to its bytes
+
+        def unlinked() -> Iterator[Step]:
+            for step in plan:
+                if not (self._targets and isinstance(step, Copy | Prune)):
+                    yield step
+                elif step.item.is_folder:  # it is not empty until the end
+                    held[0].append(step)
+                elif step.item.stat and (step.item.stat.st_dev, step.item.stat.st_ino) in self._targets:
+                    held[_hops(step.item.name)].append(step)
+                else:
+                    yield step
+
+        yield from run(job, unlinked(), jobs, watcher)
+        for hops in sorted(held, reverse=True):
+            yield from run(job, held[hops], jobs)
+
+    def _scan_tree(self, top: str) -> None:
+        with suppress(OSError):
+            for item in LOCAL.find(top):
+                if item.stat and os.path.islink(item.name):
+                    self._targets.add((item.stat.st_dev, item.stat.st_ino))
+
+
+def _hops(name: str) -> int:
+    for hops in range(_MAX_HOPS):
+        try:
+            name = os.path.join(os.path.dirname(name), os.readlink(name))
+        except OSError:
+            return hops
+    return _MAX_HOPS

@@ -1,0 +1,34 @@
+"""A link among the sources arrives with its target's bytes, though the target is moved too."""
+
+import os
+
+import pytest
+
+from tests.transfer.trees import contents, numbered, write_tree
+
+
+def test_links_anywhere_in_a_tree(stitchfs, server, here):
+    write_tree(here / "d", files := {"a": b"A", "empty/": b""} | numbered(400, "m/"))
+    links = {"z": "a", "0first": "sub/chained", "sub/chained": "../z", "sub/absolute": here / "d/a"}
+    (here / "d/sub").mkdir()
+    for name, target in links.items():
+        (here / "d" / name).symlink_to(target)
+    assert "warning" not in stitchfs("mv", "d", "gs://bkt/d").err
+    assert contents(server) == {f"d/{name}": data for name, data in (files | dict.fromkeys(links, b"A")).items()}
+    assert os.listdir(here) == []
+
+
+@pytest.mark.parametrize("sources", [["a", "z"], ["*"]])
+def test_a_link_that_is_another_source(stitchfs, server, here, sources):
+    write_tree(here, {"a": b"A"})
+    (here / "z").symlink_to("a")
+    stitchfs("mv", "-j1", *sources, "gs://bkt/")
+    assert contents(server) == {"a": b"A", "z": b"A"}
+    assert os.listdir(here) == []
+
+
+def test_a_tree_named_on_standard_input(stitchfs, server, here):
+    write_tree(here, {"d/a": b"A"})
+    (here / "d/z").symlink_to("a")
+    stitchfs("mv", "-j1", "-I", "gs://bkt/", stdin=b"d\n")
+    assert contents(server) == {"d/a": b"A", "d/z": b"A"}
