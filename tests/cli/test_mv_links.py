@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from stitchfs.testing import Fault
 from tests.transfer.trees import contents, numbered, write_tree
 
 
@@ -32,3 +33,13 @@ def test_a_tree_named_on_standard_input(stitchfs, server, here):
     (here / "d/z").symlink_to("a")
     stitchfs("mv", "-j1", "-I", "gs://bkt/", stdin=b"d\n")
     assert contents(server) == {"d/a": b"A", "d/z": b"A"}
+
+
+def test_a_target_stays_for_a_link_that_failed(stitchfs, server, here):
+    write_tree(here, {"d/a": b"A"})
+    (here / "d/z").symlink_to("a")
+    server.inject(Fault("status", name="z", status=403))
+    stitchfs("mv", "-T", "d", "gs://bkt", status=1)
+    assert (here / "d/z").read_bytes() == b"A"
+    stitchfs("mv", "-T", "d", "gs://bkt")
+    assert contents(server) == {"a": b"A", "z": b"A"}

@@ -42,7 +42,10 @@ def _cause(readings: _Readings, name: str) -> str | None:
 
 def _as_lists(flag: str, values: Sequence[str]) -> Iterator[tuple[Filter, str]]:
     for value in values:
-        cause = f"gcloud would spare it, reading {flag} {value!r} as a list. Give the flag once for each pattern"
+        cause = (
+            f"gcloud would spare it, reading {flag} {value!r} as a list. "
+            "Give the flag once for each pattern, and write [,] for a comma in a name"
+        )
         for pattern in _split(value):
             with suppress(ValueError):
                 yield Filter(regexes=[pattern]), cause

@@ -8,10 +8,13 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 
 from stitchfs.transfer.backends.base import Location
+from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job
-from stitchfs.transfer.plan.steps import Copy, Prune, Result, Step
+from stitchfs.transfer.plan.steps import Copy, Prune, Result, Status, Step
 from stitchfs.transfer.run.runner import Watcher, run
+
+_Inode = tuple[int, int]  # with its device
 
 _MAX_HOPS = 40  # the system gives up here too
 
@@ -20,7 +23,7 @@ class LinkOrder:
     """Runs a move so that no file is removed while a link among the sources still needs it."""
 
     def __init__(self) -> None:
-        self._targets: set[tuple[int, int]] = set()  # by device and inode
+        self._targets: set[_Inode] = set()
 
     def scan(self, source: Location | Result) -> Location | Result:
         """Note what the links in a source point to, before any of it is moved. Returns the source."""
@@ -34,7 +37,7 @@ class LinkOrder:
     def run(
         self, job: Job, plan: Iterable[Step], jobs: int | None, watcher: Watcher | None
     ) -> Generator[Result, None, None]:
-        held: dict[int, list[Step]] = defaultdict(list)  # by how many links lead from the name to its bytes
+        held: dict[int, list[Copy | Prune]] = defaultdict(list)  # by how many links lead from the name to its bytes
 
         def unlinked() -> Iterator[Step]:
             for step in plan:
@@ -42,20 +45,34 @@ class LinkOrder:
                     yield step
                 elif step.item.is_folder:  # it is not empty until the end
                     held[0].append(step)
-                elif step.item.stat and (step.item.stat.st_dev, step.item.stat.st_ino) in self._targets:
+                elif _inode(step.item) in self._targets:
                     held[_hops(step.item.name)].append(step)
                 else:
                     yield step
 
         yield from run(job, unlinked(), jobs, watcher)
+        needed: set[_Inode | None] = set()  # by links that failed, for the rerun
         for hops in sorted(held, reverse=True):
-            yield from run(job, held[hops], jobs)
+            inodes = {step.source: _inode(step.item) for step in held[hops] if isinstance(step, Copy)}
+            steps = [_kept(step) if _inode(step.item) in needed else step for step in held[hops]]
+            for result in run(job, steps, jobs):
+                if result.error and (inode := inodes.get(result.source or "")):
+                    needed.add(inode)
+                yield result
 
     def _scan_tree(self, top: str) -> None:
         with suppress(OSError):
             for item in LOCAL.find(top):
-                if item.stat and os.path.islink(item.name):
-                    self._targets.add((item.stat.st_dev, item.stat.st_ino))
+                if (inode := _inode(item)) and os.path.islink(item.name):
+                    self._targets.add(inode)
+
+
+def _inode(item: Item) -> _Inode | None:
+    return (item.stat.st_dev, item.stat.st_ino) if item.stat else None
+
+
+def _kept(step: Copy | Prune) -> Result:
+    return Result(Status.IGNORED, step.item.name, reason="a link to it could not be moved")
 
 
 def _hops(name: str) -> int:

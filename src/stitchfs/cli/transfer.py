@@ -1,0 +1,210 @@
+"""From the arguments of `cp`, `mv` or `sync` to a job, and from its results to a report."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from typing import Any
+
+from stitchfs.cli import arguments as args
+from stitchfs.cli import output
+from stitchfs.cli.report import Report
+from stitchfs.cli.session import Session, names_on_stdin, usage
+from stitchfs.ops.write import commits
+from stitchfs.options import WriteOptions
+from stitchfs.options.writing import MAX_METADATA_BYTES, metadata_size
+from stitchfs.paths import SMALLEST_GENERATION, ObjectPath
+from stitchfs.transfer import mistyped, resume
+from stitchfs.transfer.backends.base import Location
+from stitchfs.transfer.backends.cloud import Cloud
+from stitchfs.transfer.backends.streams import STDIN, STDOUT
+from stitchfs.transfer.filters import Filter
+from stitchfs.transfer.job import Job
+from stitchfs.transfer.plan.gcloud_rules import Plan
+from stitchfs.transfer.plan.steps import Result, Step, failed
+from stitchfs.transfer.run.concatenation import append_all
+from stitchfs.transfer.run.links import LinkOrder
+from stitchfs.transfer.run.runner import run
+
+_FIELDS = ("content_type", "content_encoding", "cache_control", "storage_class", "if_generation_match", "append_mode")
+
+
+class Transfer:
+    """The arguments of any of the three commands. One that a command lacks reads as `None`."""
+
+    def __init__(self, session: Session, **given: Any) -> None:
+        self._session = session
+        self._get = given.get
+        self._cloud = session.connect(raw=given["raw"])
+        self._links = LinkOrder() if given.get("move") else None
+
+    def copy(self, paths: list[str]) -> None:
+        get, (*names, last) = self._get, paths
+        with usage():
+            self._check(names, last)
+            destination = self.locate_destination(last)
+            sources = self._listed() if get("from_stdin") else [self._source(name) for name in names]
+            job = self.job()
+            check_room(job.write, {}, appends=job.append)
+        if self._links:
+            scanned = map(self._links.scan, sources)
+            sources = scanned if get("from_stdin") else list(scanned)
+        plan = Plan(job, sources, destination, exact=bool(get("exact")))
+        self.run(
+            job, plan, destination, concatenate=plan.concatenates, reads_stdin="-" in names or bool(get("from_stdin"))
+        )
+
+    def locate(self, text: str, *, is_source: bool = True) -> Location:
+        if text == "-":
+            return STDIN
+        # A chain of filesystems can hide that the source is the destination.
+        refuse(self._get("move") and "::" in text.partition("://")[0] and "://" in text, "mv takes no chained URL")
+        location = self._session.locate(text, absolute=bool(self._get("dask")), is_source=is_source)
+        refuse(location == (self._cloud, ""), f"{text!r} names no bucket")
+        return location
+
+    def locate_destination(self, text: str) -> Location:
+        destination = STDOUT if text == "-" else self.locate(text, is_source=False)
+        if isinstance(destination.backend, Cloud):
+            path = destination.backend.store.parse(destination.name)
+            habit = None if self._get("exact") else mistyped.disk_habit_in(path.key)
+            if habit and not _is_in_use(destination.backend, path):
+                raise ValueError(
+                    f"{text!r} has {habit}, which a bucket would keep as part of the name. "
+                    "Leave it out, or if you mean it, create the name with cp -T"
+                )
+            return Location(destination.backend, destination.name if path.key else f"{path.bucket}/")
+        for name in (*_FIELDS, "metadata", "append"):
+            given = self._get(name) is not None and self._get(name) is not False
+            refuse(given, f"--{name.replace('_', '-')} needs a gs:// destination")
+        return destination
+
+    def job(self) -> Job:
+        get = self._get
+        fields = {name: get(name) for name in _FIELDS} | {"metadata": args.metadata(get("metadata")), "raw": get("raw")}
+        if get("no_clobber"):
+            fields["if_generation_match"] = 0
+        patterns = [get(name) or () for name in ("exclude", "include", "exclude_regex")]
+        local_state = not (get("dry_run") or get("dask"))
+        return Job(
+            WriteOptions.parse(self._cloud.store.options, fields),
+            recursive=bool(get("recursive")),
+            filter=Filter(*patterns) if any(patterns) else None,
+            move=bool(get("move")),
+            append=bool(get("append")),
+            keep_existing=bool(get("no_clobber")),
+            dry_run=bool(get("dry_run")),
+            streamed_sources=bool(get("from_stdin")),
+            journals=resume.Journals(resume.default_folder()) if local_state else None,
+            cluster_run=os.urandom(4).hex() if get("dask") else "",
+        )
+
+    def run(
+        self,
+        job: Job,
+        plan: Iterable[Step],
+        destination: Location,
+        *,
+        concatenate: bool = False,
+        reads_stdin: bool = False,
+    ) -> None:
+        get, session = self._get, self._session
+        report = Report(session, as_json=bool(get("as_json")), verbose=bool(get("verbose")), dry_run=job.dry_run)
+        streaming, jobs = destination == STDOUT, get("jobs") or self._cloud.store.options.batch_size
+        try:
+            with ExitStack() as stack:
+                client = stack.enter_context(_dask_client(get("dask"))) if get("dask") and not job.dry_run else None
+                display = None
+                shares_terminal = (streaming or report.prints_results) and sys.stdout.isatty()
+                shares_terminal |= reads_stdin and sys.stdin.isatty()
+                if sys.stderr.isatty() and not (session.quiet or job.dry_run or shares_terminal):
+                    from stitchfs.cli.display import Display
+
+                    display = Display()
+                    stack.enter_context(display.shown())
+                if concatenate and isinstance(destination.backend, Cloud):
+                    results = append_all(job, plan, destination.backend, destination.name, display)
+                elif self._links:
+                    results = self._links.run(job, plan, jobs, display)
+                else:
+                    results = run(job, plan, 1 if concatenate else jobs, display, client)
+                report.add_all(stack.enter_context(closing(results)))
+        except KeyboardInterrupt:
+            if job.append and not job.dry_run:
+                output.say("warning: an append that was under way may have landed, whole; look before you repeat it")
+            report.summarise(interrupted=True)
+            raise
+        else:
+            if not streaming:
+                report.summarise()
+        finally:
+            if job.journals and job.journals.any_kept and not session.quiet:
+                output.say("Run the same command again to go on from the bytes already moved.")
+
+    def _check(self, sources: list[str], destination: str) -> None:
+        get = self._get
+        streams = "-" in (*sources, destination)
+        refuse(get("from_stdin") and sources, "with -I, give only the destination")
+        refuse(not (get("from_stdin") or sources), "give a source and a destination")
+        refuse("-" in sources and len(sources) > 1, "standard input must be the only source")
+        refuse(get("exact") and (len(sources) != 1) and not get("append"), "-T takes one source")
+        refuse(streams and get("move"), "mv takes no streams; use cp")
+        refuse(streams and get("dask"), "a stream cannot reach Dask's workers")
+        refuse(destination == "-" and (get("as_json") or get("verbose")), "standard output is taken by the copy")
+        refuse(get("append") and get("dask"), "--append cannot go with --dask, which may run a batch twice")
+        refuse(get("append") and get("no_clobber"), "--append cannot go with -n")
+        refuse(get("append_mode") and not get("append"), "--append-mode needs --append")
+        refuse(get("no_clobber") and get("if_generation_match"), "-n cannot go with --if-generation-match")
+
+    def _source(self, name: str) -> Location | Result:
+        try:
+            return self.locate(name)
+        except (OSError, ImportError) as error:  # of another filesystem, which is opened here
+            return failed(error, name)
+
+    def _listed(self) -> Iterator[Location | Result]:
+        try:
+            for name in names_on_stdin():
+                try:
+                    yield self._source("./-" if name == "-" else name)
+                except ValueError as error:
+                    yield failed(error, name)
+        except ValueError as error:
+            yield failed(error, "-")
+
+
+def check_room(write: WriteOptions, own: dict[str, str], *, appends: bool = False) -> None:
+    """Refuse metadata that leaves no room for our own keys, which would otherwise fail file by file."""
+    if appends or write.if_generation_match is not None:
+        base = SMALLEST_GENERATION if appends else write.if_generation_match or 0
+        own = commits.recorded(own, base, commits.new_id())
+    size = metadata_size(own | write.fields.get("metadata", {}))
+    if size > MAX_METADATA_BYTES:
+        raise ValueError(
+            f"custom metadata holds at most {MAX_METADATA_BYTES:,} bytes, and --metadata has {size:,} "
+            f"with the keys that this command adds ({', '.join(own)})"
+        )
+
+
+def _is_in_use(cloud: Cloud, path: ObjectPath) -> bool:
+    try:
+        cloud.look(path.name)
+    except (FileNotFoundError, PermissionError):
+        return False
+    return True
+
+
+def refuse(condition: object, why: str) -> None:
+    if condition:
+        raise ValueError(why)
+
+
+def _dask_client(address: Any) -> Any:
+    try:
+        from distributed import Client
+        from distributed.comm.addressing import get_address_host_port
+    except ImportError:
+        raise ImportError("--dask needs an extra: pip install 'stitchfs[dask]'") from None
+    with usage():
+        get_address_host_port(address)
+    return Client(address, set_as_default=False, timeout=10)
