@@ -16,7 +16,7 @@ import typer
 from typer import Option
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-from stitchfs.cli import conversion, copying, listing, output, reading, removing, tools
+from stitchfs.cli import conversion, copying, listing, output, reading, removing, running, tools
 from stitchfs.cli.interruption import Interrupted
 from stitchfs.cli.session import Session
 from stitchfs.cli.standard_streams import OutputFailed
@@ -34,6 +34,8 @@ _COMMANDS: list[Callable[..., None]] = [
     copying.cp, copying.mv, copying.sync, listing.ls, reading.cat, reading.tail, removing.rm,
     listing.stat, listing.du, tools.sign, removing.sweep, tools.doctor,
 ]  # fmt: skip
+# The words after these belong to another program.
+_LAUNCHERS: dict[str, Callable[..., None]] = {"run": running.run, "emulator": tools.emulator}
 _HEADER = re.compile(r"[\w-]+:(?!/)")
 
 
@@ -133,7 +135,8 @@ class _Group(TyperGroup):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         # Taken for a request for help, it would let a script succeed without copying anything.
-        if "emulator" not in args and any(flag == "-h" and _HEADER.match(value) for flag, value in pairwise(args)):
+        launching = next((word for word in args if word in self.commands), None) in _LAUNCHERS
+        if not launching and any(flag == "-h" and _HEADER.match(value) for flag, value in pairwise(args)):
             ctx.fail("For gsutil's -h, write --content-type, --content-encoding, --cache-control or --metadata.")
         return super().parse_args(ctx, args)
 
@@ -160,5 +163,6 @@ def build(arguments: Sequence[str] = ()) -> Any:
     commands = {function.__name__: function for function in _COMMANDS} | {"rsync": copying.sync}
     for name in [name for name in arguments[:1] if name in commands] or commands:
         app.command(name, cls=_Command, hidden=name == "rsync")(_command(commands[name]))
-    app.command(cls=_Command, context_settings={"allow_interspersed_args": False})(tools.emulator)
+    for name, launcher in _LAUNCHERS.items():
+        app.command(name, cls=_Command, context_settings={"allow_interspersed_args": False})(launcher)
     return typer.main.get_command(app)
