@@ -2,7 +2,7 @@
 PYTHON ?= python3
 TARGET := $(if $(filter command line,$(origin URL)),$(URL))
 
-.PHONY: demo test lint torture bench clean
+.PHONY: demo test lint consumers torture bench clean
 
 demo: .venv-emulator/ready
 ifeq ($(TARGET),)
@@ -20,6 +20,9 @@ lint: .venv-dev/ready
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
 
+consumers: .venv-consumers/ready
+	.venv-consumers/bin/pytest tests/libraries $(ARGS)
+
 torture: .venv-emulator/ready
 	.venv-emulator/bin/python -m tests.torture $(ARGS)
 	.venv-emulator/bin/python -m tests.torture --without-commit-list --records 1000
@@ -28,7 +31,7 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv-emulator .venv-dev .venv-bench
+	rm -rf .venv-emulator .venv-dev .venv-bench .venv-consumers
 
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
