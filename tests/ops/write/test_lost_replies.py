@@ -94,6 +94,18 @@ def test_a_failed_delete_of_an_older_object_is_sent_again_for_its_generation(fs,
     assert server.requests[-1].query["ifGenerationMatch"] == generation
 
 
+def test_a_fault_does_not_hide_that_an_older_object_exists_or_a_source_is_missing(fs, server):
+    server.put("bkt/f", b"old")
+    time.sleep(2.1)
+    server.inject(Fault("reset", op="upload"))
+    with pytest.raises(FileExistsError):
+        fs.pipe_file("bkt/f", b"new", mode="create")
+    server.inject(Fault("reset", op="rewrite"))
+    with pytest.raises(FileNotFoundError):
+        fs.cp_file("bkt/missing", "bkt/g")
+    assert [request.op for request in server.requests if request.fault] == ["upload", "rewrite"]
+
+
 def test_an_error_after_a_delete_that_was_committed_spares_a_newcomer(server):
     server.put("bkt/f", b"old")
 

@@ -32,6 +32,8 @@ CASES = {
     "replace: overwritten since": (Write(1, "wa", OURS), live(3), UNKNOWN),
     "replace: replaced in turn": (Write(1, "wa", OURS), live(3, "2:wb"), UNKNOWN),
     "create: a rival with the same bytes": (Write(0, "wa", OURS), live(2, "0:wb"), LOST_RACE),
+    "create: an older object": (Write(0, "wa", OURS, sent_after=LATER), live(2), LOST_RACE),
+    "create: perhaps a newer object": (Write(0, "wa", OURS, sent_after=EARLIER), live(2), UNKNOWN),
     "create: nothing there": (Write(0, "wa", OURS), None, NOT_YET),
     "create: refused, yet nothing there": (Write(0, "wa", OURS, refused=True), None, UNKNOWN),
     "part or marker: our bytes": (Write(0, None, OURS), live(2), COMMITTED),

@@ -40,6 +40,7 @@ class Attempts:
     """What is known of the requests sent so far for one write. `ops.write.outcome` draws the conclusions."""
 
     maybe_committed: bool = False  # one of them may have taken effect without our hearing so
+    started: float | None = None  # before the first, by the `Api`'s clock
     content: tuple[int, int | None] | None = None  # the size and CRC32C of the object that it would make
 
 
@@ -162,6 +163,8 @@ class Api:
             return self.identity.billing_project()
 
     def exchange(self, call: Call, credentials: Collection[str], stall: float) -> Exchange:
+        if call.attempts and call.attempts.started is None:
+            call.attempts.started = self.clock.now()
         link = self._link
         root, _ = link.open()
         headers, body = [*_HEADERS, *credentials, *call.headers], call.body

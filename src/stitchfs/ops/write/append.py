@@ -229,7 +229,7 @@ class Publication:
             generation,
             base.metageneration if base else None,
             # An earlier request on this base may still be on its way.
-            Attempts(self._sent is not None and self._sent.attempts.maybe_committed),
+            self._sent.attempts if self._sent and self._sent.attempts.maybe_committed else Attempts(),
         )
 
     def _rewrite(self, base: ObjectInfo | None, to: Destination) -> ObjectInfo:

@@ -6,10 +6,12 @@ import errno
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime, timedelta
 
 from stitchfs import metrics
 from stitchfs.errors import ChecksumError, ConflictError, Refused, UnknownOutcomeError, failure
 from stitchfs.gcs.json import objects
+from stitchfs.gcs.json.api import Api
 from stitchfs.gcs.resources import Content, Destination, ObjectInfo
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import commits, outcome
@@ -19,6 +21,7 @@ from stitchfs.paths import ObjectPath
 logger = logging.getLogger("stitchfs")
 
 _LAST_LOOK_SECONDS = 2.0
+_CLOCK_MARGIN = 1.0  # the service's `Date` and its objects' times come from different servers
 
 
 def commit(store: Store, to: Destination, send: Callable[[], ObjectInfo]) -> ObjectInfo:
@@ -45,16 +48,32 @@ def recover(store: Store, to: Destination, error: OSError | None = None) -> Obje
         return None
     if unreachable and (to.if_generation is None or to.temporary):  # the caller can simply do it again
         return None
+    if isinstance(error, FileNotFoundError) and to.if_generation is None:  # of a source, or of the bucket
+        return None
     api = store.api.with_timeout(min(store.api.timeout, _LAST_LOOK_SECONDS)) if unreachable else store.api
     try:
-        live = objects.stat_if_exists(api, to.path)
+        live, sent_after = look(api, to.path, to.attempts.started)
     except OSError as unread:
         raise unknown(to.path, "the object cannot be read", error if unreachable else unread) from unread
-    return live if is_committed(to, live, error) else None
+    return live if is_committed(to, live, error, sent_after) else None
 
 
-def is_committed(to: Destination, live: ObjectInfo | None, error: OSError | None = None) -> bool:
-    write = Write(to.if_generation, commits.id_of(to), to.attempts.content, refused=isinstance(error, ConflictError))
+def look(api: Api, path: ObjectPath, started: float | None) -> tuple[ObjectInfo | None, datetime | None]:
+    """The live object, and a time before `started` by the service's clock. Ours measures only the interval."""
+    try:
+        live, now = objects.stat_with_date(api, path)
+    except FileNotFoundError:
+        return None, None
+    if now is None or started is None or "updated" not in live.resource:
+        return live, None
+    return live, now - timedelta(seconds=api.clock.now() - started + _CLOCK_MARGIN)
+
+
+def is_committed(
+    to: Destination, live: ObjectInfo | None, error: OSError | None = None, sent_after: datetime | None = None
+) -> bool:
+    refused = isinstance(error, ConflictError)
+    write = Write(to.if_generation, commits.id_of(to), to.attempts.content, sent_after=sent_after, refused=refused)
     decided = outcome.decide(write, live)
     if decided is Outcome.UNKNOWN and to.attempts.maybe_committed:
         raise unknown(to.path, "the object does not show whether it was", error) from error

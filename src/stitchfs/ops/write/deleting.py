@@ -1,10 +1,9 @@
 """Deleting so that a resend never removes an object that came after the first request."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 
 from stitchfs.errors import ConflictError, UnknownOutcomeError
-from stitchfs.gcs.json import batch, objects
+from stitchfs.gcs.json import batch
 from stitchfs.gcs.json.api import Api
 from stitchfs.gcs.json.batch import Deletion
 from stitchfs.ops.write import committing, outcome
@@ -12,7 +11,6 @@ from stitchfs.ops.write.outcome import Outcome, Write
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import RANGES
 
-_CLOCK_MARGIN = 1.0  # the service's `Date` and its objects' times come from different servers
 _NO_SUCH_GENERATION = 1
 
 
@@ -42,10 +40,7 @@ def _recover(api: Api, deletion: Deletion, error: OSError | None, started: float
     path, live, sent_after = deletion.path, None, None
     if isinstance(error, UnknownOutcomeError):  # it names no generation, so it was not sent again
         try:
-            live, now = objects.stat_with_date(api, path)
-            sent_after = now and now - timedelta(seconds=api.clock.now() - started + _CLOCK_MARGIN)
-        except FileNotFoundError:
-            pass
+            live, sent_after = committing.look(api, path, started)
         except OSError as denial:
             if not (isinstance(denial, PermissionError) and _is_absent(api, path)):
                 raise committing.unknown(path, "the object cannot be read", denial) from denial

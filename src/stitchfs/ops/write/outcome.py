@@ -36,11 +36,12 @@ def decide(write: Write, live: ObjectInfo | None) -> Outcome:
         return Outcome.NOT_YET if write.base == 0 and not write.refused else Outcome.UNKNOWN
     if live.generation == write.base:
         return Outcome.NOT_YET
+    if write.deletes and write.base is not None:
+        return Outcome.COMMITTED
+    # An object that is older than the request would not have survived its commit.
+    survived = write.sent_after is not None and live.updated < write.sent_after
     if write.deletes:
-        if write.base is not None:
-            return Outcome.COMMITTED
-        # An object that is older than the request would not have survived it.
-        return Outcome.NOT_YET if write.sent_after and live.updated < write.sent_after else Outcome.UNKNOWN
+        return Outcome.NOT_YET if survived else Outcome.UNKNOWN
     if write.commit_id is None:
         return Outcome.COMMITTED if write.content and live.holds(*write.content) else Outcome.UNKNOWN
     history = commits.entries(live.metadata)
@@ -50,4 +51,5 @@ def decide(write: Write, live: ObjectInfo | None) -> Outcome:
         return Outcome.UNKNOWN  # damaged, or changed by a tool that carries the list along unread
     if ours in history:
         return Outcome.COMMITTED
-    return Outcome.LOST_RACE if any(entry.startswith(f"{write.base}:") for entry in history) else Outcome.UNKNOWN
+    beaten = survived or any(entry.startswith(f"{write.base}:") for entry in history)
+    return Outcome.LOST_RACE if beaten else Outcome.UNKNOWN
