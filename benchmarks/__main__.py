@@ -9,12 +9,13 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import clients, environment
 from benchmarks.clients import Client
-from benchmarks.report import chart, page, tables
+from benchmarks.report import chart, page, record, tables
 from benchmarks.rows import Result, Row, Section
 from benchmarks.runner import run_row
 from benchmarks.sections import SECTIONS
@@ -60,8 +61,8 @@ def _parse() -> argparse.Namespace:
         parser.error("--repeats and --scale must be above zero")
     if args.bucket is not None and not re.fullmatch(r"gs://[\w.-]+(/[^*?\[#]*)?", args.bucket, re.IGNORECASE):
         parser.error("--bucket takes gs://BUCKET or gs://BUCKET/PREFIX, with no wildcard")
-    if args.write and (args.rows or args.clients or args.bucket):
-        parser.error("--write records whole sections on the local servers: leave out --rows, --clients and --bucket")
+    if args.write and (args.bucket or args.scale != 1):
+        parser.error("--write records full sizes on the local servers: leave out --scale and --bucket")
     args.sections = [SECTIONS[name] for name in args.sections or usable]
     return args
 
@@ -74,7 +75,8 @@ def _run_section(section: Section, args: argparse.Namespace, scratch: Path) -> l
     rows = section.rows(lambda full: math.ceil(full * args.scale))
     rows = [row for row in rows if (not args.rows or row.name in args.rows) and _has_modules(row)]
     versions = _installed(rows, args.clients, scratch)
-    if args.bucket:  # the limits speak only to the local servers
+    if args.bucket:  # the limits and the generated key are only for the local servers
+        rows = [row for row in rows if not row.signed_in]
         versions = {client: version for client, version in versions.items() if not client.is_limit}
     heats = [(row, chosen) for row in rows if (chosen := [client for client in row.clients if client in versions])]
     if not heats:
@@ -84,10 +86,19 @@ def _run_section(section: Section, args: argparse.Namespace, scratch: Path) -> l
         return []
 
     repeats = args.repeats if section.timed else 1
+    started = datetime.now(UTC).isoformat(timespec="seconds")
+    run = record.Run(started, repeats, page.machine(), {client.name: version for client, version in versions.items()})
     with _open_site(section, args.bucket, scratch) as site:
         results = [run_row(site, row, chosen, repeats, section.timed) for row, chosen in heats]
-    conditions = page.conditions(site.description, dict.fromkeys(versions.values()), repeats, args.scale)
-    _report(section, results, conditions, args.write)
+    measured = record.of(results, run)
+    blocks = _blocks(section, results, page.conditions(site.description, measured, args.scale))
+    print(f"## {section.name}", "\n\nWhere a peer wins:\n".join(blocks.values()), "", sep="\n\n", end="", flush=True)
+    if args.write:
+        for result in filter(lambda result: result.failed, results):
+            _skip(f"--write for {result.row.name}", "a trial failed")
+            del measured[result.row.name]
+        if measured:
+            _write(section, site.description, measured)
     return results
 
 
@@ -119,17 +130,18 @@ def _skip(name: str, reason: str) -> None:
     print(f"Skipping {name}: {reason}", file=sys.stderr)
 
 
-def _report(section: Section, results: list[Result], conditions: str, write: bool) -> None:
+def _blocks(section: Section, results: list[Result], conditions: str) -> dict[str, str]:
     blocks = {section.name: f"{tables.markdown(section.table(results))}\n\n{conditions}"}
     if any(not client.is_limit for result in results for client in result.row.clients[1:]):
         blocks[f"{section.name} wins"] = tables.peer_wins(section.name, results)
-    print(f"## {section.name}", "\n\nWhere a peer wins:\n".join(blocks.values()), "", sep="\n\n", end="", flush=True)
-    if not write:
-        return
-    if any(result.failed for result in results):
-        _skip(f"--write for {section.name}", "a trial failed")
-        return
-    for name, text in blocks.items():
+    return blocks
+
+
+def _write(section: Section, site: str, measured: record.Record) -> None:
+    rows = section.rows(int)
+    everything = record.update(record.FOLDER / f"{section.name}.jsonl", rows, measured)
+    results = record.results(everything, rows)
+    for name, text in _blocks(section, results, page.conditions(site, everything, scale=1)).items():
         page.replace_block(page.PAGE, name, text)
     if section.name == "throughput":
         chart.draw(results, page.CHART)

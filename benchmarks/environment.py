@@ -42,6 +42,18 @@ def for_endpoint(url: str, scratch: str) -> dict[str, str]:
     }
 
 
+def signed_in(anonymous: dict[str, str], key_file: str, token_url: str) -> dict[str, str]:
+    """For the commands only: without STORAGE_EMULATOR_HOST, each must be told its endpoint in its own way."""
+    dropped = ("STORAGE_EMULATOR_HOST", "CLOUDSDK_AUTH_DISABLE_CREDENTIALS", "RCLONE_GCS_ANONYMOUS")
+    return {
+        **{name: value for name, value in anonymous.items() if name not in dropped},
+        "GOOGLE_APPLICATION_CREDENTIALS": key_file,
+        "CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE": key_file,
+        "CLOUDSDK_AUTH_TOKEN_HOST": token_url,
+        "RCLONE_GCS_SERVICE_ACCOUNT_FILE": key_file,
+    }
+
+
 def for_google() -> dict[str, str]:
     """The user's own credentials. Those of a VM come from its metadata server, and need NO_GCE_CHECK=false."""
     on_a_vm = os.environ.get("NO_GCE_CHECK", "").lower() == "false"
@@ -57,5 +69,5 @@ def for_google() -> dict[str, str]:
 
 def endpoint() -> str | None:
     """Where the clients of this process are to connect, if not to Google."""
-    host = os.environ.get("STORAGE_EMULATOR_HOST", "").strip().rstrip("/")
+    host = (os.environ.get("BENCH_ENDPOINT") or os.environ.get("STORAGE_EMULATOR_HOST", "")).strip().rstrip("/")
     return (host if "://" in host else f"http://{host}") if host else None

@@ -23,6 +23,8 @@ class Row:
     remark: Callable[[Result], str] | None = None  # a figure derived from the samples
     baseline: Workload | None = None  # the same work at a smaller size, for stitchfs alone
     delayed: bool = True
+    faults: tuple[dict[str, object], ...] = ()  # each has the fields of the local server's `Fault`
+    signed_in: bool = False
     counts_bytes: bool = False  # whether a peer can win by this too, and not only by time
     counts_cpu: bool = False
     needs: tuple[str, ...] = ()  # modules

@@ -32,7 +32,7 @@ def run_row(site: Site, row: Row, clients: Sequence[type[Client]], repeats: int,
         for name in names[turn:] + names[:turn]:  # so that nobody always goes first
             client, workload, folder = entrants[name]
             try:
-                sample = _run_once(site, client, workload, site.place(folder, f"{name}-{turn}"), row.delayed, timed)
+                sample = _run_once(site, client, workload, site.place(folder, f"{name}-{turn}"), row, timed)
             except (TrialError, WrongResult) as error:
                 print(f"{row.name}: {name} FAILED: {error}", file=sys.stderr)
                 failed.append(name)
@@ -43,12 +43,12 @@ def run_row(site: Site, row: Row, clients: Sequence[type[Client]], repeats: int,
     return Result(row, {name: _median(taken) for name, taken in samples.items()}, failed)
 
 
-def _run_once(site: Site, client: type[Client], workload: Workload, place: Place, delayed: bool, timed: bool) -> Sample:
+def _run_once(site: Site, client: type[Client], workload: Workload, place: Place, row: Row, timed: bool) -> Sample:
     place.local_output.mkdir(parents=True)
     try:
         workload.prepare(site, place)
-        with site.delays(delayed):
-            sample, evidence = Trial(client, workload, place, site.meter, timed).spawn(site.environ)
+        with site.conditions(row) as environ:
+            sample, evidence = Trial(client, workload, place, site.meter, timed).spawn(environ)
         workload.verify(site, place, evidence)
         return sample
     finally:
@@ -62,4 +62,5 @@ def _median(samples: list[Sample]) -> Sample:
 
 def _progress(sample: Sample) -> str:
     requests = f", {sample.requests:,} requests" if sample.requests else ""
-    return f"{sample.seconds:7.3f} s, {sample.cpu_seconds:.2f} s of CPU{requests}"
+    faults = f", {sample.faults:,} faults" if sample.faults else ""
+    return f"{sample.seconds:7.3f} s, {sample.cpu_seconds:.2f} s of CPU{requests}{faults}"

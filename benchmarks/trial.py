@@ -33,6 +33,7 @@ class Usage:
     cpu_seconds: float = 0
     requests: int = 0
     bytes_moved: int = 0
+    faults: int = 0
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Sample:
     server_share: float  # of one core
     requests: float
     bytes_moved: float
+    faults: float = 0
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Trial:
             server_share=(after.cpu_seconds - before.cpu_seconds) / seconds,
             requests=after.requests - before.requests,
             bytes_moved=after.bytes_moved - before.bytes_moved,
+            faults=after.faults - before.faults,
         )
         return sample, self.workload.evidence(result)
 

@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks import content
 from benchmarks.clients import Gcsfs, Libcurl, Obstore, Stitchfs
-from benchmarks.report import page, tables
+from benchmarks.report import page, record, tables
 from benchmarks.rows import Result, Row
 from benchmarks.runner import run_row
 from benchmarks.sections import SECTIONS
@@ -42,8 +42,12 @@ def bench(*arguments):
         ("memory", "open_files,rm", "| `rm`, 250 objects | "),
         ("growth", "append", "| compose append of 1 KiB, to 1.024 KiB and 1.024 MiB | "),
         ("cli", "upload_many", "| upload 1 files of 4 KiB | "),
+        ("cli", "download_signed_in", "| signed in, download 262.1 KiB | "),
         pytest.param(
-            "tls", "cat", "| requests a second | ", marks=pytest.mark.skipif(not nginx.PROGRAM, reason="nginx")
+            "tls",
+            "coroutines,threads",
+            "| requests a second | ",
+            marks=pytest.mark.skipif(not nginx.PROGRAM, reason="nginx"),
         ),
     ],
 )
@@ -94,6 +98,42 @@ def test_a_wrong_result_gets_no_time(workload, tmp_path, capsys):
     assert "careless FAILED: wanted" in capsys.readouterr().err
 
 
+def test_faults_fire_in_a_trial_and_not_after_it(tmp_path):
+    row = Row("row", "row", small.Cat(10), faults=({"kind": "status", "skip": 1, "times": 3},))
+    with model.start(tmp_path) as site:
+        sample = run_row(site, row, [Libcurl], repeats=2, timed=False).medians["libcurl"]
+        assert (sample.requests, sample.faults, site.meter().faults) == (13, 3, 6)
+
+
+def test_a_client_that_does_not_sign_in_fails_a_signed_in_row(tmp_path, capsys):
+    with model.start(tmp_path) as site:
+        result = run_row(site, Row("row", "row", small.Cat(1), signed_in=True), [Libcurl], repeats=1, timed=False)
+    assert result.failed == ["libcurl"]
+    assert "401" in capsys.readouterr().err
+
+
+def test_a_part_of_a_section_updates_its_record(tmp_path):
+    rows = [Row(name, name, small.Cat(1), (Stitchfs, Gcsfs)) for name in ("first", "second")]
+
+    def write(row, started, repeats, **times):
+        result = Result(row, {name: Sample(time, 0, 0, 0, 0, 0, 0) for name, time in times.items()}, [])
+        run = record.Run(started, repeats, "a machine", {name: f"{name} 1" for name in times})
+        return record.update(tmp_path / "section.jsonl", rows, record.of([result], run))
+
+    write(rows[1], "earlier", 3, stitchfs=4, gcsfs=8)
+    write(rows[0], "later", 3, stitchfs=1, gcsfs=3)
+    everything = write(rows[1], "last", 5, stitchfs=2)
+    assert tables.race(record.results(everything, rows))[1:] == [
+        ["first", "1.00 s", "3.00 s (3.00x)", ""],
+        ["second", "2.00 s", "8.00 s (4.00x)", ""],
+    ]
+    assert page.conditions("a site", everything, 1).splitlines() == [
+        "Median of 3 to 5 runs, on a site.",
+        "a machine; stitchfs 1, gcsfs 1.",
+        "The clients were measured at different times in `second`.",
+    ]
+
+
 def test_a_winning_peer_is_reported_and_the_limit_is_no_peer():
     row = Row("cat", "cat", small.Cat(1), (Stitchfs, Libcurl, Gcsfs, Obstore))
     times = {"stitchfs": 2.0, "libcurl": 0.5, "gcsfs": 7.0, "obstore": 1.0}
@@ -103,7 +143,7 @@ def test_a_winning_peer_is_reported_and_the_limit_is_no_peer():
     assert tables.peer_wins("throughput", results) == "- throughput: cat, time: obstore at 1.00 s, against 2.00 s."
 
 
-@pytest.mark.parametrize("name", [*SECTIONS, "throughput wins", "tls wins", "cli wins"])
+@pytest.mark.parametrize("name", [*SECTIONS, "throughput wins", "faults wins", "tls wins", "cli wins"])
 def test_writing_replaces_one_block_of_the_page(name, tmp_path):
     copy = Path(shutil.copy(page.PAGE, tmp_path))
     page.replace_block(copy, name, "new")
@@ -118,7 +158,7 @@ def test_writing_replaces_one_block_of_the_page(name, tmp_path):
         (["--rows=nope"], "no row 'nope'"),
         (["tls", "--bucket=gs://bkt"], "no section for a bucket 'tls'"),
         (["--bucket=gs://bkt/*"], "no wildcard"),
-        (["--write"], "whole sections"),
+        (["--write"], "full sizes"),
     ],
 )
 def test_bad_arguments_are_refused(arguments, message, server):

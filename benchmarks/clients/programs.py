@@ -63,6 +63,11 @@ class StitchfsCommand(_Program):
     name = title = package = Stitchfs.name
     command = (str(Path(sysconfig.get_path("scripts"), "stitchfs")),)
 
+    def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        if (url := environment.endpoint()) and "STORAGE_EMULATOR_HOST" not in os.environ:
+            arguments = ("--endpoint-url", url, *arguments)
+        return super().run(*arguments)
+
     def lines(self, *arguments: str) -> Iterator[str]:
         """Its output, which is too long to hold while memory is being measured."""
         with subprocess.Popen([*self.command, *arguments], stdout=subprocess.PIPE, text=True) as process:

@@ -14,6 +14,8 @@ def draw(results: Sequence[Result], path: Path) -> None:
     from matplotlib.figure import Figure
 
     results = [result for result in results if result.ours and Gcsfs.name in result.medians]
+    if not results:
+        return
 
     def speeds(name: str) -> dict[int, float]:
         return {

@@ -7,17 +7,22 @@ from benchmarks.rows import Row, Scale, Section
 from benchmarks.workloads import large, small, startup
 
 _PROGRAMS = (StitchfsCommand, LibcurlCommand, Gcloud, Rclone, SdkCommand)
+_SIGNED_IN = (StitchfsCommand, LibcurlCommand, Gcloud, Rclone)
 
 
 def _rows(scale: Scale) -> list[Row]:
     many, size = scale(1000), scale(256 * MiB)
-    return [
+    copies = [
         Row("download_many", f"download {many:,} files of 4 KiB", small.GetFolder(many), _PROGRAMS),
         Row("upload_many", f"upload {many:,} files of 4 KiB", small.PutFolder(many), _PROGRAMS),
         Row("download", f"download {size_text(size)}", large.GetFile(size), _PROGRAMS),
         Row("upload", f"upload {size_text(size)}", large.PutFile(size), _PROGRAMS),
-        Row("help", "start, and print `--help`", startup.Help(), _PROGRAMS),
     ]
+    return [*copies, *map(_signed_in, copies), Row("help", "start, and print `--help`", startup.Help(), _PROGRAMS)]
+
+
+def _signed_in(row: Row) -> Row:
+    return Row(f"{row.name}_signed_in", f"signed in, {row.title}", row.workload, _SIGNED_IN, signed_in=True)
 
 
 SECTION = Section("cli", _rows, race, suits_a_bucket=True)

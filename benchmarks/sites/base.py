@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import content
 from benchmarks.clients.base import WARM_UP
+from benchmarks.rows import Row
 from benchmarks.trial import Usage
 from benchmarks.workloads.base import Place
 
@@ -50,6 +51,6 @@ class Site:
     def reserve(self, size: int) -> None:
         """Get ready to be sent this many bytes."""
 
-    def delays(self, wanted: bool) -> AbstractContextManager[None]:
-        """Where latency and bandwidth are modelled, they hold only within this, and seeding is spared them."""
-        return nullcontext()
+    def conditions(self, row: Row) -> AbstractContextManager[dict[str, str]]:
+        """Yields a trial's environment. What a site models holds only within this, so that seeding is spared it."""
+        return nullcontext(self.environ)

@@ -23,7 +23,8 @@ def control(url: str, method: str, route: str, **arguments: Any) -> Any:
 
 def server_usage(url: str) -> Usage:
     counters = control(url, "GET", "counters")
-    return Usage(counters["cpu_seconds"], counters["requests"], counters["bytes_in"] + counters["bytes_out"])
+    moved = counters["bytes_in"] + counters["bytes_out"]
+    return Usage(counters["cpu_seconds"], counters["requests"], moved, counters["faults"])
 
 
 def process_usage(pid: int) -> Usage:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from benchmarks import environment
 from benchmarks.clients.base import key_of
+from benchmarks.rows import Row
+from benchmarks.sites import tokens
 from benchmarks.sites.bucket import Bucket
 from benchmarks.sites.meters import control, server_usage
 
@@ -24,6 +27,7 @@ class Model(Bucket):
         self.description = f"the local server, at {LATENCY * 1e3:g} ms a request and {BANDWIDTH / 1e6:g} MB/s a stream"
         self.meter = partial(server_usage, url)
         self._control = partial(control, url, "POST")
+        self._key_file = scratch / "key.json"
 
     def empty(self) -> None:
         self._control("reset")
@@ -38,13 +42,21 @@ class Model(Bucket):
             self._control("reserve", size=size * 3 // 2)
 
     @contextmanager
-    def delays(self, wanted: bool) -> Iterator[None]:
-        if wanted:
-            self._control("settings", latency=LATENCY, bandwidth=BANDWIDTH)
-        try:
-            yield
-        finally:
-            self._control("settings", latency=0, bandwidth=None)
+    def conditions(self, row: Row) -> Iterator[dict[str, str]]:
+        with ExitStack() as stack:
+            environ = self.environ
+            if row.delayed:
+                self._control("settings", latency=LATENCY, bandwidth=BANDWIDTH)
+                stack.callback(self._control, "settings", latency=0, bandwidth=None)
+            if row.faults:
+                self._control("faults", faults=row.faults)
+                stack.callback(self._control, "faults", faults=[])
+            if row.signed_in:
+                token_url = stack.enter_context(tokens.serve(self._key_file, LATENCY))
+                environ = environment.signed_in(environ, str(self._key_file), token_url)
+                self._control("access", token=tokens.TOKEN)
+                stack.callback(self._control, "access", token=None)
+            yield environ
 
 
 @contextmanager

@@ -2,15 +2,18 @@
 
 It keeps no log of requests. These private routes take JSON, and are neither counted nor delayed:
 
-    GET  /_emulator/counters   -> {"requests", "bytes_in", "bytes_out", "cpu_seconds"}, since the start
+    GET  /_emulator/counters   -> {"requests", "bytes_in", "bytes_out", "faults", "cpu_seconds"}, since the start
     POST /_emulator/settings   {"latency": 0.04, "bandwidth": 1e8}, either or both; -> the settings
     POST /_emulator/seed       {"bucket": "b", "pattern": "dir/{:07d}", "count": 1000, "size": 4096}
     POST /_emulator/reserve    {"size": 2000000000}: touch this much memory now, for uploads to reuse
+    POST /_emulator/faults     {"faults": [{"kind": "status", "probability": 0.01}]}: these replace any others
+    POST /_emulator/access     {"token": "t"}: only its bearer may do anything; with null, everyone may
     POST /_emulator/reset      forget every bucket
 
 Seeding makes the bucket if need be. The pattern is formatted with each index from "start" (default 0), and
 every object of one call holds the same pseudo-random bytes. Reserve before timing uploads: on a virtual
 machine the first touch of memory can cost more than the upload, and only the first client would pay it.
+A fault has the fields of `Fault`, but lasts unless it names `times`. Each call restarts the same random sequence.
 """
 
 import argparse
@@ -25,9 +28,11 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
+from stitchfs.testing._access import Access
 from stitchfs.testing._buckets import add_bucket
 from stitchfs.testing._content import Content
-from stitchfs.testing._messages import ApiError, Json, json_object
+from stitchfs.testing._faults import Fault, Schedule
+from stitchfs.testing._messages import ApiError, Json, Request, json_object
 from stitchfs.testing._rules import check_object_name
 from stitchfs.testing._server import Server, web
 from stitchfs.testing._service import Service
@@ -36,6 +41,15 @@ from stitchfs.testing._store import Settings, draft_object
 _MIB = 2**20
 # Not a power of two, so that parts of a seeded object that are swapped do not hold the same bytes.
 _SEED_BLOCK = 4 * _MIB - 3
+
+
+class _CountingSchedule(Schedule):
+    fired = 0
+
+    def take_fault(self, request: Request, in_batch: bool = False) -> Fault | None:
+        fault = super().take_fault(request, in_batch)
+        _CountingSchedule.fired += fault is not None
+        return fault
 
 
 class _BenchmarkServer(Server):
@@ -47,6 +61,8 @@ class _BenchmarkServer(Server):
             ("POST", "settings"): self._configure,
             ("POST", "seed"): self._seed,
             ("POST", "reserve"): self._reserve,
+            ("POST", "faults"): self._inject,
+            ("POST", "access"): self._restrict,
             ("POST", "reset"): self._reset,
         }
         if not (action := routes.get((http.method, http.path.removeprefix("/_emulator/")))):
@@ -61,6 +77,7 @@ class _BenchmarkServer(Server):
             "requests": self.requests,
             "bytes_in": self.bytes_in,
             "bytes_out": self.bytes_out,
+            "faults": _CountingSchedule.fired,
             "cpu_seconds": time.process_time(),
         }
 
@@ -94,6 +111,20 @@ class _BenchmarkServer(Server):
         blocks = [b"\1" * _MIB for _ in range(size // _MIB + 1)]
         self._heap_top = max(blocks, key=id)
         return {"size": size}
+
+    def _inject(self, faults: list[Json]) -> Json:
+        schedule = _CountingSchedule(random.Random(0))
+        for fields in faults:
+            schedule.inject(Fault(**{"times": None, **fields}))
+        self.service.schedule = schedule
+        return {}
+
+    def _restrict(self, token: str | None) -> Json:
+        store = self.service.store
+        store.access = Access(store.now)
+        if token is not None:
+            store.access.grant(token, ["*"], prefix="", life=None)
+        return {}
 
     def _reset(self) -> Json:
         self.service.reset()
