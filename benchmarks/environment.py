@@ -35,6 +35,8 @@ def for_endpoint(url: str, scratch: str) -> dict[str, str]:
         "CLOUDSDK_AUTH_DISABLE_CREDENTIALS": "true",
         "CLOUDSDK_CONFIG": f"{scratch}/gcloud",
         "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",
+        # Even so, gcloud asks the metadata server whether it runs on a VM. Nothing can listen at port 0.
+        "GCE_METADATA_ROOT": "127.0.0.1:0",
         "CLOUDSDK_CORE_PROJECT": "bench",
         "RCLONE_CONFIG": f"{scratch}/rclone.conf",
         "RCLONE_GCS_ANONYMOUS": "true",

@@ -115,7 +115,8 @@ class _BenchmarkServer(Server):
     def _inject(self, faults: list[Json]) -> Json:
         schedule = _CountingSchedule(random.Random(0))
         for fields in faults:
-            schedule.inject(Fault(**{"times": None, **fields}))
+            fields.setdefault("times", None)
+            schedule.inject(Fault(**fields))
         self.service.schedule = schedule
         return {}
 
