@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from stitchfs import ChecksumError
+from stitchfs import ChecksumError, UnknownOutcomeError
 from stitchfs.testing import Fault
 from tests.support import KiB, MiB, connect, noise
 
@@ -112,7 +112,7 @@ def outcome(call):
 
 
 class Bucket(RuleBasedStateMachine):
-    """There is one client, so each fault can be mended: every call must do exactly what the model does."""
+    """There is one client, so whatever the faults, a call must do what the model does."""
 
     def __init__(self, server, fired):
         super().__init__()
@@ -137,7 +137,7 @@ class Bucket(RuleBasedStateMachine):
         self.fired.update(hits)
         expected = outcome(model)
         if deletes and hits and (got, expected) == (None, "ENOENT"):
-            return  # a resent delete that finds nothing cannot tell whether the first one did
+            return  # after a lost reply, a missing file looks like one that we have deleted
         assert got == expected, [(each.op, each.fault, each.status) for each in server.requests]
 
     @initialize(objects=st.dictionaries(files, contents, min_size=3))
@@ -225,7 +225,14 @@ class Bucket(RuleBasedStateMachine):
 
     @rule(faults=faults, key=files)
     def rm(self, faults, key):
-        self.check(faults, lambda: self.fs.rm(f"bkt/{key}"), lambda: self.model.remove(key), deletes=True)
+        def ours():
+            with suppress(UnknownOutcomeError):
+                return self.fs.rm(f"bkt/{key}")
+            # A delete that may have landed is not sent again, lest it take a newcomer. Here there is none.
+            assert any(request.fault for request in self.server.requests)
+            return self.server.delete(f"bkt/{key}")
+
+        self.check(faults, ours, lambda: self.model.remove(key), deletes=True)
 
     @rule(faults=faults, folder=folders)
     def rm_tree(self, faults, folder):
