@@ -61,7 +61,7 @@ def test_the_coroutines(fs):
     """)
 
 
-EVERY_FILE = "blocksize bucket content_type details fs full_name generation info key loc metadata mode path url"
+EVERY_FILE = "blocksize bucket content_type details fs full_name generation info key loc metadata mode name path url"
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_the_options():
         impersonate_service_account
         flush_interval keep_versions loop max_decoded_size parallel_upload parallel_uploads project
         read_cache_block_size_mb read_cache_max_size_mb read_cache_max_staleness requester_pays requests_timeout
-        skip_instance_cache stat_cache_max_age stat_cache_max_entries temp_prefix timeout token version_aware
+        skip_instance_cache stat_cache_max_age stat_cache_max_entries temp_prefix timeout token unclosed version_aware
     """)
     ignored = names("""
         auto_mkdir cache_options cache_timeout cache_type check_connection consistency default_block_size

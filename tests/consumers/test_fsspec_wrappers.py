@@ -108,7 +108,7 @@ def test_a_zip_is_written_and_added_to(server):
     for mode, name in (("w", "a"), ("a", "b")):
         archive = fsspec.filesystem("zip", fo="gs://bkt/z.zip", mode=mode)
         archive.pipe_file(name, name.encode())
-        del archive  # only this, not its `close`, closes the file beneath
+        del archive
 
     with zipfile.ZipFile(io.BytesIO(server.get("bkt/z.zip"))) as written:
         assert {name: written.read(name) for name in written.namelist()} == {"a": b"a", "b": b"b"}

@@ -119,7 +119,7 @@ def test_writing_while_handling_another_exception_publishes(server):
 )
 def test_collection_publishes_nothing_and_warns(fs, server, abandon):
     server.put("bkt/ckpt", b"good")
-    with pytest.warns(ResourceWarning, match="gs://bkt/ckpt"):  # noqa: PT031
+    with pytest.warns(RuntimeWarning, match="gs://bkt/ckpt.* bytes were dropped"):  # noqa: PT031
         abandon(fs)
         gc.collect()
     eventually(lambda: server.names("bkt") == ["ckpt"])

@@ -60,14 +60,10 @@ def test_open_ignores_the_tuning_of_other_filesystems(server, fs):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda fs: connect(requestor_pays=True), TypeError, "did you mean 'requester_pays'"),
-        (lambda fs: connect(Project="p"), TypeError, "did you mean 'project'"),
         (lambda fs: connect(append_mode="composed"), ValueError, "rewrite, compose, auto"),
         (lambda fs: connect(timeout=-1), ValueError, "timeout must be more than zero"),
         (lambda fs: connect(token="browser"), ValueError, "application-default login"),
         (lambda fs: connect(token="cache"), ValueError, "application-default login"),
-        (lambda fs: fsspec.open("gs://bkt/a", "wb", content_type="a/b"), TypeError, r"pass it to fs.open\(\)"),
-        (lambda fs: fs.open("bkt/a", "wb", contenttype="a/b"), TypeError, "did you mean 'content_type'"),
         (lambda fs: fs.pipe("bkt/a", b"", if_generation=1), TypeError, "did you mean 'if_generation_match'"),
         (lambda fs: fs.pipe("bkt/a", b"", fixed_key_metadata={"cacheControl": ""}), TypeError, "'cache_control'"),
         (lambda fs: fs.pipe_file("bkt/a"), TypeError, "bytes-like"),

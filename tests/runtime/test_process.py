@@ -245,7 +245,7 @@ def test_exit_with_an_open_writer_publishes_nothing_and_only_warns(server, paral
     with started(f"file = fs.open('bkt/f', 'wb', parallel_uploads={parallel}); file.write(LARGE)") as process:
         _, complaint = process.communicate(timeout=30)
     assert (process.returncode, server.get("bkt/f")) == (0, b"good")
-    assert all("ResourceWarning" in line for line in complaint.splitlines())
+    assert ["bytes were dropped" in line for line in complaint.splitlines()] == [True]
 
 
 def test_an_exit_hook_can_still_transfer(server):

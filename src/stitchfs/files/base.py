@@ -3,8 +3,8 @@
 import errno
 import io
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, AnyStr
 
 from stitchfs.files.info import Info
 from stitchfs.paths import ObjectPath
@@ -16,7 +16,7 @@ class ObjectFile(io.BufferedIOBase):
 
     def __init__(self, fs: Any, path: ObjectPath, mode: str, block_size: int) -> None:
         self.fs = fs
-        self.path = path.name
+        self.path = self.name = path.name  # `open` sets `name` to the path as it was given
         self.bucket = path.bucket
         self.key = path.key
         self.mode = mode
@@ -65,6 +65,17 @@ def seek_target(offset: int, whence: int, position: int, size: Callable[[], int]
     if target < 0:
         raise NegativeSeek(errno.EINVAL, f"Cannot seek to {target}, before the start of the file")
     return target
+
+
+def read_lines(lines: Iterable[AnyStr], hint: int | None, check_held: Callable[[int], None]) -> list[AnyStr]:
+    """`readlines`, with a check of how much it has gathered."""
+    gathered, size = [], 0
+    for line in lines:
+        gathered.append(line)
+        check_held(size := size + len(line))
+        if hint is not None and 0 < hint < size:
+            break
+    return gathered
 
 
 class NegativeSeek(OSError, ValueError):

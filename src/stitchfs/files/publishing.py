@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import os
-import sys
-import threading
-import warnings
-from contextlib import suppress
 from types import TracebackType
 from typing import Any, NoReturn, Protocol
 
 from stitchfs.errors import failure
+from stitchfs.files import callers, unclosed
 from stitchfs.files.base import ObjectFile
 from stitchfs.files.info import Info, as_info
-from stitchfs.files.unwinding import closing_after_exception
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.paths import ObjectPath
 
@@ -31,7 +27,11 @@ class Writer(Protocol):
 
 
 class PublishingFile(ObjectFile):
+    _publishes_unclosed = False
     _ended = True  # published or dropped. A file in a transaction is closed before it ends.
+
+    # Held by the class, since a module's globals may be gone when a file is collected at exit.
+    _publish_collected, _drop_collected = staticmethod(unclosed.publish), staticmethod(unclosed.drop)
 
     def __init__(self, fs: Any, path: ObjectPath, mode: str, block_size: int, outlet: Writer, autocommit: bool) -> None:
         super().__init__(fs, path, mode, block_size)
@@ -53,14 +53,10 @@ class PublishingFile(ObjectFile):
         if self._ended or self._pid != os.getpid():
             return
         self.closed = self._ended = True
-        with suppress(Exception):
-            if sys.is_finalizing():
-                self._outlet.discard()
-            else:  # the collector may have interrupted the very code that the clean-up needs
-                cleaner = threading.Thread(target=self._outlet.discard, name="stitchfs-discard", daemon=False)
-                cleaner.start()
-                cleaner.join(1)
-        warnings.warn(f"{self!r} was not closed; what was not flushed is lost", ResourceWarning, stacklevel=2)
+        if self._publishes_unclosed:
+            self._publish_collected(self._outlet.close, repr(self))
+        else:
+            self._drop_collected(self._outlet.discard, repr(self), self._unpublished())
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"{self!r} cannot be pickled: only one process can finish a write")
@@ -89,7 +85,7 @@ class PublishingFile(ObjectFile):
             self._wrapper_collected = False
         elif not self.closed:
             self.closed = True
-            if closing_after_exception():
+            if callers.closing_after_exception():
                 self.discard()
             elif self.autocommit:
                 self.commit()
@@ -104,6 +100,14 @@ class PublishingFile(ObjectFile):
         if self._end():
             self._outlet.discard()
 
+    def _publish_if_unclosed(self) -> None:
+        self._publishes_unclosed = True
+        unclosed.close_at_exit(self)
+
+    def _unpublished(self) -> int:
+        """How many bytes `discard` would drop."""
+        raise NotImplementedError
+
     def _end(self) -> bool:
         ending = not self._ended and self._pid == os.getpid()  # a forked child leaves the write to its parent
         self.closed = self._ended = True
@@ -112,7 +116,7 @@ class PublishingFile(ObjectFile):
     def _may_flush(self) -> bool:
         self._check_open()
         ours = self._pid == os.getpid()
-        return ours and self.autocommit and not self._wrapper_collected and not closing_after_exception()
+        return ours and self.autocommit and not self._wrapper_collected and not callers.closing_after_exception()
 
     def _check_usable(self) -> None:
         self._check_open()

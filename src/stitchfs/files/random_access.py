@@ -7,9 +7,10 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from stitchfs.files.base import ObjectFile, seek_target
+from stitchfs.files.base import ObjectFile, read_lines, seek_target
 from stitchfs.files.info import Info, as_info
 from stitchfs.gcs.json.media import Head
+from stitchfs.ops.read.decoding import DecodedReader
 from stitchfs.ops.read.opening import reopen_reader
 from stitchfs.ops.read.reader import Block, Reader
 from stitchfs.ops.read.targets import MemoryTarget
@@ -120,15 +121,23 @@ class RandomAccessFile(ObjectFile):
             end = block.data.find(b"\n", skip, min(limit, block.end) - block.start) + 1
             parts.append(block.data[skip : end or min(limit, block.end) - block.start])
             position += len(parts[-1])
+            self._check_held(position - self._position)
             if end:
                 break
         self._position = position
         return b"".join(parts)
 
+    def readlines(self, hint: int | None = -1, /) -> list[bytes]:
+        return read_lines(self, hint, self._check_held)
+
     def close(self) -> None:
         if not self.closed:
             self.closed, self._block = True, Block()
             self._reader.close()
+
+    def _check_held(self, size: int) -> None:
+        if isinstance(self._reader, DecodedReader):
+            self._reader.check_held(size)
 
     def _fetch_range(self, start: int, end: int) -> bytes:
         return self.read_at(start, max(end - start, 0))
@@ -139,7 +148,7 @@ class RandomAccessFile(ObjectFile):
 
     def _read(self, size: int) -> bytes:
         snapshot = self._reader.snapshot
-        if snapshot.gzip and not self._raw and size > _FEW_BLOCKS:
+        if snapshot.gzip and not self._raw and size > min(_FEW_BLOCKS, snapshot.store.options.max_decoded_size):
             return self._reader.read_at(self._position, size)  # which knows the limit on decoded bytes
         # Joining would hold every byte twice.
         if _FEW_BLOCKS < size <= snapshot.size - self._position:

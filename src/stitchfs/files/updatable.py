@@ -6,12 +6,13 @@ import io
 import os
 from typing import Any
 
+from stitchfs.files import callers
 from stitchfs.files.base import seek_target
 from stitchfs.files.publishing import PublishingFile
 from stitchfs.http.payload import FileSpan, byte_view
-from stitchfs.ops.read.targets import FileTarget
 from stitchfs.ops.write.updates import Staging
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.scratch import in_temporary_folder
 
 
 class UpdatableFile(PublishingFile):
@@ -66,7 +67,7 @@ class UpdatableFile(PublishingFile):
         if flat := byte_view(data):
             start = self.size if self._appending else self._position
             self._staging.changed = True
-            FileTarget(self._descriptor).write(start, flat)
+            self._staging.target.write(start, flat)
             self._position = start + len(flat)
         return len(flat)
 
@@ -74,10 +75,16 @@ class UpdatableFile(PublishingFile):
         self._check_usable()
         size = self._position if size is None else size
         if size != self.size:
-            os.ftruncate(self._descriptor, size)
+            with in_temporary_folder():
+                os.ftruncate(self._descriptor, size)
             self._staging.changed = True
         return size
 
     def flush(self) -> None:
         """Publishes nothing: the formats that update in place flush while they are inconsistent."""
         self._check_open()
+        if callers.closing_archive(self):
+            self.sync()
+
+    def _unpublished(self) -> int:
+        return os.fstat(self._descriptor).st_size if self._staging.changed else 0

@@ -1,4 +1,4 @@
-"""Text and compression around a file that writes, without hiding an exception from it."""
+"""Text and compression around a file, without hiding an exception from one that writes."""
 
 from __future__ import annotations
 
@@ -8,14 +8,19 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
+from stitchfs.files import callers
+from stitchfs.files.base import read_lines
 from stitchfs.files.publishing import PublishingFile
+from stitchfs.files.random_access import RandomAccessFile
 
 
 class CompressedFile(io.BufferedIOBase):
     """Python's codecs do not close the file beneath them, so on their own they would publish nothing."""
 
     def __init__(self, file: PublishingFile, codec: Callable[..., Any]) -> None:
+        self.name, self.mode = file.name, file.mode
         self._file = file
+        self._position = file.tell()  # not 0 if there is text before ours, which then needs no byte order mark
         self._gate = _Gate(file)
         self._codec = codec(self._gate, mode="w")  # appending to a compressed file starts a new member
 
@@ -28,7 +33,10 @@ class CompressedFile(io.BufferedIOBase):
             self.discard()
 
     def __del__(self) -> None:
-        self._gate.shut = True  # the file beneath is collected next, and drops what it holds
+        # The file beneath is collected next, and publishes or drops what it holds.
+        if self._file._publishes_unclosed and not self.closed:
+            self._codec.close()
+        self._gate.shut = True
 
     @property
     def closed(self) -> bool:
@@ -38,10 +46,15 @@ class CompressedFile(io.BufferedIOBase):
         return True
 
     def write(self, data: Any, /) -> int:
-        return int(self._codec.write(data))
+        self._codec.write(data)
+        self._position += (size := memoryview(data).nbytes)
+        return size
+
+    def seekable(self) -> bool:
+        return callers.wrapping_in_text()
 
     def tell(self) -> int:
-        return int(self._codec.tell())
+        return self._position
 
     def flush(self) -> None:
         """Publishes nothing: half a member, left by a crash or split by another writer, would spoil the rest."""
@@ -88,9 +101,10 @@ class _Gate(io.RawIOBase):
 class TextFile(io.TextIOWrapper):
     """It holds back no text, so the file beneath decides what is published and what is dropped."""
 
-    def __init__(self, file: PublishingFile | CompressedFile, **text_options: Any) -> None:
+    def __init__(self, file: PublishingFile | CompressedFile, mode: str, **text_options: Any) -> None:
         self._file = file
-        super().__init__(file, write_through=True, **text_options)  # type: ignore[arg-type]
+        self.mode = mode  # type: ignore[misc]
+        super().__init__(file, write_through=True, **text_options)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -101,9 +115,12 @@ class TextFile(io.TextIOWrapper):
         """Being collected is not being closed."""
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("sync", "commit", "discard", "mode"):
+        if name in ("sync", "commit", "discard"):
             return getattr(self._file, name)
         raise AttributeError(name)
+
+    def seekable(self) -> bool:
+        return self._file.seekable()
 
     def tell(self) -> int:
         # The wrapper's own would flush, and so publish.
@@ -111,3 +128,26 @@ class TextFile(io.TextIOWrapper):
 
     def close(self) -> None:
         self._file.close()
+
+
+class DecodedText(io.TextIOWrapper):
+    """The text of a gzip-encoded object. No call gathers more than `limit` characters, however long a line is."""
+
+    def __init__(self, file: RandomAccessFile, limit: int, **text_options: Any) -> None:
+        super().__init__(file, **text_options)
+        self._check_held = file._check_held
+        self._limit = limit
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        line = super().readline(size if 0 <= size <= self._limit else self._limit + 1)
+        self._check_held(len(line))
+        return line
+
+    def readlines(self, hint: int = -1, /) -> list[str]:  # type: ignore[override]
+        return read_lines(iter(self.readline, ""), hint, self._check_held)
+
+
+class NamedText(io.TextIOWrapper):
+    """Text over a codec, since most codecs have no `name` to pass on."""
+
+    name = ""

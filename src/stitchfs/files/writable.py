@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from typing import Any
 
+from stitchfs.files import callers
 from stitchfs.files.base import seek_target
 from stitchfs.files.publishing import PublishingFile
 from stitchfs.http.payload import byte_view
@@ -33,7 +34,7 @@ class WritableFile(PublishingFile):
         super().__init__(fs, path, mode, block_size, publisher, autocommit)
         self.flush_interval = flush_interval
         self._publisher = publisher
-        self._position = publisher.info.size if publisher.info else 0
+        self._position = self._flushed = publisher.info.size if publisher.info else 0
 
     def write(self, data: Any, /) -> int:
         self._check_usable()
@@ -44,8 +45,17 @@ class WritableFile(PublishingFile):
 
     def flush(self) -> None:
         """With `flush_interval` None, do nothing; with 0, publish and wait; else publish in the background."""
-        if self._may_flush() and self.flush_interval is not None:
+        self._check_open()
+        if callers.closing_archive(self):
+            self.sync()
+        elif self.flush_interval is not None and self._may_flush():
             self._publisher.flush(self.flush_interval)
+            self._flushed = self._position
+
+    def sync(self) -> None:
+        super().sync()
+        if self.autocommit:
+            self._flushed = self._position
 
     def tell(self) -> int:
         """The size at opening, plus what this file has written. Other writers' appends do not count."""
@@ -53,10 +63,12 @@ class WritableFile(PublishingFile):
         return self._position
 
     def seekable(self) -> bool:
-        # Text wrappers leave out a second byte-order mark only if the file can seek and is not at 0.
-        return self.mode == "ab"
+        return self.mode == "ab" or callers.wrapping_in_text()
 
     def seek(self, loc: int, whence: int = io.SEEK_SET) -> int:
         if self.seekable() and seek_target(loc, whence, self.tell(), self.tell) == self._position:
             return self._position
         raise io.UnsupportedOperation(f"{self!r} writes only at its end; the modes 'w+b' and 'r+b' can seek")
+
+    def _unpublished(self) -> int:
+        return self._position - self._flushed

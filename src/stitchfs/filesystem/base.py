@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,12 +14,13 @@ from fsspec.spec import AbstractFileSystem
 from fsspec.utils import stringify_path
 
 from stitchfs import paths
+from stitchfs.filesystem import made_folders
 from stitchfs.filesystem.instances import CredentialsHandle, Instances, as_json
 from stitchfs.filesystem.login import Login
 from stitchfs.metrics import Metrics
 from stitchfs.ops.store import Store
-from stitchfs.options import Options, WriteOptions, checks, reject_unknown
-from stitchfs.options.filesystem import NAMES, TOKEN_METHODS, USUAL_JOBS
+from stitchfs.options import Options, WriteOptions, checks, unknown
+from stitchfs.options.filesystem import EFFECTIVE, NAMES, TOKEN_METHODS, USUAL_JOBS
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.transfer import mistyped
 
@@ -35,7 +37,18 @@ _IGNORED = frozenset({
     "max_prefetch_size", "refresh", "size", "update_cache", "use_experimental_adaptive_prefetching",
 })  # fmt: skip
 _EVERYWHERE = _IGNORED | {"timeout", "concurrency", "batch_size"}
-_OF_ONE_FILE = (WriteOptions.NAMES | {"generation", "follow"}) - NAMES
+_OF_FILES = EFFECTIVE | WriteOptions.NAMES | {"generation", "follow"}
+_OF_CALLS = _OF_FILES | {"maxdepth", "recursive"}
+_FOR_ONE_FILE = ": pass it to fs.open(). fsspec.open() and storage_options hand their options to the filesystem"
+# How one call's options are read when they arrive as text.
+_SWITCHES = frozenset({
+    "autocommit", "detail", "enable_hierarchical_namespace", "enable_object_retention", "enable_versioning",
+    "exist_ok", "follow", "raw", "versions", "withdirs",
+})  # fmt: skip
+_OPTIONAL = frozenset({
+    "acl", "append_mode", "batch_size", "concurrency", "flush_interval", "generation", "keep_versions",
+    "parallel_uploads", "storage_class", "timeout", "unclosed",
+})  # fmt: skip
 
 
 class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
@@ -47,14 +60,12 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
         if len(args) > len(_POSITIONAL) or options.keys() & _POSITIONAL[: len(args)]:
             raise TypeError("GCSFileSystem got too many arguments, or one of them twice")
         options = {**dict(zip(_POSITIONAL, args, strict=False)), **options}
-        if misplaced := sorted(options.keys() & _OF_ONE_FILE):
-            raise TypeError(
-                f"{misplaced[0]!r} is an option of one file: pass it to fs.open(). "
-                "fsspec.open() and storage_options hand their options to the filesystem"
-            )
+        others = {name: value for name, value in options.items() if name not in NAMES}
+        unknown.review(others, NAMES, _OF_FILES, "GCSFileSystem", _FOR_ONE_FILE)
         if isinstance(token := options.get("token"), CredentialsHandle):
             options["token"] = token.credentials
         self._store = Store(Options.parse(options))
+        self._folders = made_folders.at(self._store.options.endpoint_url)
         self._loop = options.get("loop")
         self.asynchronous = bool(options.get("asynchronous"))
         self.batch_size = self._store.options.batch_size
@@ -117,6 +128,13 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
         parsed = self._store.parse(path)
         return parsed.bucket, parsed.key, None if parsed.generation is None else str(parsed.generation)
 
+    @classmethod
+    def _split_path(cls, path: PathLike, version_aware: bool = False) -> tuple[str, str, str | None]:
+        """`split_path` without a filesystem. It is private to gcsfs, but DVC calls it."""
+        bucket, _, key = paths.strip_scheme(path).partition("/")
+        key, generation = paths.split_generation(key) if version_aware else (key, None)
+        return bucket, key, None if generation is None else str(generation)
+
     def invalidate_cache(self, path: PathLike | None = None) -> None:
         """Drop what the opt-in caches hold about a path and all under it, or about everything."""
         parsed = self._store.parse(path or "")
@@ -137,12 +155,28 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
             **{name: saved(name, value) for name, value in self.storage_options.items()},
         }
 
-    def _call(self, method: str, given: Mapping[str, Any], *known: Collection[str]) -> Store:
-        """Check one call's options, and give the store that carries its timeout and concurrency."""
+    def _call(self, method: str, given: dict[str, Any], *known: Collection[str]) -> Store:
+        """Tidy one call's options in place, and give the store that carries its timeout and concurrency."""
         if not given:
             return self._store
-        reject_unknown(given, _EVERYWHERE.union(*known), f"{method}()")
+        taken, others = _EVERYWHERE.union(*known), {}
+        for name, value in list(given.items()):
+            if name not in taken:
+                del given[name]
+                if not self._was_made_with(name, value):
+                    others[name] = value
+            elif name in _SWITCHES:
+                given[name] = checks.truth(name, value)
+            elif name in _OPTIONAL and checks.is_none(value):
+                given[name] = None
+        if others:
+            unknown.review(others, taken, _OF_CALLS.union(*known), f"{method}()")
         return self._store.tuned(given.get("timeout"), given.get("concurrency"))
+
+    def _was_made_with(self, name: str, value: Any) -> bool:
+        """Some libraries hand their `storage_options` to every call as well."""
+        own = self.storage_options.get(name)
+        return value is getattr(own, "credentials", own) or (name in NAMES and bool(value == own))
 
     def _chosen_jobs(self, given: Mapping[str, Any]) -> int | None:
         chosen = given.get("batch_size") or self.batch_size
@@ -163,11 +197,6 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
         return replace(options, if_generation_match=0)
 
 
-def check_depth(maxdepth: int | None) -> None:
-    if maxdepth is not None and maxdepth < 1:
-        raise ValueError("maxdepth must be at least 1")
-
-
 def local_path(path: PathLike, *, is_source: bool = False) -> str:
     name = stringify_path(path).removeprefix("file://").removeprefix("local://")
     mistyped.check_local(name, is_source=is_source)
@@ -175,8 +204,9 @@ def local_path(path: PathLike, *, is_source: bool = False) -> str:
 
 
 def is_list(path: Any) -> bool:
-    return as_list(path) != [path]
+    """Any collection or iterator counts. An array of no dimensions is one value."""
+    return isinstance(path, Iterable) and not isinstance(path, str | os.PathLike) and getattr(path, "ndim", 1) != 0
 
 
 def as_list(path: Any) -> list[Any]:
-    return [path] if isinstance(path, str) or not isinstance(path, Iterable) else list(path)
+    return [checks.plain(each) for each in (path if is_list(path) else [path])]

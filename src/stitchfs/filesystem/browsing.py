@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
+from stitchfs.files import callers
 from stitchfs.files.info import Info, as_info, entry_name
-from stitchfs.filesystem.base import Base, as_list, check_depth
+from stitchfs.filesystem.base import Base, as_list
 from stitchfs.gcs.json import buckets
 from stitchfs.ops.namespace import globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
+from stitchfs.ops.read.opening import open_reader
 from stitchfs.ops.store import Store
+from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import FILES
 
@@ -19,7 +24,13 @@ from stitchfs.runtime.tasks import FILES
 class BrowsingMethods(Base):
     def info(self, path: PathLike, generation: Any = None, **kwargs: Any) -> Info:
         store = self._call("info", kwargs)
-        entry = tree.lookup(store, store.parse(path, generation))
+        entry = self._lookup(store, store.parse(path, generation))
+        if not isinstance(entry, Directory) and entry.gzip and callers.splitting_by_size():
+            cause = (
+                "The object has Content-Encoding: gzip, so its stored size cannot split its contents into blocks: "
+                "pass blocksize=None"
+            )
+            raise ValueError(f"{str(entry.path)!r}: {cause}")
         if entry.name and not entry.key:
             with suppress(FileNotFoundError, PermissionError):  # most roles may list a bucket but not see its settings
                 return as_info(entry) | buckets.get(store.api, entry.name)
@@ -28,7 +39,7 @@ class BrowsingMethods(Base):
     def exists(self, path: PathLike, generation: Any = None, **kwargs: Any) -> bool:
         store = self._call("exists", kwargs)
         with suppress(FileNotFoundError):
-            return bool(tree.lookup(store, store.parse(path, generation)))
+            return bool(self._lookup(store, store.parse(path, generation)))
         return False
 
     def isfile(self, path: PathLike) -> bool:
@@ -36,11 +47,18 @@ class BrowsingMethods(Base):
 
     def isdir(self, path: PathLike) -> bool:
         with suppress(FileNotFoundError):
-            return isinstance(tree.lookup(self._store, self._store.parse(path)), Directory)
+            return isinstance(self._lookup(self._store, self._store.parse(path)), Directory)
         return False
 
+    def size(self, path: PathLike) -> int:
+        """How many bytes a read gives. For a gzip-encoded object, that takes one pass over it."""
+        info = self.info(path)
+        if str(info.get("contentEncoding")).lower() != "gzip":
+            return int(info["size"])
+        return _decoded_size(self._store, self._store.parse(path).at(int(info["generation"])))
+
     def sizes(self, paths: Iterable[PathLike], batch_size: int | None = None) -> list[int]:
-        return FILES.gather(self.size, list(paths), self._jobs({"batch_size": batch_size}))
+        return FILES.gather(self.size, as_list(paths), self._jobs({"batch_size": batch_size}))
 
     def ls(
         self, path: PathLike, detail: bool = False, prefix: str = "", versions: bool = False, **kwargs: Any
@@ -48,7 +66,12 @@ class BrowsingMethods(Base):
         store = self._call("ls", kwargs)
         parsed = store.parse(path)
         store.parse(parsed.name + prefix)
-        entries = tree.ls(store, parsed, fields=_fields(detail, versions), versions=versions, prefix=prefix)
+        detail, versions = checks.truth("detail", detail), checks.truth("versions", versions)
+        entries = self._with_made_folders(
+            parsed,
+            lambda: tree.ls(store, parsed, fields=_fields(detail, versions), versions=versions, prefix=prefix),
+            prefix,
+        )
         pinned = versions or parsed.generation is not None
         return [(as_info if detail else entry_name)(entry, pinned) for entry in entries]
 
@@ -66,9 +89,11 @@ class BrowsingMethods(Base):
         versions: bool = False,
         **kwargs: Any,
     ) -> Any:
-        check_depth(maxdepth)
+        maxdepth = checks.depth(maxdepth)
         store = self._call("find", kwargs, ["on_error"])  # fsspec hands it to `walk`; here a denial always raises
         parsed = store.parse(path)
+        withdirs, detail = checks.truth("withdirs", withdirs), checks.truth("detail", detail)
+        versions = checks.truth("versions", versions)
         fields = _fields(detail, versions)
         found: Iterable[Entry]
         if prefix:
@@ -76,16 +101,18 @@ class BrowsingMethods(Base):
             found = tree.descendants(store, start, maxdepth=maxdepth, fields=fields, versions=versions)
         else:
             found = tree.find(store, parsed, maxdepth=maxdepth, fields=fields, versions=versions, folders=withdirs)
+        if withdirs and not prefix:
+            found = chain(self._folders.under(parsed, maxdepth), found)
         return _collected(found, withdirs, detail, versions or parsed.generation is not None)
 
     def glob(self, path: PathLike, maxdepth: int | None = None, **kwargs: Any) -> Any:
-        check_depth(maxdepth)
+        maxdepth = checks.depth(maxdepth)
         store, detail = self._call("glob", kwargs, ["detail", "withdirs", "versions"]), kwargs.get("detail", False)
         withdirs, versions = kwargs.get("withdirs", True), kwargs.get("versions", False)
         pinned = versions or globbing.is_version(store, path)
         fields = _fields(detail, pinned)
         found = globbing.glob(store, path, maxdepth=maxdepth, fields=fields, versions=versions, folders=withdirs)
-        return _collected(found, withdirs, detail, pinned)
+        return _collected(chain(self._folders.matching(self._strip_protocol(path)), found), withdirs, detail, pinned)
 
     def expand_path(
         self,
@@ -95,8 +122,8 @@ class BrowsingMethods(Base):
         assume_literal: bool = False,
         **kwargs: Any,
     ) -> list[str]:
-        check_depth(maxdepth)
-        store, names = self._store, set()
+        maxdepth = checks.depth(maxdepth)
+        store, names, recursive = self._store, set(), checks.truth("recursive", recursive)
         for each in as_list(path):
             if not assume_literal and globbing.is_pattern(store, each):
                 found = globbing.expand_pattern(
@@ -119,8 +146,9 @@ class BrowsingMethods(Base):
         withdirs: bool = False,
         **kwargs: Any,
     ) -> Any:
-        check_depth(maxdepth)
+        maxdepth = checks.depth(maxdepth)
         store = self._call("du", kwargs)
+        total, withdirs = checks.truth("total", total), checks.truth("withdirs", withdirs)
         found = tree.find(store, store.parse(path), maxdepth=maxdepth, fields=listing.SIZES, folders=withdirs)
         if total:
             return sum(entry.size for entry in found if not isinstance(entry, Directory))
@@ -135,12 +163,12 @@ class BrowsingMethods(Base):
         **kwargs: Any,
     ) -> Iterator[tuple[str, Any, Any]]:
         """As fsspec's, but `on_error="omit"` omits only what does not exist."""
-        check_depth(maxdepth)
+        maxdepth = checks.depth(maxdepth)
         store, detail = self._call("walk", kwargs, ["detail"]), kwargs.get("detail", False)
 
         def visit(path: ObjectPath, depth: int | None) -> Iterator[tuple[str, Any, Any]]:
             try:
-                entries = _level(store, path, _fields(detail))
+                entries = self._with_made_folders(path, lambda: _level(store, path, _fields(detail)))
             except OSError as error:
                 if callable(on_error):
                     on_error(error)
@@ -162,6 +190,34 @@ class BrowsingMethods(Base):
                 yield name, level[0], level[1]
 
         return visit(store.parse(path), maxdepth)
+
+    def _lookup(self, store: Store, path: ObjectPath) -> Entry:
+        try:
+            return tree.lookup(store, path)
+        except FileNotFoundError:
+            if path not in self._folders:
+                raise
+            return Directory(path.as_directory())
+
+    def _with_made_folders(self, path: ObjectPath, level: Callable[[], list[Entry]], prefix: str = "") -> list[Entry]:
+        try:
+            entries = level()
+        except FileNotFoundError:
+            if path not in self._folders:
+                raise
+            entries = []
+        start = path.as_directory().key + prefix
+        made = [folder for folder in self._folders.under(path, 1) if folder.key.startswith(start)]
+        if not made or any(entry.path == path for entry in entries):  # the path is a file's
+            return entries
+        known = {path.name.removesuffix("/"), *(entry.name for entry in entries)}
+        return sorted([*entries, *(folder for folder in made if folder.name not in known)], key=lambda entry: entry.key)
+
+
+@lru_cache(maxsize=64)  # DuckDB asks again and again, and a generation never changes
+def _decoded_size(store: Store, path: ObjectPath) -> int:
+    with closing(open_reader(store, path)) as reader:
+        return reader.size
 
 
 def _level(store: Store, path: ObjectPath, fields: str | None) -> list[Entry]:

@@ -15,7 +15,7 @@ from fsspec.utils import stringify_path
 
 from stitchfs import paths
 from stitchfs.errors import failure
-from stitchfs.filesystem.base import Base, as_list, check_depth, is_list, local_path
+from stitchfs.filesystem.base import Base, as_list, is_list, local_path
 from stitchfs.gcs.refusals import NO_BUCKET
 from stitchfs.ops.progress import Progress
 from stitchfs.options import WriteOptions, checks
@@ -84,7 +84,11 @@ class BulkMethods(Base):
     def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
         """Move atomically where the service can. Otherwise only a generation that was copied is deleted."""
         cloud = self._cloud("mv", kwargs, WriteOptions.NAMES)
+        path1 = as_list(path1) if is_list(path1) else path1
         self._transfer(cloud, path1, cloud, path2, recursive, maxdepth, kwargs, move=True)
+        if checks.truth("recursive", recursive) and maxdepth is None:
+            for each in as_list(path1):
+                self._folders.remove(self._strip_protocol(each))
 
     def _cloud(self, method: str, given: dict[str, Any], known: Iterable[str]) -> Callable[[Any], Location]:
         cloud = Cloud(self._call(method, given, _SHARED, list(known)), bool(given.get("raw")), given.get("generation"))
@@ -102,7 +106,7 @@ class BulkMethods(Base):
         *,
         move: bool = False,
     ) -> None:
-        check_depth(maxdepth)
+        maxdepth, recursive = checks.depth(maxdepth), checks.truth("recursive", recursive)
         forgiving = checks.choice("on_error", given.get("on_error") or "raise", ("raise", "ignore")) == "ignore"
         write, client = self._write_options(given, given.get("mode", "overwrite")), given.get("client")
         job = Job(write, recursive, maxdepth, move=move, cluster_run="" if client is None else os.urandom(4).hex())

@@ -37,6 +37,7 @@ class ContentMethods(Base):
         store = self._call("cat", kwargs, READ_OPTIONS, ["start", "end"])
         on_error = checks.choice("on_error", on_error, ("raise", "omit", "return"))
         bounds, raw = checks.bounds(kwargs.get("start"), kwargs.get("end")), bool(kwargs.get("raw"))
+        path, recursive = as_list(path) if is_list(path) else path, checks.truth("recursive", recursive)
         named: dict[str, ObjectPath] = {}
         for each in as_list(path):
             if (recursive and not globbing.is_version(store, each)) or globbing.is_pattern(store, each):
@@ -85,9 +86,10 @@ class ContentMethods(Base):
     ) -> list[bytes | Exception]:
         """Ranges of one object that lie within `max_gap` bytes (64 KiB) of each other share a request."""
         store = self._call("cat_ranges", kwargs, READ_OPTIONS)
-        if not isinstance(paths, list | tuple):
+        if not is_list(paths):
             raise TypeError("paths must be a list")
-        starts, ends = (list(edge) if hasattr(edge, "__len__") else [edge] * len(paths) for edge in (starts, ends))
+        paths = as_list(paths)
+        starts, ends = (list(edge) if is_list(edge) else [edge] * len(paths) for edge in (starts, ends))
         if not len(paths) == len(starts) == len(ends):
             raise ValueError("paths, starts and ends must be of one length")
         wanted = [
@@ -105,10 +107,10 @@ class ContentMethods(Base):
         )
 
     def head(self, path: PathLike, size: int = 1024) -> bytes:
-        return self.cat_file(path, 0, None if size < 0 else size)
+        return self.cat_file(path, 0, None if checks.offset(size) < 0 else size)
 
     def tail(self, path: PathLike, size: int = 1024) -> bytes:
-        return self.cat_file(path, -size, None if size else 0)
+        return self.cat_file(path, -checks.offset(size), None if size else 0)
 
     def pipe_file(self, path: PathLike, value: Any = None, mode: str = "overwrite", **kwargs: Any) -> None:
         value = kwargs.pop("data", None) if value is None else value  # gcsfs's name for it
@@ -119,8 +121,12 @@ class ContentMethods(Base):
         store = self._call("pipe", kwargs, WriteOptions.NAMES, ["mode"])
         mode = kwargs.pop("mode", "overwrite")
         options = self._write_options(kwargs, mode)
-        pairs = path.items() if isinstance(path, Mapping) else path if isinstance(path, list) else [(path, value)]
-        writes = [(name, self._file(name), byte_view(data)) for name, data in pairs]
+        pairs = path.items() if hasattr(path, "items") else path if is_list(path) else [(path, value)]
+        named = [(name, store.parse(name), byte_view(data)) for name, data in pairs]
+        writes = [(name, parsed.as_file(), data) for name, parsed, data in named if not _is_marker(parsed, data)]
+        for _, parsed, data in named:
+            if _is_marker(parsed, data):
+                directories.mark(store, parsed)
         if not self._intrans:
             payloads = [(parsed, Payload([data])) for _, parsed, data in writes]
             width = self._chosen_jobs(kwargs) or small_objects.WIDTH
@@ -138,8 +144,8 @@ class ContentMethods(Base):
             append.append(store, self._file(path), self._write_options(kwargs), Payload([flat]))
 
     def touch(self, path: PathLike, truncate: bool = True, **kwargs: Any) -> None:
-        """Make an empty file. With `truncate=False`, one that exists only has its modification time set."""
-        if truncate:
+        """Make an empty file, or a `dir/` marker. With `truncate=False`, a file only has its modification time set."""
+        if checks.truth("truncate", truncate) or self._store.parse(path).is_directory:
             self.pipe_file(path, b"", **kwargs)
             return
         parsed = self._file(path)
@@ -201,6 +207,10 @@ class ContentMethods(Base):
     def _stage(self, path: PathLike, mode: str, data: memoryview, options: Mapping[str, Any]) -> None:
         with self.open(path, mode, **options) as file:
             file.write(data)
+
+
+def _is_marker(path: ObjectPath, data: memoryview) -> bool:
+    return path.key.endswith("/") and not data
 
 
 def _is_only_a_directory(store: Store, path: ObjectPath) -> bool:

@@ -6,12 +6,14 @@ import os
 import weakref
 from collections.abc import Mapping
 from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 from fsspec.config import apply_config
 from fsspec.spec import _Cached
 
-from stitchfs.options import ENVIRONMENT
+from stitchfs.options import ENVIRONMENT, checks
 
 _HANDLE_PREFIX = "credentials-object:"
 
@@ -49,6 +51,9 @@ def _as_handle(token: Any) -> Any:
 
 
 def as_json(option: Any) -> Any:
+    option = checks.plain(option)
+    if isinstance(option, Decimal | Fraction):
+        return float(option)
     if isinstance(option, timedelta):
         return option.total_seconds()
     if isinstance(option, os.PathLike):
@@ -59,6 +64,8 @@ def as_json(option: Any) -> Any:
 class Instances(_Cached):  # type: ignore[misc]
     def __call__(cls, *args: Any, **options: Any) -> Any:
         options = apply_config(cls, options)
+        for name in options.keys() & {"asynchronous", "skip_instance_cache"}:  # fsspec reads these itself
+            options[name] = checks.truth(name, options[name])
         if "token" in options:
             options["token"] = _as_handle(options["token"])
         return super().__call__(*map(_as_handle, args), **options)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from datetime import timedelta
@@ -9,7 +11,8 @@ from itertools import chain
 from typing import Any
 
 from stitchfs.errors import failure
-from stitchfs.filesystem.base import Base, as_list, check_depth
+from stitchfs.filesystem import made_folders
+from stitchfs.filesystem.base import Base, as_list
 from stitchfs.gcs.json import buckets
 from stitchfs.ops.namespace import delete, directories, globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
@@ -39,11 +42,11 @@ class NamespaceMethods(Base):
                 raise
 
     def makedirs(self, path: PathLike, exist_ok: bool = False) -> None:
-        """With `exist_ok`, this sends no request: libraries call it before every write, and none needs it."""
+        """With `exist_ok`, which libraries pass before every write, only this process learns of the folder."""
         parsed = self._store.parse(path)
-        if exist_ok:
-            return
-        if parsed.key:
+        if checks.truth("exist_ok", exist_ok):
+            self._folders.add(parsed)
+        elif parsed.key:
             directories.make(self._store, parsed)
         elif tree.is_directory(self._store, parsed):
             raise failure(FileExistsError, parsed, "File exists")
@@ -53,10 +56,17 @@ class NamespaceMethods(Base):
     def rmdir(self, path: PathLike) -> None:
         """Remove an empty directory, or, given a bare bucket name, that empty bucket."""
         parsed = _named(self._store.parse(path))
-        if parsed.key:
-            directories.remove(self._store, parsed)
-        else:
+        if not parsed.key:
             directories.remove_bucket(self._store, parsed.bucket)
+        elif len(self._folders.under(parsed)) > 1:
+            raise directories.not_empty(parsed)
+        else:
+            try:
+                directories.remove(self._store, parsed)
+            except FileNotFoundError:
+                if parsed not in self._folders:
+                    raise
+        self._folders.remove(parsed.name)
 
     def make_bucket_requester_pays(self, path: PathLike, state: bool = True) -> None:
         buckets.patch(self._store.api, _named(self._store.parse(path)).bucket, {"billing": {"requesterPays": state}})
@@ -68,8 +78,8 @@ class NamespaceMethods(Base):
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
         """Delete files, patterns or trees. Everything is tried before the first failure is raised."""
-        check_depth(maxdepth)
-        store = self._call("rm", kwargs)
+        maxdepth = checks.depth(maxdepth)
+        store, recursive = self._call("rm", kwargs), checks.truth("recursive", recursive)
         for each in (given := as_list(path)):
             if not globbing.has_wildcards(each):
                 _named(store.parse(each))
@@ -80,11 +90,14 @@ class NamespaceMethods(Base):
 
         def listed() -> Iterator[Entry | ObjectPath]:
             for each in trees:
-                if not (yield from _doomed(store, each, recursive, maxdepth)):
+                found = yield from _doomed(store, each, recursive, maxdepth)
+                if recursive and maxdepth is None:
+                    found |= self._folders.remove(self._strip_protocol(each))
+                if not found:
                     missing.append((ObjectPath(""), tree.not_found(each)))
 
         with closing(delete.remove(store, listed())) as outcomes:
-            delete.raise_first(chain(delete.remove_names(store, list(names)), outcomes, missing))
+            delete.raise_first(chain(self._remove_names(store, list(names)), outcomes, missing))
 
     def sweep(self, path: PathLike, older_than: float | timedelta = timedelta(days=1)) -> list[str]:
         """Remove the temporary objects that killed writers left in a bucket, and return their names.
@@ -93,6 +106,22 @@ class NamespaceMethods(Base):
         """
         age = timedelta(seconds=checks.seconds("older_than", older_than))
         return delete.sweep(self._store, _named(self._store.parse(path)), age)
+
+    def _remove_names(self, store: Store, names: list[ObjectPath]) -> Iterator[delete.Outcome]:
+        """Directories go after what they hold, deepest first. One with no marker has gone by then."""
+        above = {(name.bucket, key) for name in names for key in made_folders.parents(name.key)}
+        rounds: defaultdict[float, list[ObjectPath]] = defaultdict(list)
+        for name in names:
+            key = name.key.removesuffix("/")
+            if (name.bucket, key) not in above:
+                rounds[math.inf].append(name)
+            elif key:  # a bucket stays
+                rounds[key.count("/")].append(name)
+        for depth in sorted(rounds, reverse=True):
+            for name, error in delete.remove_names(store, rounds[depth]):
+                gone = error is None or isinstance(error, FileNotFoundError)
+                made = gone and name in self._folders and self._folders.remove(name.name)
+                yield name, None if gone and (made or depth != math.inf) else error
 
 
 def _doomed(

@@ -8,11 +8,12 @@ from typing import Any
 from fsspec.compression import compr
 from fsspec.core import get_compression
 
+from stitchfs.files import callers
 from stitchfs.files.publishing import PublishingFile
 from stitchfs.files.random_access import RandomAccessFile
 from stitchfs.files.region import ReadOnlyRegion
 from stitchfs.files.updatable import UpdatableFile
-from stitchfs.files.wrappers import CompressedFile, TextFile
+from stitchfs.files.wrappers import CompressedFile, DecodedText, NamedText, TextFile
 from stitchfs.files.writable import WritableFile
 from stitchfs.filesystem.base import Base
 from stitchfs.ops.read import regions
@@ -21,10 +22,12 @@ from stitchfs.ops.store import Store
 from stitchfs.ops.write.publisher import Publisher
 from stitchfs.ops.write.updates import Staging
 from stitchfs.options import WriteOptions, checks
+from stitchfs.options.filesystem import UNCLOSED
 from stitchfs.paths import ObjectPath, PathLike
 
 _TEXT_OPTIONS = ("encoding", "errors", "newline")
-_OPEN_OPTIONS = ("generation", "follow", "flush_interval", "autocommit", "compression", *_TEXT_OPTIONS)
+_OPEN_OPTIONS = ("generation", "follow", "flush_interval", "autocommit", "compression", "unclosed", *_TEXT_OPTIONS)
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 class OpeningMethods(Base):
@@ -43,23 +46,32 @@ class OpeningMethods(Base):
         grows). To write: `flush_interval`, `append_mode`, `content_type`, `metadata`, `if_generation_match`
         and more; see `docs/files.md`.
         """
-        _, updating, binary = _parse_mode(mode)
+        kind, updating, binary = _parse_mode(mode)
         text = {name: kwargs.pop(name) for name in _TEXT_OPTIONS if name in kwargs}
         if not binary:
             io.TextIOWrapper(io.BytesIO(), **text)  # a bad encoding fails before any request
-        codec = compr[name] if (name := get_compression(self._store.parse(path).key, compression)) else None
+        parsed = self._store.parse(path)
+        codec = None if checks.is_none(compression) else get_compression(parsed.key, compression)
         if codec and updating:
             raise ValueError(f"A compressed file cannot be opened in mode {mode!r}")
-        autocommit = kwargs.pop("autocommit", not self._intrans)
+        autocommit = checks.truth("autocommit", kwargs.pop("autocommit", not self._intrans))
+        callers_codec = callers.codec_to_be_applied()
+        if callers_codec and kind != "r":
+            kwargs["flush_interval"] = None  # half a member would spoil whatever is appended after it
 
         file = self._open(path, mode, block_size, autocommit, **kwargs)
-        if not isinstance(file, PublishingFile):
-            decoded = codec(file, mode="r") if codec else file
-            return decoded if binary else io.TextIOWrapper(decoded, **text)
-        encoded = CompressedFile(file, codec) if codec else file
+        if isinstance(file, RandomAccessFile) and "gzip" in (codec, callers_codec):
+            file = _still_gzip(file)
+        file.name = path if isinstance(path, str) else str(path)
+        if isinstance(file, RandomAccessFile):
+            return _for_reading(file, codec, mode, text)
+        if kind == "a" and (codec or callers_codec) == "zip" and file.tell():
+            file.discard()
+            raise ValueError("A second zip archive would hide the first: to add a member, use zipfile on mode 'r+b'")
+        encoded = CompressedFile(file, compr[codec]) if codec else file
         if not autocommit:
             self.transaction.files.append(encoded)
-        return encoded if binary else TextFile(encoded, **text)
+        return encoded if binary else TextFile(encoded, mode, **text)
 
     def open_region(self, path: PathLike, start: int = 0, end: int | None = None, **kwargs: Any) -> ReadOnlyRegion:
         """`[start, end)` of one generation, as read-only memory. The bounds mean what they do in a slice."""
@@ -74,22 +86,29 @@ class OpeningMethods(Base):
         kind, updating, _ = _parse_mode(mode)
         store = self._call("open", kwargs, _OPEN_OPTIONS, WriteOptions.NAMES)
         parsed = self._file(path, kwargs.get("generation"))
+        block_size = checks.plain(block_size)
         block_size = block_size if isinstance(block_size, int) and block_size > 0 else store.options.block_size
         if kind == "r" and not updating:
             return self._open_to_read(store, parsed, block_size, kwargs)
 
         options = self._write_options(kwargs, "create" if kind == "x" else "overwrite")
-        if updating:
-            staging = Staging(store, parsed, options, kind)
-            return UpdatableFile(self, parsed, f"{kind}+b", block_size, staging, autocommit=autocommit)
+        unclosed = checks.choice("unclosed", kwargs.get("unclosed") or store.options.unclosed, UNCLOSED)
         interval = kwargs.get("flush_interval", store.options.flush_interval)
         if interval == "by mode":  # zipfile and text wrappers flush unasked, so `w` must not publish then
             interval = 0 if kind == "a" else None
         interval = None if interval is None else checks.seconds("flush_interval", interval)
-        publisher = Publisher(store, parsed, options, appending=kind == "a")
-        return WritableFile(
-            self, parsed, f"{kind}b", block_size, publisher, autocommit=autocommit, flush_interval=interval
-        )
+        file: PublishingFile
+        if updating:
+            staging = Staging(store, parsed, options, kind)
+            file = UpdatableFile(self, parsed, f"{kind}+b", block_size, staging, autocommit=autocommit)
+        else:
+            publisher = Publisher(store, parsed, options, appending=kind == "a")
+            file = WritableFile(
+                self, parsed, f"{kind}b", block_size, publisher, autocommit=autocommit, flush_interval=interval
+            )
+        if unclosed == "publish" and autocommit:
+            file._publish_if_unclosed()
+        return file
 
     def _open_to_read(self, store: Store, path: ObjectPath, block_size: int, given: dict[str, Any]) -> RandomAccessFile:
         raw, follow = bool(given.get("raw")), bool(given.get("follow"))
@@ -99,6 +118,33 @@ class OpeningMethods(Base):
             raise ValueError("if_generation_match= is for writing; to read one generation, pass generation=")
         reader = open_file(store, path, raw=raw, follow=follow)
         return RandomAccessFile(self, reader, block_size, raw=raw, follow=follow)
+
+
+def _still_gzip(file: RandomAccessFile) -> RandomAccessFile:
+    """A `.gz` file that was given `Content-Encoding: gzip` is compressed once, and the codec must get that."""
+    snapshot = file._reader.snapshot
+    if file._raw or not snapshot.gzip or file.peek().startswith(_GZIP_MAGIC):
+        return file
+    file.close()
+    stored = open_file(snapshot.store, snapshot.path, raw=True)
+    return RandomAccessFile(file.fs, stored, file.blocksize, raw=True, follow=False)
+
+
+def _for_reading(file: RandomAccessFile, codec: str | None, mode: str, text: dict[str, Any]) -> Any:
+    decoded = compr[codec](file, mode="r") if codec else file
+    if "b" in mode:
+        return decoded
+    snapshot = file._reader.snapshot
+    wrapper: Any
+    if codec:
+        wrapper = NamedText(decoded, **text)
+        wrapper.name = file.name
+    elif snapshot.gzip:
+        wrapper = DecodedText(file, snapshot.store.options.max_decoded_size, **text)
+    else:
+        wrapper = io.TextIOWrapper(decoded, **text)
+    wrapper.mode = mode
+    return wrapper
 
 
 def _parse_mode(mode: str) -> tuple[str, bool, bool]:

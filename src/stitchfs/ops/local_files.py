@@ -5,11 +5,12 @@ from __future__ import annotations
 import fcntl
 import os
 import re
+import shutil
 import stat
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ObjectChangedError, failure
@@ -23,7 +24,7 @@ from stitchfs.ops.read.opening import open_reader
 from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.read.targets import FileTarget
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import upload
+from stitchfs.ops.write import destinations, upload
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.forking import unique_hex
@@ -82,7 +83,12 @@ def replacing(local: str, landing: RenameOptions = _PLAINLY, kept: str | None = 
                 os.fsync(descriptor)
         finally:
             os.close(descriptor)
-        (_rename_unless_taken if landing.exclusive else os.replace)(partial, final)
+        if landing.exclusive:
+            _rename_unless_taken(partial, final)
+        elif taken and _is_placeholder(final):
+            _fill(partial, final, landing)
+        else:
+            os.replace(partial, final)
         if landing.durable:
             _sync_folder(os.path.dirname(final) or ".")
     except BaseException as error:
@@ -179,7 +185,7 @@ def put_file(
     journal: Journal | None = None,
 ) -> ObjectInfo:
     """Upload a regular file. If it changes before the commit, nothing is published."""
-    report = progress.relative_update if progress else None
+    report, options = progress.relative_update if progress else None, typed_like(local, path, options)
     with open(local, "rb", buffering=0) as file:
         before = os.fstat(file.fileno())
         # Pipes and the files of /proc have no size to go by.
@@ -195,6 +201,14 @@ def put_file(
             progress.set_size(before.st_size)
         payload = Payload([FileSpan(file.fileno(), local, 0, before.st_size)])
         return upload.from_payload(store, path, options, payload, report, journal, check_unchanged)
+
+
+def typed_like(local: str, path: ObjectPath, options: WriteOptions) -> WriteOptions:
+    """Where the object's name suggests no content type, the local file's name may."""
+    if "." in path.key.rpartition("/")[2] or "contentType" in options.fields:
+        return options
+    guess = destinations.content_type(os.path.basename(local), options.fields.get("contentEncoding"))
+    return replace(options, fields={**options.fields, "contentType": guess})
 
 
 class _Reporting(FileTarget):
@@ -227,6 +241,31 @@ class _Reporting(FileTarget):
                 self._done += size
                 if size:
                     self._progress.relative_update(size)
+
+
+def _is_placeholder(final: str) -> bool:
+    """An empty file may be held open by its maker, who would not see one that was renamed over it."""
+    with suppress(OSError):
+        found = os.stat(final)
+        return found.st_size == 0 and found.st_nlink == 1 and os.access(final, os.W_OK)
+    return False
+
+
+def _fill(partial: str, final: str, landing: RenameOptions) -> None:
+    """Only verified bytes go in, and a failure leaves the file empty again."""
+    try:
+        shutil.copyfile(partial, final)
+        if landing.durable:
+            with open(final, "r+b") as file:
+                os.fsync(file.fileno())
+    except BaseException:
+        with suppress(OSError):
+            os.truncate(final, 0)
+        raise
+    if landing.mtime_ns is not None:
+        with suppress(PermissionError):  # only its owner may
+            os.utime(final, ns=(landing.mtime_ns, landing.mtime_ns))
+    os.unlink(partial)
 
 
 def _rename_unless_taken(partial: str, final: str) -> None:

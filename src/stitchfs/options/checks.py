@@ -2,11 +2,15 @@
 
 import difflib
 import math
+import numbers
 import operator
 from collections.abc import Collection, Iterable
 from datetime import timedelta
+from decimal import Decimal
 from enum import StrEnum
 from typing import Any
+
+_YES, _NO = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
 
 
 class AppendMode(StrEnum):
@@ -34,8 +38,24 @@ def shown(value: object) -> str:
     )
 
 
+def plain(value: Any) -> Any:
+    """Python's own value for a scalar of numpy, pyarrow or a tensor library."""
+    if hasattr(value, "as_py"):
+        return value.as_py()
+    if getattr(value, "ndim", None) != 0:
+        return value
+    # At nanoseconds, numpy gives a duration as a bare integer.
+    return (value.astype("m8[us]") if getattr(value.dtype, "kind", "") == "m" else value).item()
+
+
+def is_none(value: object) -> bool:
+    """`None`, also as a variable or a settings file spells it."""
+    return value is None or (isinstance(value, str) and value.strip().lower() in ("", "none", "null"))
+
+
 def number(name: str, value: object, *, positive: bool = False) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float | str):
+    value = plain(value)
+    if isinstance(value, bool) or not isinstance(value, int | float | str | numbers.Real | Decimal):
         raise TypeError(f"{name} must be a number; got {shown(value)}")
     try:
         parsed = float(value)
@@ -47,6 +67,7 @@ def number(name: str, value: object, *, positive: bool = False) -> float:
 
 
 def seconds(name: str, value: object, *, positive: bool = False) -> float:
+    value = plain(value)
     return number(name, value.total_seconds() if isinstance(value, timedelta) else value, positive=positive)
 
 
@@ -55,7 +76,8 @@ def integer(name: str, value: object, *, positive: bool = False) -> int:
     if not parsed.is_integer():
         raise ValueError(f"{name} must be a whole number; got {value!r}")
     # Generations can exceed what a float holds exactly.
-    return int(value) if isinstance(value, int | str) and str(value).strip().isdigit() else int(parsed)
+    exact = plain(value)
+    return int(Decimal(exact) if isinstance(exact, str) else exact)
 
 
 def batch_size(name: str, value: object) -> int:
@@ -65,12 +87,38 @@ def batch_size(name: str, value: object) -> int:
 
 def bounds(start: Any, end: Any) -> tuple[int, int | None]:
     """The ends of a slice, from whatever kind of integer they came as."""
-    return 0 if start is None else operator.index(start), None if end is None else operator.index(end)
+    return 0 if start is None else offset(start), None if end is None else offset(end)
+
+
+def offset(value: Any) -> int:
+    """An integer of either sign. A whole float counts, since that is what a table's column with gaps holds."""
+    if type(value) is int:
+        return value
+    value = plain(value)
+    whole = isinstance(value, numbers.Real | Decimal) and math.isfinite(value) and value == math.floor(value)
+    return math.floor(value) if whole else operator.index(value)
+
+
+def depth(value: object) -> int | None:
+    if is_none(value):
+        return None
+    if (levels := offset(int(value) if isinstance(value, str) else value)) < 1:
+        raise ValueError("maxdepth must be at least 1")
+    return levels
 
 
 def flag(name: str, value: object) -> bool:
     """A boolean, also as the text in which `FSSPEC_GS_*` variables arrive."""
-    return choice(name, str(value), ("true", "false", "1", "0")) in ("true", "1")
+    return choice(name, str(value), _YES + _NO) in _YES
+
+
+def is_flag(value: object) -> bool:
+    return str(value).strip().lower() in _YES + _NO
+
+
+def truth(name: str, value: object) -> bool:
+    """As `bool`, except that text means what it says."""
+    return not is_none(value) and flag(name, value) if isinstance(value, str) else bool(value)
 
 
 def reject_unknown(given: Iterable[str], known: Collection[str], where: str) -> None:

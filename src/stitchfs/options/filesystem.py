@@ -15,6 +15,7 @@ from stitchfs.options.checks import AppendMode
 
 ACCESS_SCOPES = ("full_control", "read_write", "read_only")
 USUAL_JOBS = 128
+UNCLOSED = ("discard", "publish")
 TOKEN_METHODS = ("anon", "cloud", "google_default")
 
 # Options that code written for gcsfs passes, and that have nothing to govern here.
@@ -74,6 +75,7 @@ class Options:
     stat_cache_max_entries: int = 1024
     cache_dir: str | None = None
     impersonate_service_account: tuple[str, ...] = ()
+    unclosed: str = "discard"
 
     @property
     def jobs(self) -> int:
@@ -82,11 +84,8 @@ class Options:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Options:
-        checks.reject_unknown(given, NAMES, "GCSFileSystem")
-        # An empty setting is one left out, but an empty token must not become another identity.
-        chosen = {
-            name: value for name, value in given.items() if value is not None and (value != "" or name == "token")
-        }
+        """Read the names in `NAMES`. The caller sees to any others."""
+        chosen = {name: value for name, value in given.items() if name in NAMES and not _is_left_out(name, value)}
         for alias, name in _ALIASES.items():
             if alias in chosen:
                 chosen.setdefault(name, chosen[alias])
@@ -95,7 +94,7 @@ class Options:
         for name, variable in _VARIABLES.items():
             if name not in values and (text := os.environ.get(variable, "").strip()):
                 values[name] = _CHECKS[name](variable, text)
-        if given.get("flush_interval", 0) is None:
+        if (interval := given.get("flush_interval", "")) != "" and checks.is_none(interval):
             values["flush_interval"] = None
         if checks.flag("anon", chosen.get("anon", False)):
             values["token"] = "anon"  # also over a token, which fsspec's configuration may have supplied
@@ -106,6 +105,11 @@ class Options:
         return cls(**values)
 
 
+def _is_left_out(name: str, value: object) -> bool:
+    # An empty token must not become another identity, and `none` is a fair name for a folder of the bucket.
+    return value is None if name in ("token", "temp_prefix") else checks.is_none(value)
+
+
 def _text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be text; got {checks.shown(value)}")
@@ -114,7 +118,7 @@ def _text(name: str, value: object) -> str:
 
 def _project(name: str, value: object) -> str:
     """An id, or a number."""
-    return str(value) if type(value) is int else _text(name, value)
+    return str(value) if type(checks.plain(value)) is int else _text(name, value)
 
 
 def _endpoint(name: str, value: object, scheme: str = "https") -> str:
@@ -148,8 +152,7 @@ def _accounts(name: str, value: Any) -> tuple[str, ...]:
 
 
 def _payer(name: str, value: object) -> bool | str:
-    is_flag = str(value).lower() in ("true", "false", "1", "0")
-    return checks.flag(name, value) if is_flag else _project(name, value)
+    return checks.flag(name, value) if checks.is_flag(value) else _project(name, value)
 
 
 def check_parallel_uploads(name: str, value: object) -> ParallelUploads:
@@ -191,5 +194,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "stat_cache_max_age": checks.seconds,
     "stat_cache_max_entries": checks.integer,
     "cache_dir": lambda _, value: os.path.abspath(os.path.expanduser(value)),
+    "unclosed": partial(checks.choice, valid=UNCLOSED),
 }
-NAMES = frozenset({*_CHECKS, *_IGNORED, *_ALIASES, "anon", "asynchronous", "loop", "skip_instance_cache"})
+EFFECTIVE = frozenset({*_CHECKS, *_ALIASES, "anon", "asynchronous", "loop", "skip_instance_cache"})
+NAMES = EFFECTIVE | _IGNORED

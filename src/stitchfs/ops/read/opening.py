@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import tempfile
 from contextlib import suppress
 from typing import IO
 
@@ -16,7 +15,7 @@ from stitchfs.ops.read.decoding import DecodedReader
 from stitchfs.ops.read.following import FollowingReader
 from stitchfs.ops.read.reader import Block, Reader, StoredReader
 from stitchfs.ops.read.snapshot import MiB, Snapshot, always_decoded
-from stitchfs.ops.read.targets import FileTarget, MemoryTarget
+from stitchfs.ops.read.targets import MemoryTarget, TemporaryTarget
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
 
@@ -109,8 +108,9 @@ class Opening:
         if head.transcoded:
             if self._raw:
                 raise always_decoded(self._path)
-            self._transcoded = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - the reader closes it
-            return FileTarget(self._transcoded.fileno()).write
+            target = TemporaryTarget()
+            self._transcoded = target.file  # the reader closes it
+            return target.write
         self._start, self._first = head.start, MemoryTarget(head.end - head.start)
         return lambda offset, data: self._first.write(offset - head.start, data)
 

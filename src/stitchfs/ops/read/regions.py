@@ -6,7 +6,6 @@ import fcntl
 import hashlib
 import mmap
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -18,7 +17,7 @@ from stitchfs.errors import ObjectChangedError
 from stitchfs.gcs.json import media
 from stitchfs.ops.read.download import download
 from stitchfs.ops.read.opening import RESTARTS
-from stitchfs.ops.read.targets import FileTarget, MemoryTarget, Target
+from stitchfs.ops.read.targets import FileTarget, MemoryTarget, Target, TemporaryTarget
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
 
@@ -41,8 +40,9 @@ class _Backing:
     def reserve(self, size: int | None) -> None:
         small = size is not None and size <= _LARGEST_ON_HEAP
         self.memory = MemoryTarget(size or 0 if small else 0)
-        self.file = None if small else self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        self._target: Target = FileTarget(self.file.fileno()) if self.file else self.memory
+        disk = None if small else TemporaryTarget()
+        self.file = self._files.enter_context(disk.file) if disk else None
+        self._target: Target = disk or self.memory
 
     def write(self, offset: int, data: Bytes) -> None:
         self._target.write(offset, data)

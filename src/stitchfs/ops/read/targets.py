@@ -4,10 +4,12 @@ import ctypes
 import io
 import mmap
 import os
+import tempfile
 from contextlib import suppress
 from typing import Protocol
 
 from stitchfs.crc32c import Bytes
+from stitchfs.runtime.scratch import in_temporary_folder
 
 _WORTH_HUGE_PAGES = 32 * 2**20  # smaller buffers come from the heap, where the advice would outlive them
 
@@ -75,3 +77,16 @@ class FileTarget:
         written = os.pwrite(self._descriptor, data, offset)
         while written < len(data):  # a filling disk takes part, and refuses only the next write
             written += os.pwrite(self._descriptor, data[written:], offset + written)
+
+
+class TemporaryTarget(FileTarget):
+    """An unnamed `file`, which its user closes. A full disk is reported with the folder's path."""
+
+    def __init__(self) -> None:
+        with in_temporary_folder():
+            self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        super().__init__(self.file.fileno())
+
+    def write(self, offset: int, data: Bytes) -> None:
+        with in_temporary_folder():
+            super().write(offset, data)

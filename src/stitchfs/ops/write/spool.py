@@ -1,11 +1,8 @@
 """Bytes kept until they are published, because a conflict means sending them again."""
 
-import tempfile
-from typing import IO
-
 from stitchfs.crc32c import Bytes
 from stitchfs.http.payload import FileSpan, Payload
-from stitchfs.ops.read.targets import FileTarget
+from stitchfs.ops.read.targets import TemporaryTarget
 from stitchfs.runtime.budget import Account
 
 _MOST_IN_MEMORY = 8 * 2**20
@@ -18,7 +15,7 @@ class Spool:
     def __init__(self) -> None:
         self.size = 0
         self._memory = bytearray()  # the bytes after those in the file
-        self._file: IO[bytes] | None = None
+        self._disk: TemporaryTarget | None = None
         self._account = Account()
 
     def write(self, data: Bytes) -> None:
@@ -33,18 +30,17 @@ class Spool:
         self.size += len(data)
 
     def payload(self) -> Payload:
-        on_disk = [FileSpan(self._file.fileno(), "", 0, self.size - len(self._memory))] if self._file else []
+        on_disk = [FileSpan(self._disk.file.fileno(), "", 0, self.size - len(self._memory))] if self._disk else []
         return Payload([*on_disk, bytes(self._memory)])
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
+        if self._disk:
+            self._disk.file.close()
         self._memory = bytearray()
         self._account.add(-self._account.held)
 
     def _spill(self, data: Bytes) -> None:
-        self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        target = FileTarget(self._file.fileno())
+        target = self._disk = self._disk or TemporaryTarget()
         target.write(self.size - len(self._memory), self._memory)
         target.write(self.size, data)
         self._memory = bytearray()

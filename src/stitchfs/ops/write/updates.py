@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import tempfile
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -14,7 +13,7 @@ from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.payload import FileSpan, Payload
 from stitchfs.ops.namespace import tree
 from stitchfs.ops.read.snapshot import Snapshot
-from stitchfs.ops.read.targets import FileTarget
+from stitchfs.ops.read.targets import TemporaryTarget
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import append_policy, commits, committing, destinations, upload
 from stitchfs.options import WriteOptions
@@ -37,10 +36,11 @@ class Staging:
         if base and self._inherit and base.gzip and not options.raw:
             cause = "The object is gzip-encoded, so it can be updated only as stored bytes, with raw=True"
             raise failure(OSError, path, cause, errno.ENOTSUP)
-        self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - `discard` closes it
+        self.target = TemporaryTarget()
+        self.file = self.target.file
         try:
             if base and self._inherit:
-                Snapshot.of(store, base).fill(FileTarget(self.file.fileno()).write)
+                Snapshot.of(store, base).fill(self.target.write)
         except BaseException:
             self.file.close()
             raise

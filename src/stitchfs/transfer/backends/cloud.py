@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import pickle
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -129,7 +128,7 @@ class Cloud(Backend):
         path, options = path_of(name), with_mtime(job.write, mtime_ns)
         if job.append:  # whole or not at all, and a conflict means sending the bytes again
             with closing(Spool()) as spool:
-                yield spool_writer(spool)
+                yield spool.write
                 append.append(self.store, path, options, spool.payload())
             return
         with closing(Stream(self.store, destinations.plan(path, options), parallel=options.parallel_uploads)) as stream:
@@ -173,17 +172,6 @@ def with_mtime(options: WriteOptions, mtime_ns: int | None) -> WriteOptions:
         return options
     metadata = {**mtimes.as_metadata(mtime_ns), **options.fields.get("metadata", {})}
     return replace(options, fields={**options.fields, "metadata": metadata})
-
-
-def spool_writer(spool: Spool) -> Write:
-    def write(data: bytes) -> None:
-        try:
-            spool.write(data)
-        except OSError as error:
-            cause = f"{error.strerror}; bytes to append wait in this folder, which TMPDIR can move"
-            raise OSError(error.errno, cause, tempfile.gettempdir()) from None
-
-    return write
 
 
 def _split(name: str) -> tuple[str, str]:

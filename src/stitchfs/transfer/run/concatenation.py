@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from stitchfs.ops.write import append
 from stitchfs.ops.write.spool import Spool
-from stitchfs.transfer.backends.cloud import Cloud, path_of, spool_writer
+from stitchfs.transfer.backends.cloud import Cloud, path_of
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan.steps import Result, Status, Step, failed
 from stitchfs.transfer.run.runner import Watcher, run
@@ -20,7 +20,7 @@ def append_all(
     read: list[Result] = []
     complete = True
     with closing(Spool()) as spool:
-        for result in run(replace(job, gather=spool_writer(spool)), plan, 1, watcher):
+        for result in run(replace(job, gather=spool.write), plan, 1, watcher):
             if result.status is Status.APPENDED:
                 read.append(result)
             else:

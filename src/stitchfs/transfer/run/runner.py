@@ -6,7 +6,7 @@ import pickle
 import tempfile
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from itertools import groupby, islice
 from queue import SimpleQueue
@@ -17,6 +17,7 @@ from stitchfs.ops import small_objects
 from stitchfs.ops.namespace import delete
 from stitchfs.ops.progress import Progress
 from stitchfs.options.filesystem import USUAL_JOBS
+from stitchfs.runtime.scratch import in_temporary_folder
 from stitchfs.runtime.tasks import FILES, Task, check_cancelled, next_finished, stop
 from stitchfs.transfer.backends.base import Backend
 from stitchfs.transfer.backends.cloud import Cloud
@@ -180,8 +181,9 @@ class _PendingDeletes:
         if step.item.is_folder:
             self._folders.append(Prune(step.backend, step.item))
             return
-        self._files = self._files or tempfile.TemporaryFile()  # noqa: SIM115 - `close` does
-        pickle.dump(step.item, self._files)
+        with in_temporary_folder():
+            self._files = self._files or tempfile.TemporaryFile()  # noqa: SIM115 - `close` does
+            pickle.dump(step.item, self._files)
         self._count += 1
 
     def delete(self, job: Job, jobs: int) -> Iterator[Result]:
@@ -199,11 +201,13 @@ class _PendingDeletes:
 
     def close(self) -> None:
         if self._files:
-            self._files.close()
+            with suppress(OSError):  # nobody will read what is still buffered
+                self._files.close()
 
     def _items(self) -> Iterator[Item]:
         if self._files:
-            self._files.seek(0)
+            with in_temporary_folder():
+                self._files.seek(0)
             yield from (pickle.load(self._files) for _ in range(self._count))
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from stitchfs.gcs.json.first_attempts import Volley, open_volley
 from stitchfs.http.payload import Payload
 from stitchfs.http.transport import Response
+from stitchfs.ops.local_files import typed_like
 from stitchfs.ops.small_objects import LARGEST_WRITE, SmallWrite
 from stitchfs.transfer import mtimes
 from stitchfs.transfer.backends.cloud import Cloud, path_of, with_mtime
@@ -59,7 +60,8 @@ class Sender:
         options = with_mtime(self._job.write, mtimes.to_keep(self._job, step.item))
         with self._disk:
             content = LOCAL.read_as_listed(step.item)
-        return SmallWrite(cloud.store, path_of(step.name), Payload([content]), options)
+        path = path_of(step.name)
+        return SmallWrite(cloud.store, path, Payload([content]), typed_like(step.item.name, path, options))
 
     def _is_small_upload(self, step: Copy) -> bool:
         size, job = step.item.size, self._job
