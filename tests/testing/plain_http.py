@@ -34,6 +34,10 @@ class Answer:
     def error(self):
         return self.status, self.json["error"]["errors"][0]["reason"]
 
+    @property
+    def message(self):
+        return self.json["error"]["message"]
+
 
 class PlainHttp:
     def __init__(self, url):
@@ -105,6 +109,9 @@ class PlainHttp:
 
     def move(self, source, name, **query):
         return self.request("POST", f"{object_path(source)}/moveTo/o/{quote(name, safe='')}", **query)
+
+    def restore(self, name, **query):
+        return self.request("POST", object_path(name) + "/restore", **query)
 
     def batch(self, calls):
         parts = [

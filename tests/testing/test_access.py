@@ -1,3 +1,7 @@
+from datetime import UTC, datetime
+
+import pytest
+
 from tests.testing.plain_http import BUCKET, object_path
 
 
@@ -53,3 +57,53 @@ def test_a_batch_is_authenticated_call_by_call(api, emu):
     emu.grant("another", ["*"])
     answer = api.batch([f"DELETE {object_path(name)}" for name in "ab"])
     assert (answer.status, answer.body.count(b"HTTP/1.1 401")) == (200, 2)
+
+
+@pytest.mark.parametrize(
+    ("role", "allowed"),
+    [
+        ("objectViewer", "get list"),
+        ("objectCreator", "create"),
+        ("objectUser", "get list create update delete"),
+        ("objectAdmin", "get list create update delete"),
+        ("legacyObjectReader", "get"),
+        ("legacyObjectOwner", "get update"),
+        ("legacyBucketReader", "bucket list"),
+        ("legacyBucketWriter", "bucket list create delete"),
+        ("legacyBucketOwner", "bucket list create delete"),
+        ("bucketViewer", "bucket"),
+        ("admin", "bucket get list create update delete"),
+    ],
+)
+def test_roles(api, emu, role, allowed):
+    emu.put("bkt/k", b"")
+    emu.grant(None, f"roles/storage.{role}")
+    answers = {
+        "bucket": api.request("GET", "/storage/v1/b/bkt"),
+        "get": api.stat("k"),
+        "list": api.list(),
+        "create": api.upload("new"),
+        "update": api.patch("k", {}),
+        "delete": api.delete("k"),
+    }
+    assert [call for call, answer in answers.items() if answer.status != 403] == allowed.split()
+
+
+def test_an_unknown_role(emu):
+    with pytest.raises(ValueError, match=r"choose from .*objectUser"):
+        emu.grant("token", "roles/storage.objectuser")
+
+
+def test_a_signed_url_names_the_project_that_its_signer_may_bill(api, emu, rebuild):
+    rebuild(billing={"requesterPays": True})
+    emu.put("bkt/k", b"data")
+    signer, now = "signer@p.iam.gserviceaccount.com", f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+    signed = {"X-Goog-Credential": f"{signer}/{now[:8]}/auto", "X-Goog-Date": now, "X-Goog-Expires": 600}
+    emu.grant(signer, "roles/storage.objectUser")
+    refused = api.request("GET", "/bkt/k", None, {"x-goog-user-project": "p"}, **signed)
+    assert (refused.status, b"UserProjectMissing" in refused.body) == (400, True)
+    assert api.request("GET", "/bkt/k", userProject="p", **signed).status == 403
+    emu.grant(signer, "serviceusage.services.use")
+    assert api.request("GET", "/bkt/k", userProject="p", **signed).body == b"data"
+    emu.advance(601)
+    assert b"ExpiredToken" in api.request("PUT", "/bkt/k", b"late", userProject="p", **signed).body

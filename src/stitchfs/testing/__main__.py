@@ -1,6 +1,7 @@
 """`python -m stitchfs.testing`: the server as a process of its own, for benchmarks.
 
-It keeps no log of requests. These private routes take JSON, and are neither counted nor delayed:
+It keeps no logs, and its buckets have no soft delete unless they ask for it. These private routes take JSON,
+and are neither counted nor delayed:
 
     GET  /_emulator/counters   -> {"requests", "bytes_in", "bytes_out", "faults", "cpu_seconds"}, since the start
     POST /_emulator/settings   {"latency": 0.04, "bandwidth": 1e8}, either or both; -> the settings
@@ -31,12 +32,13 @@ from typing import Any
 from stitchfs.testing._access import Access
 from stitchfs.testing._buckets import add_bucket
 from stitchfs.testing._content import Content
+from stitchfs.testing._drafts import draft_object
 from stitchfs.testing._faults import Fault, Schedule
 from stitchfs.testing._messages import ApiError, Json, Request, json_object
 from stitchfs.testing._rules import check_object_name
 from stitchfs.testing._server import Server, web
 from stitchfs.testing._service import Service
-from stitchfs.testing._store import Settings, draft_object
+from stitchfs.testing._store import Settings
 
 _MIB = 2**20
 # Not a power of two, so that parts of a seeded object that are swapped do not hold the same bytes.
@@ -151,7 +153,8 @@ def _main() -> None:
     args = parser.parse_args()
     loop_factory = importlib.import_module("uvloop").new_event_loop if find_spec("uvloop") else None
     try:
-        service = Service(Settings(args.latency, args.bandwidth, md5=not args.no_md5), seed=0)
+        settings = Settings(args.latency, args.bandwidth, md5=not args.no_md5)
+        service = Service(settings, seed=0, notifications=None, soft_delete=False)
         for name in args.bucket:
             add_bucket(service.store, name, {})
         with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=loop_factory) as runner:

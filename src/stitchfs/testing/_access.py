@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from stitchfs.testing import _roles as roles
-from stitchfs.testing._messages import ApiError, Request
+from stitchfs.testing._messages import ApiError, Request, invalid
+from stitchfs.testing._rules import WEEK, parse_timestamp
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,13 @@ class Access:
         self._grants.pop(token, None)
 
     def authenticate(self, request: Request) -> None:
-        if self._enforced and not self._current_grants(_token(request)):
+        if "X-Goog-Date" in request.query:
+            self._check_signed_url(request)
+        if self._enforced and not self._current_grants(self._caller(request)):
             raise _unauthenticated(request)
 
     def allows(self, request: Request, permission: str, name: str = "") -> bool:
-        return not self._enforced or self._holds(_token(request), permission, name)
+        return not self._enforced or self._holds(self._caller(request), permission, name)
 
     def is_public(self, name: str) -> bool:
         """Whether a grant lets anyone read the object. That nothing is enforced does not make it public."""
@@ -50,15 +53,28 @@ class Access:
 
     def require_payer(self, request: Request) -> None:
         """Enforce the rules of a requester-pays bucket."""
-        if self._enforced and _token(request) is None:
+        if self._enforced and self._caller(request) is None:
             raise _unauthenticated(request)
-        if not (request.query.get("userProject") or request.headers.get("x-goog-user-project")):
+        in_header = "X-Goog-Date" not in request.query and request.headers.get("x-goog-user-project")
+        if not (request.query.get("userProject") or in_header):  # a signed URL must itself name the project
             message = "Bucket is a requester pays bucket but no user project provided."
             raise ApiError(400, "userProjectMissing", message)
         # This permission is held on a project, so any prefix will do.
-        prefixes = [grant.prefix for grant in self._current_grants(_token(request))] or [""]
+        prefixes = [grant.prefix for grant in self._current_grants(self._caller(request))] or [""]
         if not any(self.allows(request, "serviceusage.services.use", prefix) for prefix in prefixes):
             raise denied("serviceusage.services.use")
+
+    def _check_signed_url(self, request: Request) -> None:
+        life = request.number("X-Goog-Expires") or 0
+        if life > WEEK:
+            raise invalid("A signed URL lasts for seven days at most.")
+        if self._now() > parse_timestamp(request.query["X-Goog-Date"]) + life:
+            raise ApiError(400, "expiredToken", "The signed URL has expired.")
+
+    def _caller(self, request: Request) -> str | None:
+        """A signed URL acts as its signer, if that account has had a grant."""
+        signer = request.query.get("X-Goog-Credential", "").partition("/")[0]
+        return signer if signer and signer in self._grants else _token(request)
 
     def _holds(self, token: str | None, permission: str, name: str) -> bool:
         return any(

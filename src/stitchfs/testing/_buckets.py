@@ -19,6 +19,7 @@ SETTABLE_FIELDS: dict[str, type] = {
 }
 _FIXED_AT_CREATION = ("location", "locationType", "customPlacementConfig", "hierarchicalNamespace")
 _MULTI_REGIONS = ("US", "EU", "ASIA")
+_LONGEST_SOFT_DELETE = 90 * 24 * 3600
 
 BUCKET_SCHEMA: Selection = dict.fromkeys(
     [
@@ -45,6 +46,8 @@ def add_bucket(store: Store, name: str, resource: Json) -> Bucket:
             "storageClass": "RAPID",
             "hierarchicalNamespace": {"enabled": True},
         }
+    elif store.soft_delete:
+        fields.setdefault("softDeletePolicy", _soft_delete_policy({"retentionDurationSeconds": rules.WEEK}, now))
     bucket = Bucket(name, fields, now, now, store.next_generation())
     _check_combination(bucket, fields)
     store.buckets[name] = bucket
@@ -144,9 +147,24 @@ def _checked(old: Json, changes: Json, now: float) -> Json:
             **policy,
             "retentionPeriod": period,
         }
+    if "softDeletePolicy" in fields:
+        fields["softDeletePolicy"] = _soft_delete_policy(fields["softDeletePolicy"], now)
     return fields
+
+
+def _soft_delete_policy(policy: Json, now: float) -> Json:
+    seconds = integer(policy.get("retentionDurationSeconds", 0), "retentionDurationSeconds")
+    if not seconds:
+        return {"retentionDurationSeconds": "0"}
+    if not rules.WEEK <= seconds <= _LONGEST_SOFT_DELETE:
+        raise invalid("The soft delete retention duration must be 0, or from 7 to 90 days.")
+    return {"effectiveTime": rules.timestamp(now), **policy, "retentionDurationSeconds": str(seconds)}
 
 
 def _check_combination(bucket: Bucket, fields: Json) -> None:
     if bucket.hierarchical and fields.get("versioning", {}).get("enabled"):
         raise invalid("A bucket with a hierarchical namespace cannot have versioning.")
+    if bucket.hierarchical and fields.get("retentionPolicy"):
+        raise invalid("A bucket with a hierarchical namespace cannot have a retention policy.")
+    if bucket.zonal and "effectiveTime" in fields.get("softDeletePolicy", {}):
+        raise invalid("A zonal bucket cannot have soft delete.")

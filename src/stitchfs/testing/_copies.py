@@ -4,10 +4,13 @@ import secrets
 
 from stitchfs.testing import _rules as rules
 from stitchfs.testing._content import Content
+from stitchfs.testing._drafts import draft_requested
+from stitchfs.testing._encryption import check_customer_key, customer_key
 from stitchfs.testing._messages import ApiError, Json, Reply, Request, Selection, integer, invalid
-from stitchfs.testing._model import Bucket, Draft, Object, Rewrite
-from stitchfs.testing._resources import OBJECT_SCHEMA, document_reply, object_reply, object_resource
-from stitchfs.testing._store import Store, check_customer_key, draft_object
+from stitchfs.testing._model import Bucket, Draft, Object
+from stitchfs.testing._pending import Rewrite
+from stitchfs.testing._resources import OBJECT_SCHEMA, copy_reply, document_reply, object_resource
+from stitchfs.testing._store import Store
 
 REWRITE_SCHEMA: Selection = {
     **dict.fromkeys(["kind", "totalBytesRewritten", "objectSize", "done", "rewriteToken"]),
@@ -18,6 +21,7 @@ _MAX_SOURCES = 32
 _MAX_COMPONENTS = 2**31 - 1
 _MAX_OBJECT_BYTES = 5 * 2**40
 _MIB = 2**20
+_MAX_SLOW_COPY_BYTES = 2560 * _MIB
 _NOT_COPIED = ("acl", "temporaryHold", "eventBasedHold", "retention")
 
 
@@ -30,13 +34,12 @@ def compose(store: Store, request: Request) -> Reply:
     if not isinstance(destination, dict):
         raise invalid("The destination must be an object resource.")
     sources = [_compose_source(store, request, bucket, entry) for entry in entries]
-    draft = draft_object(
+    draft = draft_requested(
         bucket,
-        request.name,
+        request,
         destination,
         acl=request.query.get("destinationPredefinedAcl"),
         kms_key=request.query.get("kmsKeyName"),
-        headers=request.headers,
     )
     classes = {source.storage_class for source in sources}
     if destination.get("storageClass"):
@@ -50,19 +53,20 @@ def compose(store: Store, request: Request) -> Reply:
         raise invalid("The composed object would be larger than 5 TiB.")
 
     store.check_write(bucket, request.name, request.query, store.may_overwrite(request))
-    doomed = sources if body.get("deleteSourceObjects") is True else []
+    doomed = list(dict.fromkeys(sources)) if body.get("deleteSourceObjects") is True else []
     for source in doomed:
         store.access.require(request, "storage.objects.delete", source.name)
         source.check_removable(store.now())
-    result = store.write(bucket, draft, Content.join(source.content for source in sources), None)
-    for source in doomed:
-        bucket.destroy(source)
-    return object_reply(request, result)
+    for source in doomed:  # first, so that a destination among them is not kept as overwritten
+        store.destroy(source)
+    return copy_reply(request, store.write(bucket, draft, Content.join(source.content for source in sources), None))
 
 
 def copy(store: Store, request: Request) -> Reply:
     source, bucket, draft = _plan_copy(store, request, request.number("sourceGeneration"))
-    return object_reply(request, store.write(bucket, draft, source.content, source.md5))
+    if source.content.size > _MAX_SLOW_COPY_BYTES and not _is_in_place(source, bucket, draft):
+        raise ApiError(413, "uploadTooLarge", "The copy could not complete within 30 seconds. Use the Rewrite method.")
+    return copy_reply(request, store.write(bucket, draft, source.content, source.md5))
 
 
 def rewrite(store: Store, request: Request) -> Reply:
@@ -78,11 +82,12 @@ def rewrite(store: Store, request: Request) -> Reply:
         "done": copied == size,
     }
     if copied == size:
-        document["resource"] = object_resource(request, store.write(bucket, draft, source.content, source.md5))
+        result = store.write(bucket, draft, source.content, source.md5)
+        document["resource"] = object_resource(request, result, checksums=not result.has_own_key)
     else:
         token = document["rewriteToken"] = secrets.token_urlsafe()
         started = progress.started if progress else store.now()
-        store.rewrites[token] = Rewrite(_paths(request), source.generation, started, copied)
+        store.rewrites[token] = Rewrite(_paths(request), source.generation, started, copied, _bytes_per_call(request))
     return document_reply(request, document)
 
 
@@ -101,9 +106,9 @@ def move(store: Store, request: Request) -> Reply:
     source.check_removable(store.now())
     store.check_write(bucket, request.name, request.query, store.may_overwrite(request))
     store.note_change(bucket, source.name, "write")
-    bucket.destroy(source)
+    store.destroy(source)
     draft = Draft(request.name, source.fields, source.storage_class)
-    return object_reply(request, store.write(bucket, draft, source.content, source.md5))
+    return copy_reply(request, store.write(bucket, draft, source.content, source.md5))
 
 
 def _compose_source(store: Store, request: Request, bucket: Bucket, entry: object) -> Object:
@@ -115,7 +120,7 @@ def _compose_source(store: Store, request: Request, bucket: Bucket, entry: objec
     if not isinstance(conditions, dict):
         raise invalid("objectPreconditions must be an object.")
     rules.check_preconditions({"ifGenerationMatch": conditions.get("ifGenerationMatch")}, source)
-    check_customer_key(source, request.headers.get("x-goog-encryption-key-sha256"))
+    check_customer_key(source, customer_key(request.headers))
     return source
 
 
@@ -127,17 +132,16 @@ def _plan_copy(store: Store, request: Request, generation: int | None) -> tuple[
         raise invalid(f"Bucket {source_bucket.name} is zonal: its objects cannot be rewritten.")
     source = source_bucket.find(request.source_name, generation)
     rules.check_preconditions(request.query, source, "ifSource")
-    check_customer_key(source, request.headers.get("x-goog-copy-source-encryption-key-sha256"))
+    check_customer_key(source, customer_key(request.headers, of_source=True))
     resource = request.json()
     if not resource.keys() & {*rules.SETTABLE_FIELDS, "storageClass"}:
         resource = {key: value for key, value in source.fields.items() if key not in _NOT_COPIED}
-    draft = draft_object(
+    draft = draft_requested(
         bucket,
-        request.name,
+        request,
         resource,
         acl=request.query.get("destinationPredefinedAcl"),
         kms_key=request.query.get("destinationKmsKeyName"),
-        headers=request.headers,
     )
     if "componentCount" in source.fields:
         draft.fields["componentCount"] = source.fields["componentCount"]
@@ -149,12 +153,18 @@ def _paths(request: Request) -> tuple[str, str, str, str]:
     return request.source_bucket, request.source_name, request.bucket, request.name
 
 
+def _bytes_per_call(request: Request) -> int | None:
+    return request.number("maxBytesRewrittenPerCall")
+
+
 def _resume_rewrite(store: Store, request: Request) -> Rewrite | None:
     if not (token := request.query.get("rewriteToken")):
         return None
     progress = store.rewrites.get(token)
     if progress is None or progress.paths != _paths(request):
         raise invalid("The rewrite token does not belong to this request.")
+    if progress.bytes_per_call != _bytes_per_call(request):
+        raise invalid("maxBytesRewrittenPerCall must not change between the calls of one rewrite.")
     if store.now() - progress.started > rules.WEEK:
         raise ApiError(410, "gone", "The rewrite token has expired.")
     return progress
@@ -162,12 +172,18 @@ def _resume_rewrite(store: Store, request: Request) -> Rewrite | None:
 
 def _rewrite_step(request: Request, source: Object, bucket: Bucket, draft: Draft) -> int:
     """How many bytes one call moves. Where the service must move the bytes, take three calls."""
-    limit = request.number("maxBytesRewrittenPerCall") or _MAX_OBJECT_BYTES
+    limit = _bytes_per_call(request) or _MAX_OBJECT_BYTES
     if limit % _MIB:
         raise invalid("maxBytesRewrittenPerCall must be a multiple of 1 MiB.")
-    in_place = (
+    size = source.content.size
+    return min(limit, size if _is_in_place(source, bucket, draft) else size // 3 + 1)
+
+
+def _is_in_place(source: Object, bucket: Bucket, draft: Draft) -> bool:
+    """Whether the service can copy without moving the bytes."""
+    return bool(
         source.bucket.fields["location"] == bucket.fields["location"]
         and source.storage_class == draft.storage_class
         and source.fields.get("kmsKeyName") == draft.fields.get("kmsKeyName")
+        and source.fields.get("customerEncryption") == draft.fields.get("customerEncryption")
     )
-    return min(limit, source.content.size if in_place else source.content.size // 3 + 1)

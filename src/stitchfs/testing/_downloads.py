@@ -9,10 +9,11 @@ from functools import lru_cache
 from stitchfs.testing import _edge_cache as edge_cache
 from stitchfs.testing import _rules as rules
 from stitchfs.testing._content import Content
+from stitchfs.testing._encryption import check_customer_key, customer_key
 from stitchfs.testing._messages import ApiError, Reply, Request, invalid
 from stitchfs.testing._model import Object
 from stitchfs.testing._resources import etag
-from stitchfs.testing._store import Store, check_customer_key
+from stitchfs.testing._store import Store
 
 _RANGE = re.compile(r"bytes=(\d{0,19})-(\d{0,19})", re.ASCII)
 _SEVERAL_RANGES = re.compile(r"bytes=\d*-\d*(\s*,\s*\d*-\d*)+", re.ASCII)
@@ -20,6 +21,8 @@ _ACCEPTS_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))")
 
 
 def download(store: Store, request: Request) -> Reply:
+    if "softDeleted" in request.query and request.flag("softDeleted"):
+        raise invalid("A soft-deleted object cannot be downloaded.")
     obj, caching = find_media(store, request)
     tag = etag(obj)
     rules.check_preconditions(request.query, obj)
@@ -37,7 +40,7 @@ def find_media(store: Store, request: Request) -> tuple[Object, dict[str, str]]:
 
 
 def media_reply(request: Request, obj: Object, tag: str, caching: dict[str, str]) -> Reply:
-    check_customer_key(obj, request.headers.get("x-goog-encryption-key-sha256"))
+    check_customer_key(obj, customer_key(request.headers))
     size = obj.content.size
     headers = {
         "Content-Type": "application/octet-stream",
@@ -53,20 +56,25 @@ def media_reply(request: Request, obj: Object, tag: str, caching: dict[str, str]
     }
     if _is_transcoded(request, obj):
         del headers["Content-Encoding"]
-        headers["x-goog-hash"] = hashes(obj.content, obj.md5)
+        headers |= checksum_header(obj, obj.md5)
         headers["x-guploader-response-body-transformations"] = "gunzipped"
         return Reply(200, gunzip(obj.content), headers, chunked=True)
 
     headers["Accept-Ranges"] = "bytes"
     span = _span(request.headers.get("range", ""), size)
     if span is None:
-        headers["x-goog-hash"] = hashes(obj.content, obj.md5)
+        headers |= checksum_header(obj, obj.md5)
         return Reply(200, obj.content, headers)
     start, end = span
     headers["Content-Range"] = f"bytes {start}-{max(end - 1, 0)}/{size}"
     if end - start == size:
-        headers["x-goog-hash"] = hashes(obj.content, None)
+        headers |= checksum_header(obj, None)
     return Reply(206, obj.content.slice(start, end), headers)
+
+
+def checksum_header(obj: Object, md5: str | None) -> dict[str, str]:
+    """Under a key, nothing promises this header."""
+    return {} if obj.has_own_key else {"x-goog-hash": hashes(obj.content, md5)}
 
 
 def hashes(content: Content, md5: str | None) -> str:

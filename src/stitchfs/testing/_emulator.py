@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from stitchfs.testing import _buckets as buckets
 from stitchfs.testing._content import Content
+from stitchfs.testing._drafts import draft_object
 from stitchfs.testing._faults import Fault
 from stitchfs.testing._messages import ApiError
 from stitchfs.testing._model import Object
@@ -18,7 +19,7 @@ from stitchfs.testing._record import Record
 from stitchfs.testing._resources import render
 from stitchfs.testing._rules import SETTABLE_FIELDS
 from stitchfs.testing._service import Service
-from stitchfs.testing._store import Settings, Store, draft_object
+from stitchfs.testing._store import Settings, Store
 
 if TYPE_CHECKING:
     from stitchfs.testing._server import Server
@@ -63,7 +64,7 @@ class Emulator(Settings):
         self.requests: list[Record] = []
         self._initial = Settings(latency, bandwidth, write_interval, page_size, md5)
         self._port, self._ssl_context = port, ssl_context
-        self._service = Service(self, seed)
+        self._service = Service(self, seed, None, soft_delete=True)
         self._running: tuple[Server, asyncio.AbstractEventLoop, threading.Thread] | None = None
         self._url = ""
 
@@ -192,7 +193,8 @@ class Emulator(Settings):
         """Give a bearer token permissions, such as "storage.objects.get" or "*", on keys under `prefix`.
 
         A role, such as "roles/storage.objectUser", stands for its permissions.
-        From the first grant on, every request needs one. None is the anonymous caller. Grants add up.
+        From the first grant on, every request needs one. None is the anonymous caller, and a service account's
+        address stands for the URLs that it signs. Grants add up.
         """
         with self._service.lock:
             listed = [permissions] if isinstance(permissions, str) else permissions
@@ -209,7 +211,7 @@ class Emulator(Settings):
             self._service.store.clock_offset += seconds
 
     def reset(self) -> None:
-        """Forget all buckets, faults, grants and requests, and restore the constructor's settings."""
+        """Forget all buckets, faults, grants and logs, and restore the constructor's settings."""
         vars(self).update(vars(self._initial))
         self._service.reset()
         self.requests.clear()

@@ -33,7 +33,7 @@ class Fault:
         skip: How many matching requests to let pass first.
         times: How many requests to hit. None is for ever.
         probability: The chance that a matching request is hit.
-        reason: The error's `reason`, for "status". The default is the usual one for that status.
+        reason: The error's `reason`, for "status" and "expire". The default is the usual one for that status.
         message: The error's text. By default a 409 is a lost race, a 412 a failed precondition, and a 429 the
             limit on writes to one name, each in the service's words.
 

@@ -12,7 +12,8 @@ from itertools import groupby, islice
 from stitchfs.testing._glob import compile_glob
 from stitchfs.testing._messages import Json, Reply, Request, invalid, json_reply
 from stitchfs.testing._model import Bucket, Object
-from stitchfs.testing._resources import render
+from stitchfs.testing._resources import hide_checksums, render
+from stitchfs.testing._restore import open_soft_deleted
 from stitchfs.testing._store import Store
 
 _MAX_PAGE = 1000
@@ -31,6 +32,7 @@ class Query:
     versions: bool = False
     trailing_delimiter: bool = False
     folders: bool = False
+    soft_deleted: bool = False
 
 
 @dataclass
@@ -43,6 +45,8 @@ class Page:
 def list_objects(store: Store, request: Request) -> Reply:
     query = _read_query(request)
     bucket = store.enter(request, "objects.list", query.prefix)
+    if query.soft_deleted:
+        open_soft_deleted(store, bucket)
     limit = page_limit(store, request.number("maxResults"))
     page = read_page(bucket, query, request.query.get("pageToken"), limit)
     wanted = None if request.fields is None or "*" in request.fields else request.fields
@@ -52,8 +56,7 @@ def list_objects(store: Store, request: Request) -> Reply:
         items = render(page.objects, request.origin, wanted["items"] if wanted else None, full)
         for obj, item in zip(page.objects, items, strict=True):
             if obj.has_own_key:
-                item.pop("crc32c", None)
-                item.pop("md5Hash", None)
+                hide_checksums(item)
     document = {
         "kind": "storage#objects",
         "nextPageToken": page.token,
@@ -102,13 +105,14 @@ def _read_query(request: Request) -> Query:
         versions=request.flag("versions"),
         trailing_delimiter=request.flag("includeTrailingDelimiter"),
         folders=request.flag("includeFoldersAsPrefixes"),
+        soft_deleted=request.flag("softDeleted"),
     )
     if query.glob and query.delimiter not in ("", "/"):
         raise invalid("With matchGlob, the delimiter must be '/' or absent.")
     if query.folders and query.delimiter != "/":
         raise invalid("includeFoldersAsPrefixes needs the delimiter '/'.")
-    if request.flag("softDeleted"):
-        raise invalid("The emulator does not model soft delete.")
+    if query.soft_deleted and query.versions:
+        raise invalid("softDeleted and versions cannot both be true.")
     return query
 
 
@@ -116,6 +120,7 @@ def _entries(bucket: Bucket, query: Query, after: _Position) -> Iterator[Object 
     """Yield objects and prefixes in order, jumping over all that lies under each prefix."""
     prefix, delimiter, glob, end = query.prefix, query.delimiter, query.glob, query.end
     after_name, after_rank = after
+    versions = bucket.soft_deleted.versions if query.soft_deleted else bucket.versions if query.versions else None
     cursor: str | None = max(prefix, query.start, after_name)
     while cursor is not None:
         names, cursor = _names(bucket, query, cursor), None
@@ -126,8 +131,8 @@ def _entries(bucket: Bucket, query: Query, after: _Position) -> Iterator[Object 
             rolled_up = name[: cut + len(delimiter)] if cut >= 0 else None
             is_item = rolled_up is None or (query.trailing_delimiter and rolled_up == name)
             if is_item and (glob is None or glob.fullmatch(name)):
-                for obj in bucket.versions(name) if query.versions else (bucket.live.get(name),):
-                    if obj and (name != after_name or (query.versions and obj.generation > after_rank)):
+                for obj in versions(name) if versions else (bucket.live.get(name),):
+                    if obj and (name != after_name or (versions and obj.generation > after_rank)):
                         yield obj
             if rolled_up is not None:
                 if (rolled_up, _PREFIX_RANK) > after and (glob is None or glob.fullmatch(rolled_up)):
@@ -137,6 +142,8 @@ def _entries(bucket: Bucket, query: Query, after: _Position) -> Iterator[Object 
 
 
 def _names(bucket: Bucket, query: Query, start: str) -> Iterator[str]:
+    if query.soft_deleted:
+        return bucket.soft_deleted.names.starting_at(start)
     live = bucket.live_names.starting_at(start)
     others = []
     if query.versions and bucket.noncurrent:

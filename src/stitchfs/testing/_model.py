@@ -8,6 +8,7 @@ from stitchfs.testing._content import Content
 from stitchfs.testing._index import SortedNames
 from stitchfs.testing._messages import ApiError, Json, not_found
 from stitchfs.testing._rules import parse_timestamp, timestamp
+from stitchfs.testing._soft_deleted import SoftDeleted
 
 
 @dataclass(slots=True, eq=False)
@@ -41,12 +42,10 @@ class Object:
         """Whether it is encrypted with a Cloud KMS key or a customer-supplied one."""
         return "kmsKeyName" in self.fields or "customerEncryption" in self.fields
 
-    def acl_entities(self) -> list[object]:
-        return [entry.get("entity") for entry in self.fields.get("acl", ()) if isinstance(entry, dict)]
-
     def retained_until(self) -> float | None:
         period = self.bucket.option("retentionPolicy", "retentionPeriod")
-        return self.retained_from + int(period) if period else None
+        # Under an event-based hold, the period has yet to start.
+        return self.retained_from + int(period) if period and not self.fields.get("eventBasedHold") else None
 
     def check_removable(self, now: float) -> None:
         path = f"{self.bucket.name}/{self.name}"
@@ -106,6 +105,7 @@ class Bucket:
     live_names: SortedNames = field(default_factory=SortedNames)
     noncurrent: dict[str, list[Object]] = field(default_factory=dict)
     noncurrent_names: SortedNames = field(default_factory=SortedNames)
+    soft_deleted: SoftDeleted = field(default_factory=SoftDeleted)
     folders: dict[str, Folder] = field(default_factory=dict)
     folder_names: SortedNames = field(default_factory=SortedNames)
     managed_folders: dict[str, Folder] = field(default_factory=dict)
@@ -129,6 +129,10 @@ class Bucket:
     def uniform_access(self) -> bool:
         setting = self.option("iamConfiguration", "uniformBucketLevelAccess") or {}
         return bool(setting.get("enabled")) or self.hierarchical
+
+    @property
+    def soft_delete_seconds(self) -> int:
+        return int(self.option("softDeletePolicy", "retentionDurationSeconds") or 0)
 
     def versions(self, name: str) -> list[Object]:
         """Every generation of a name, oldest first."""
@@ -157,6 +161,11 @@ class Bucket:
         """Delete a live object, which a versioned bucket keeps as noncurrent."""
         self.destroy(obj)
         self._archive(obj, now)
+
+    def remove_generation(self, obj: Object, now: float) -> None:
+        """Delete a generation by its number, which leaves no noncurrent version."""
+        self.destroy(obj)
+        self._soft_delete(obj, now)
 
     def destroy(self, obj: Object) -> None:
         """Delete a generation for good, if it is still there."""
@@ -199,6 +208,12 @@ class Bucket:
             obj.deleted = now
             self.noncurrent.setdefault(obj.name, []).append(obj)
             self.noncurrent_names.add(obj.name)
+        else:
+            self._soft_delete(obj, now)
+
+    def _soft_delete(self, obj: Object, now: float) -> None:
+        if seconds := self.soft_delete_seconds:
+            self.soft_deleted.add(obj, now, seconds)
 
 
 def parents(name: str) -> Iterator[str]:
@@ -206,35 +221,3 @@ def parents(name: str) -> Iterator[str]:
     end = 0
     while end := name.find("/", end) + 1:
         yield name[:end]
-
-
-@dataclass(eq=False)
-class UploadSession:
-    bucket: str
-    draft: Draft
-    conditions: dict[str, str]
-    claims: list[tuple[str, Any]]
-    may_overwrite: bool
-    started: float
-    total: int | None = None
-    pieces: list[Content] = field(default_factory=list)
-    size: int = 0
-    outcome: Json | ApiError | None = None  # what every later request is told
-
-    def end(self, outcome: Json | ApiError) -> None:
-        self.outcome, self.pieces = outcome, []
-
-
-@dataclass(eq=False)
-class XmlUpload:
-    bucket: str
-    draft: Draft
-    parts: dict[int, tuple[str, Content]] = field(default_factory=dict)  # ETag and bytes, by part number
-
-
-@dataclass(eq=False)
-class Rewrite:
-    paths: tuple[str, str, str, str]
-    generation: int
-    started: float
-    copied: int

@@ -1,7 +1,8 @@
-"""The log of requests."""
+"""The logs of requests and of notifications."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 @dataclass(slots=True)
@@ -19,3 +20,12 @@ class Record:
     bytes_out: int = 0
     fault: str | None = None  # the kind of the fault that hit it
     client_port: int = 0  # tells connections apart
+
+
+class Notification(NamedTuple):
+    """A change that a bucket would announce on Pub/Sub."""
+
+    event: str  # OBJECT_FINALIZE, OBJECT_DELETE, OBJECT_ARCHIVE or OBJECT_METADATA_UPDATE
+    bucket: str
+    name: str
+    generation: int

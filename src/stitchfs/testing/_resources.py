@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import quote
 
+from stitchfs.testing import _soft_deleted as soft_deleted
 from stitchfs.testing._fields import select
 from stitchfs.testing._messages import Json, Reply, Request, Selection, json_reply
 from stitchfs.testing._model import Object
@@ -56,8 +57,8 @@ _COMPUTED: dict[str, _Getter] = {
     "timeDeleted": lambda obj, _: _optional_time(obj.deleted),
     "retentionExpirationTime": lambda obj, _: _optional_time(obj.retained_until()),
 }
-_STORED = [*SETTABLE_FIELDS, "componentCount", "kmsKeyName", "customerEncryption"]
-_NEVER_SET = ["owner", "softDeleteTime", "hardDeleteTime", "restoreToken"]
+_STORED = [*SETTABLE_FIELDS, *soft_deleted.FIELDS, "componentCount", "kmsKeyName", "customerEncryption"]
+_NEVER_SET = ["owner"]
 _GETTERS = _COMPUTED | {key: _stored(key) for key in _STORED + _NEVER_SET} | {"acl": _acl}
 
 OBJECT_SCHEMA: Selection = dict.fromkeys(_GETTERS)
@@ -81,12 +82,25 @@ def _render_whole(obj: Object, origin: str, full: bool) -> Json:
     return resource
 
 
-def object_resource(request: Request, obj: Object, selection: Selection | None = None) -> Json:
-    return render([obj], request.origin, selection, request.query.get("projection") == "full")[0]
+def hide_checksums(resource: Json) -> None:
+    resource.pop("crc32c", None)
+    resource.pop("md5Hash", None)
 
 
-def object_reply(request: Request, obj: Object) -> Reply:
-    return json_reply(object_resource(request, obj, request.fields))
+def object_resource(request: Request, obj: Object, selection: Selection | None = None, checksums: bool = True) -> Json:
+    resource = render([obj], request.origin, selection, request.query.get("projection") == "full")[0]
+    if not checksums:
+        hide_checksums(resource)
+    return resource
+
+
+def object_reply(request: Request, obj: Object, checksums: bool = True) -> Reply:
+    return json_reply(object_resource(request, obj, request.fields, checksums))
+
+
+def copy_reply(request: Request, obj: Object) -> Reply:
+    """Answer with an object made of others. Under a key, nothing promises that it comes with checksums."""
+    return object_reply(request, obj, checksums=not obj.has_own_key)
 
 
 def document_reply(request: Request, document: Json) -> Reply:

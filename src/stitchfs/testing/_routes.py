@@ -17,6 +17,7 @@ from stitchfs.testing import _xml as xml
 from stitchfs.testing._messages import ApiError, Reply, Request, Selection, invalid, not_found
 from stitchfs.testing._mime import split_upload
 from stitchfs.testing._resources import OBJECT_SCHEMA, page_schema
+from stitchfs.testing._restore import restore
 from stitchfs.testing._store import Store
 
 
@@ -45,6 +46,7 @@ HANDLERS = {
     "rewrite": Handler(copies.rewrite, copies.REWRITE_SCHEMA),
     "copy": Handler(copies.copy, OBJECT_SCHEMA),
     "move": Handler(copies.move, OBJECT_SCHEMA),
+    "restore": Handler(restore, OBJECT_SCHEMA),
     "create_folder": Handler(folders.create, folders.FOLDER_SCHEMA),
     "get_folder": Handler(folders.get, folders.FOLDER_SCHEMA),
     "list_folders": Handler(folders.list_all, page_schema(folders.FOLDER_SCHEMA)),
@@ -79,6 +81,7 @@ _JSON_ROUTES = {
     "b/{source_bucket}/o/{source_name}/rewriteTo/b/{bucket}/o/{name}": {"POST": "rewrite"},
     "b/{source_bucket}/o/{source_name}/copyTo/b/{bucket}/o/{name}": {"POST": "copy"},
     "b/{bucket}/o/{source_name}/moveTo/o/{name}": {"POST": "move"},
+    "b/{bucket}/o/{name}/restore": {"POST": "restore"},
     "b/?": {"GET": "list_buckets", "POST": "create_bucket"},
     "b/{bucket}/?": {"GET": "get_bucket", "PATCH": "patch_bucket", "DELETE": "delete_bucket"},
     "b/{bucket}/storageLayout": {"GET": "storage_layout"},
@@ -95,7 +98,7 @@ _JSON_PATTERNS = [
 _API = re.compile(r"/(?:(download|upload|resumable/upload|batch)/)?storage/v1(?:/(.*))?")
 _UPLOAD = re.compile(r"b/([^/]+)/o/?")
 _ABSOLUTE = re.compile(r"\Ahttps?://[^/]*")
-_UNMODELLED = re.compile(r"b/[^/]+/(?:o/[^/]+/(?:acl|iam|restore)\b|(?!o/))|projects/")
+_UNMODELLED = re.compile(r"b/[^/]+/(?:o/[^/]+/(?:acl|iam)\b|(?!o/))|projects/")
 
 
 def route(store: Store, request: Request, target: str) -> None:

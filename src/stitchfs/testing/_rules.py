@@ -131,6 +131,10 @@ def predefined_acl(name: str) -> list[dict[str, str]]:
     return [dict(_OWNER), *({"entity": entity, "role": role} for entity, role in _PREDEFINED_ACLS[name])]
 
 
+def acl_names(fields: Json, entity: str) -> bool:
+    return any(isinstance(entry, dict) and entry.get("entity") == entity for entry in fields.get("acl", ()))
+
+
 def hash_header(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     """The algorithms and digests in `X-Goog-Hash`."""
     entries = (entry.strip().partition("=") for entry in headers.get("x-goog-hash", "").split(","))

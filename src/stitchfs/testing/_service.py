@@ -11,6 +11,7 @@ from stitchfs.testing import _rules as rules
 from stitchfs.testing import _xml as xml
 from stitchfs.testing._faults import DOWNLOAD_OPS, UPLOAD_OPS, Fault, Schedule
 from stitchfs.testing._messages import ApiError, Reply, Request, invalid, json_reply, text_reply
+from stitchfs.testing._record import Notification
 from stitchfs.testing._routes import HANDLERS, route
 from stitchfs.testing._store import Settings, Store
 from stitchfs.testing._uploads import lose_session
@@ -35,15 +36,17 @@ _INJECTED_REASONS = {
 class Service:
     """The whole server but for the network. Hold `lock` to touch `store` or `schedule`."""
 
-    def __init__(self, settings: Settings, seed: int) -> None:
+    def __init__(
+        self, settings: Settings, seed: int, notifications: list[Notification] | None, soft_delete: bool
+    ) -> None:
         self.settings = settings
         self.lock = threading.RLock()
-        self._seed = seed
+        self._seed, self._notifications, self._soft_delete = seed, notifications, soft_delete
         self.reset()
 
     def reset(self) -> None:
         with self.lock:
-            self.store = Store(self.settings)
+            self.store = Store(self.settings, self._notifications, self._soft_delete)
             self.schedule = Schedule(random.Random(self._seed))
             self._batch_order = random.Random(self._seed)
 
@@ -70,14 +73,17 @@ class Service:
     def _sabotage(self, request: Request, fault: Fault) -> None:
         match fault.kind:
             case "status":
-                raise _injected_error(request, fault)
+                error = _injected_error(request, fault, fault.status)
+                if fault.status == 410:  # which always means that the session's bytes are lost
+                    lose_session(self.store, request, error)
+                raise error
             case "flip":
                 request.body = request.body.flipped(fault.after)
             case "partial":
                 size = request.body.size
                 request.keep = size // 2 if fault.after is None else min(fault.after, size - 1)
             case "expire":
-                lose_session(self.store, request)
+                lose_session(self.store, request, _injected_error(request, fault, 410))
 
     def _dispatch(self, request: Request) -> Reply:
         if request.op == "batch":  # each of its calls is authenticated, and refused, by itself
@@ -115,14 +121,15 @@ class Service:
         return self.handle(request, self.schedule.take_fault(request, in_batch=True))
 
 
-def _injected_error(request: Request, fault: Fault) -> ApiError:
+def _injected_error(request: Request, fault: Fault, status: int) -> ApiError:
     usual = {
         409: f"The metadata for object {request.name} was edited during the operation. Try again.",
+        410: "The upload session is no longer valid." if request.op in _SESSION_OPS else None,
         412: rules.precondition_failed().message,
         429: rules.name_rate_exceeded(request.bucket, request.name).message,
-    }.get(fault.status, f"{responses.get(fault.status, 'Error')} (injected fault)")
-    reason = fault.reason or _INJECTED_REASONS.get(fault.status, "backendError")
-    return ApiError(fault.status, reason, usual if fault.message is None else fault.message)
+    }.get(status) or f"{responses.get(status, 'Error')} (injected fault)"
+    reason = fault.reason or _INJECTED_REASONS.get(status, "backendError")
+    return ApiError(status, reason, usual if fault.message is None else fault.message)
 
 
 def _error_reply(request: Request, error: ApiError) -> Reply:

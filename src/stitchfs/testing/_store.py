@@ -10,10 +10,10 @@ from typing import Any
 from stitchfs.testing import _rules as rules
 from stitchfs.testing._access import Access, denied
 from stitchfs.testing._content import Content
-from stitchfs.testing._messages import ApiError, Json, Reply, Request, invalid, not_found
-from stitchfs.testing._model import Bucket, CachedObject, Draft, Object, Rewrite, UploadSession, XmlUpload
-
-_KEY_VERSION = "/cryptoKeyVersions/"
+from stitchfs.testing._messages import Reply, Request, invalid, not_found
+from stitchfs.testing._model import Bucket, CachedObject, Draft, Object
+from stitchfs.testing._pending import Rewrite, UploadSession, XmlUpload
+from stitchfs.testing._record import Notification
 
 
 @dataclass(eq=False)
@@ -37,8 +37,10 @@ class Settings:
 class Store:
     """Not thread-safe: the service holds one lock around each request, which makes every request atomic."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, notifications: list[Notification] | None, soft_delete: bool) -> None:
         self.settings = settings
+        self.notifications = notifications
+        self.soft_delete = soft_delete  # whether new buckets have it, unless they say otherwise
         self.access = Access(self.now)
         self.buckets: dict[str, Bucket] = {}
         self.sessions: dict[str, UploadSession] = {}
@@ -95,7 +97,17 @@ class Store:
     def write(self, bucket: Bucket, draft: Draft, content: Content, md5: str | None) -> Object:
         """Commit a write that has passed `check_write`."""
         self.note_change(bucket, draft.name, "write")
-        return self.insert(bucket, draft, content, md5)
+        previous = bucket.live.get(draft.name)
+        obj = self.insert(bucket, draft, content, md5)
+        if previous:
+            self.notify_removal(previous)
+        self.notify("OBJECT_FINALIZE", obj)
+        return obj
+
+    def destroy(self, obj: Object) -> None:
+        """Delete a source of a move or compose, which neither versioning nor soft delete keeps."""
+        obj.bucket.destroy(obj)
+        self.notify("OBJECT_DELETE", obj)
 
     def insert(self, bucket: Bucket, draft: Draft, content: Content, md5: str | None) -> Object:
         now = self.now()
@@ -103,6 +115,14 @@ class Store:
         obj = Object(bucket, draft.name, content, md5, draft.fields, draft.storage_class, generation, now, now, now)
         bucket.insert(obj)
         return obj
+
+    def notify(self, event: str, obj: Object) -> None:
+        if self.notifications is not None:
+            self.notifications.append(Notification(event, obj.bucket.name, obj.name, obj.generation))
+
+    def notify_removal(self, obj: Object) -> None:
+        """Announce that an object is no longer live."""
+        self.notify("OBJECT_DELETE" if obj.deleted is None else "OBJECT_ARCHIVE", obj)
 
     def check_rate(self, bucket: Bucket, name: str, kind: str) -> None:
         last = bucket.last_change.get((name, kind))
@@ -112,53 +132,3 @@ class Store:
     def note_change(self, bucket: Bucket, name: str, kind: str) -> None:
         if self.settings.write_interval:
             bucket.last_change[name, kind] = self.now()
-
-
-def draft_object(
-    bucket: Bucket,
-    name: str,
-    resource: Json,
-    *,
-    acl: str | None = None,
-    kms_key: str | None = None,
-    headers: Mapping[str, str] | None = None,
-) -> Draft:
-    """Check what a client asks of a new object, and fill in the bucket's defaults."""
-    rules.check_object_name(name, bucket.hierarchical)
-    fields = with_acl(bucket, rules.settable_fields(resource), acl)
-    if bucket.fields.get("defaultEventBasedHold"):
-        fields.setdefault("eventBasedHold", True)
-
-    if kms_key and _KEY_VERSION in str(kms_key):
-        raise invalid("A Cloud KMS key name must not include a key version.")
-    if digest := (headers or {}).get("x-goog-encryption-key-sha256"):
-        fields["customerEncryption"] = {"encryptionAlgorithm": "AES256", "keySha256": digest}
-    elif kms_key := kms_key or bucket.option("encryption", "defaultKmsKeyName"):
-        fields["kmsKeyName"] = f"{kms_key}{_KEY_VERSION}1"
-
-    storage_class = str(resource.get("storageClass") or bucket.fields["storageClass"]).upper()
-    if storage_class not in rules.STORAGE_CLASSES and storage_class != bucket.fields["storageClass"]:
-        raise invalid(f"Invalid storage class: {storage_class!r}")
-    return Draft(name, fields, "STANDARD" if bucket.option("autoclass", "enabled") else storage_class)
-
-
-def with_acl(bucket: Bucket, fields: Json, predefined: str | None) -> Json:
-    if predefined:
-        fields = fields | {"acl": rules.predefined_acl(predefined)}
-    if fields.get("acl") and bucket.uniform_access:
-        raise invalid("Cannot set an object ACL when uniform bucket-level access is enabled.")
-    return fields
-
-
-def check_customer_key(obj: Object, digest: str | None) -> None:
-    """Reading an object needs the customer-supplied key that it was written with, and no other."""
-    expected = obj.fields.get("customerEncryption", {}).get("keySha256")
-    if digest == expected:
-        return
-    if digest is None:
-        reason, state = "resourceIsEncryptedWithCustomerEncryptionKey", "is encrypted by a"
-    elif expected is None:
-        reason, state = "resourceNotEncryptedWithCustomerEncryptionKey", "is not encrypted by a"
-    else:
-        reason, state = "customerEncryptionKeyIsIncorrect", "is encrypted by another"
-    raise ApiError(400, reason, f"The target object {state} customer-supplied encryption key.")

@@ -7,10 +7,12 @@ from urllib.parse import urlencode
 
 from stitchfs.testing import _rules as rules
 from stitchfs.testing._content import Content
+from stitchfs.testing._drafts import draft_requested
 from stitchfs.testing._messages import ApiError, Json, Reply, Request, integer, invalid, not_found
-from stitchfs.testing._model import Bucket, Draft, UploadSession
+from stitchfs.testing._model import Bucket, Draft
+from stitchfs.testing._pending import UploadSession
 from stitchfs.testing._resources import document_reply, object_reply, object_resource
-from stitchfs.testing._store import Store, draft_object
+from stitchfs.testing._store import Store
 
 _QUANTUM = 256 * 1024
 _CONTENT_RANGE = re.compile(r"bytes (?:\*|(\d{1,19})-(\d{1,19}))/(?:\*|(\d{1,19}))", re.ASCII)
@@ -64,9 +66,9 @@ def cancel(store: Store, request: Request) -> Reply:
     return _outcome(session, request)
 
 
-def lose_session(store: Store, request: Request) -> None:
+def lose_session(store: Store, request: Request, error: ApiError) -> None:
     if session := store.sessions.get(request.query.get("upload_id", "")):
-        session.end(ApiError(410, "gone", "The upload session is no longer valid."))
+        session.end(error)
 
 
 def _draft(bucket: Bucket, request: Request, resource: Json, media_type: str | None) -> Draft:
@@ -74,13 +76,12 @@ def _draft(bucket: Bucket, request: Request, resource: Json, media_type: str | N
         "contentType": media_type or "application/octet-stream",
         "contentEncoding": request.query.get("contentEncoding"),
     }
-    return draft_object(
+    return draft_requested(
         bucket,
-        request.name,
+        request,
         resource | {key: value for key, value in defaults.items() if not resource.get(key)},
         acl=request.query.get("predefinedAcl"),
         kms_key=request.query.get("kmsKeyName") or resource.get("kmsKeyName"),
-        headers=request.headers,
     )
 
 

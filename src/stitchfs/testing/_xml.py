@@ -11,12 +11,14 @@ from xml.sax.saxutils import escape
 
 from stitchfs.testing import _rules as rules
 from stitchfs.testing._content import Content
-from stitchfs.testing._downloads import find_media, hashes, media_reply
+from stitchfs.testing._downloads import checksum_header, find_media, hashes, media_reply
+from stitchfs.testing._drafts import draft_requested
 from stitchfs.testing._listing import Query, page_limit, read_page
 from stitchfs.testing._messages import ApiError, Json, Reply, Request, integer, invalid, text_reply
-from stitchfs.testing._model import Bucket, Draft, Object, XmlUpload
+from stitchfs.testing._model import Bucket, Draft, Object
 from stitchfs.testing._objects import delete_found
-from stitchfs.testing._store import Store, draft_object
+from stitchfs.testing._pending import XmlUpload
+from stitchfs.testing._store import Store
 
 _NAMESPACE = "http://s3.amazonaws.com/doc/2006-03-01/"
 _META = "x-goog-meta-"
@@ -37,7 +39,6 @@ def error_reply(error: ApiError) -> Reply:
 
 
 def download(store: Store, request: Request) -> Reply:
-    _check_expiry(store, request)
     obj, caching = find_media(store, request)
     rules.check_preconditions(_conditions(request), obj)
     rules.check_etag(request.headers, _etag(obj))
@@ -81,7 +82,6 @@ def upload(store: Store, request: Request) -> Reply:
 
 
 def delete(store: Store, request: Request) -> Reply:
-    _check_expiry(store, request)
     obj = store.enter(request, "objects.delete", request.name).find(request.name, request.number("generation"))
     rules.check_preconditions(_conditions(request), obj)
     return delete_found(store, request, obj)
@@ -138,13 +138,6 @@ def cancel_upload(store: Store, request: Request) -> Reply:
     return Reply(204)
 
 
-def _check_expiry(store: Store, request: Request) -> None:
-    if signed := request.query.get("X-Goog-Date"):
-        life = request.number("X-Goog-Expires") or 0
-        if store.now() > rules.parse_timestamp(signed) + life:
-            raise ApiError(400, "expiredToken", "The signed URL has expired.")
-
-
 def _conditions(request: Request) -> Json:
     return {
         "ifGenerationMatch": request.headers.get("x-goog-if-generation-match"),
@@ -171,7 +164,7 @@ def _draft(bucket: Bucket, request: Request) -> Draft:
     resource["metadata"] = {key.removeprefix(_META): headers[key] for key in headers if key.startswith(_META)}
     resource["storageClass"] = headers.get("x-goog-storage-class")
     kms_key = headers.get("x-goog-encryption-kms-key-name")
-    return draft_object(bucket, request.name, resource, kms_key=kms_key, headers=headers)
+    return draft_requested(bucket, request, resource, kms_key=kms_key)
 
 
 def _verify(store: Store, request: Request) -> str | None:
@@ -196,7 +189,7 @@ def _written(obj: Object) -> dict[str, str]:
         "ETag": _etag(obj),
         "x-goog-generation": str(obj.generation),
         "x-goog-metageneration": str(obj.metageneration),
-        "x-goog-hash": hashes(obj.content, obj.md5),
+        **checksum_header(obj, obj.md5),
     }
 
 
