@@ -78,6 +78,14 @@ def test_compressed_text_has_one_byte_order_mark(fs, codec):
         assert file.read() == "wa".encode("utf-16")
 
 
+def test_a_codec_must_agree_with_the_content_encoding(fs):
+    with pytest.raises(ValueError, match="compressed with bz2"):
+        fs.open(URL, "wb", compression="bz2", content_encoding="gzip")
+    with fs.open(URL, "wb", compression="gzip", content_encoding="gzip") as file:
+        file.write(b"data")
+    assert fs.cat(URL) == fs.open(URL, compression="gzip").read() == b"data"
+
+
 def test_a_compressed_append_is_published_whole(server):
     with fsspec.open(URL, "at", compression="gzip") as file:
         print("a", file=file, flush=True)

@@ -54,6 +54,8 @@ class OpeningMethods(Base):
         codec = None if checks.is_none(compression) else get_compression(parsed.key, compression)
         if codec and updating:
             raise ValueError(f"A compressed file cannot be opened in mode {mode!r}")
+        if kind != "r" and codec not in (None, "gzip") and str(kwargs.get("content_encoding")).lower() == "gzip":
+            raise ValueError(f"Nobody could read bytes compressed with {codec} under content_encoding='gzip'")
         autocommit = checks.truth("autocommit", kwargs.pop("autocommit", not self._intrans))
         callers_codec = callers.codec_to_be_applied()
         if callers_codec and kind != "r":
