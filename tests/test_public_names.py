@@ -100,8 +100,8 @@ def test_the_metrics(fs):
 
 def test_the_local_server(server):
     assert added(server) == names("""
-        advance bandwidth before clear_faults create_bucket delete environ get grant inject latency md5 names page_size
-        put requests reset revoke start stat stop url write_interval
+        advance bandwidth before clear_faults create_bucket delete environ get grant inject latency md5 names
+        notifications page_size put requests reset revoke start stat stop url write_interval
     """)
     assert added(stitchfs.testing.Fault("cut")) == names(
         "after kind message name op probability reason seconds skip status times"

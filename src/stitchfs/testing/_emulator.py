@@ -15,7 +15,7 @@ from stitchfs.testing._drafts import draft_object
 from stitchfs.testing._faults import Fault
 from stitchfs.testing._messages import ApiError
 from stitchfs.testing._model import Object
-from stitchfs.testing._record import Record
+from stitchfs.testing._record import Notification, Record
 from stitchfs.testing._resources import render
 from stitchfs.testing._rules import SETTABLE_FIELDS
 from stitchfs.testing._service import Service
@@ -45,6 +45,8 @@ class Emulator(Settings):
         requests: A record of each request, in order of arrival, with `op`, `method`, `bucket`, `name`,
             `query`, `headers`, `status` (0 if it was not handled), `bytes_in`, `bytes_out`, `fault` and
             `client_port`.
+        notifications: The changes that requests have made, as a bucket would announce them: each with `event`
+            (such as "OBJECT_FINALIZE"), `bucket`, `name` and `generation`.
     """
 
     def __init__(
@@ -62,9 +64,10 @@ class Emulator(Settings):
             raise ValueError(f"port must be from 0 to 65535, not {port}")
         super().__init__(latency, bandwidth, write_interval, page_size, md5)
         self.requests: list[Record] = []
+        self.notifications: list[Notification] = []
         self._initial = Settings(latency, bandwidth, write_interval, page_size, md5)
         self._port, self._ssl_context = port, ssl_context
-        self._service = Service(self, seed, None, soft_delete=True)
+        self._service = Service(self, seed, self.notifications, soft_delete=True)
         self._running: tuple[Server, asyncio.AbstractEventLoop, threading.Thread] | None = None
         self._url = ""
 
@@ -215,6 +218,7 @@ class Emulator(Settings):
         vars(self).update(vars(self._initial))
         self._service.reset()
         self.requests.clear()
+        self.notifications.clear()
 
     @contextmanager
     def _store(self, path: str) -> Iterator[Store]:
