@@ -25,7 +25,8 @@ def test_a_second_run_sends_nothing_in_any_direction(stitchfs, server, here):
         stitchfs("sync", *pair)
         server.requests.clear()
         assert stitchfs("rsync", "-r", "--delete", *pair).err.startswith("5 unchanged in")
-        assert set(ops(server)) <= {"list", "storage_layout"}
+        asked = {request.op for request in server.requests if not str(request.name).endswith("_$folder$")}
+        assert asked <= {"list", "list_managed_folders", "storage_layout"}
     assert read_tree(here / "down") == TREE
     assert server.stat("bkt/d/a0")["metadata"] == {
         "goog-reserved-file-mtime": "1600000000",

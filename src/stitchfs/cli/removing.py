@@ -10,7 +10,7 @@ from stitchfs.cli import arguments as args
 from stitchfs.cli import output
 from stitchfs.cli.report import Report
 from stitchfs.cli.session import Session, names_on_stdin, usage
-from stitchfs.ops.namespace import delete, globbing, listing, tree
+from stitchfs.ops.namespace import delete, globbing, listing, remnants, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.paths import ObjectPath
 from stitchfs.transfer.plan.gcloud_rules import needs_recursion, no_matches
@@ -59,7 +59,10 @@ def rm(
 
     if dry_run:
         for each in to_delete():
-            if not isinstance(each, Directory) or each.marker:
+            if isinstance(each, Directory):
+                for path in [marker.path for marker in each.markers] + [each.path] * each.managed:
+                    record(path, None)
+            else:
                 record(each if isinstance(each, ObjectPath) else each.path, None)
     else:
         with closing(delete.remove(session.store, to_delete())) as outcomes:
@@ -71,7 +74,7 @@ def rm(
 def _expand(session: Session, name: str, *, recursive: bool, look: bool) -> Iterator[Entry | ObjectPath]:
     cloud, store, fields = session.connect(), session.store, listing.IDENTITY
     if cloud.is_pattern(name):
-        found = globbing.expand_pattern(store, name, recursive=recursive, fields=fields)
+        found = globbing.expand_pattern(store, name, recursive=recursive, fields=fields, removing=True)
         missing = no_matches(cloud.show(name))
     else:
         path = cloud.parse(name)
@@ -81,7 +84,7 @@ def _expand(session: Session, name: str, *, recursive: bool, look: bool) -> Iter
                 raise needs_recursion(str(path))
             yield path
             return
-        found = tree.find(store, path, fields=fields, hidden=True, folders=True)
+        found = remnants.find(store, path, fields=fields, hidden=True)
     nothing = True
     for entry in found:
         if recursive or not isinstance(entry, Directory):

@@ -90,7 +90,7 @@ class NamespaceMethods(Base):
 
         def listed() -> Iterator[Entry | ObjectPath]:
             for each in trees:
-                found = yield from _doomed(store, each, recursive, maxdepth)
+                found = yield from _to_remove(store, each, recursive, maxdepth)
                 if recursive and maxdepth is None:
                     found |= self._folders.remove(self._strip_protocol(each))
                 if not found:
@@ -124,7 +124,7 @@ class NamespaceMethods(Base):
                 yield name, None if gone and (made or depth != math.inf) else error
 
 
-def _doomed(
+def _to_remove(
     store: Store, path: PathLike, recursive: bool, maxdepth: int | None
 ) -> Generator[Entry | ObjectPath, None, bool]:
     """What `rm` takes under one argument. Returns whether that named anything."""
@@ -133,7 +133,7 @@ def _doomed(
         yield store.parse(path)
         return True
     for entry in globbing.expand(
-        store, path, recursive=recursive, maxdepth=maxdepth, fields=listing.IDENTITY, hidden=True
+        store, path, recursive=recursive, maxdepth=maxdepth, fields=listing.IDENTITY, removing=True
     ):
         found = True
         # A directory that is not emptied keeps its marker.

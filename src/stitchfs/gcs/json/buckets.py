@@ -1,12 +1,14 @@
-"""Bucket calls, and the folders of buckets with a hierarchical namespace."""
+"""Bucket calls, managed folders, and the folders of buckets with a hierarchical namespace."""
 
 from collections.abc import Iterator
 
 from stitchfs.errors import Refused, UnknownOutcomeError, failure
-from stitchfs.gcs.json.api import Api, Attempts, Call, Json
+from stitchfs.gcs.json.api import Api, Attempts, Call, Json, parse_json
 from stitchfs.gcs.resources import bucket_route, escape
 from stitchfs.http.payload import Payload
 from stitchfs.paths import ObjectPath
+
+_NO_MANAGED_FOLDERS = (400, 404, 405, 412, 501)
 
 
 def get(api: Api, bucket: str) -> Json:
@@ -57,6 +59,18 @@ def delete_folder(api: Api, folder: ObjectPath) -> None:
     _delete(api, Call("delete_folder", "DELETE", _folder_route(folder), folder))
 
 
+def list_managed_folders(api: Api, under: ObjectPath) -> Iterator[ObjectPath]:
+    """A bucket without uniform access has none, and answers 412. Other servers do not know the call."""
+    route, query = f"{bucket_route(under.bucket)}/managedFolders", {"prefix": under.key or None}
+    for folder in _pages(api, Call("list_managed_folders", "GET", route, under, query, expected=_NO_MANAGED_FOLDERS)):
+        yield ObjectPath(under.bucket, folder["name"])
+
+
+def delete_managed_folder(api: Api, folder: ObjectPath) -> None:
+    route = f"{bucket_route(folder.bucket)}/managedFolders/{escape(folder.key)}"
+    _delete(api, Call("delete_managed_folder", "DELETE", route, folder))
+
+
 def rename_folder(api: Api, source: ObjectPath, target: ObjectPath, attempts: Attempts) -> None:
     route = f"{_folder_route(source)}/renameTo/folders/{escape(target.key)}"
     operation = api.json(Call("rename_folder", "POST", route, source, body=Payload(), attempts=attempts))
@@ -88,7 +102,8 @@ def _project(api: Api) -> str:
 
 def _pages(api: Api, call: Call) -> Iterator[Json]:
     while True:
-        page = api.json(call)
+        reply = api.send(call)
+        page = {} if reply.status in call.expected else parse_json(reply, call.subject)
         yield from page.get("items") or ()
         if not page.get("nextPageToken"):
             return

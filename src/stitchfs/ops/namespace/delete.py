@@ -21,22 +21,24 @@ from stitchfs.runtime.tasks import FILES
 Outcome = tuple[ObjectPath, OSError | None]
 
 
-def remove(store: Store, doomed: Iterable[Entry | ObjectPath]) -> Generator[Outcome, None, None]:
+def remove(store: Store, entries: Iterable[Entry | ObjectPath]) -> Generator[Outcome, None, None]:
     """Delete each, and report each. One failure stops nothing.
 
     What was listed is deleted only if it is still the generation that was listed, and counts as deleted if
-    it has gone. A `Directory` loses its marker and, last of all, its folder. A bucket itself always stays.
+    it has gone. A `Directory` loses its markers and, last of all, its folder. A bucket itself always stays.
     """
-    folders: list[ObjectPath] = []
+    folders: list[Directory] = []
 
     def deletions() -> Iterator[Deletion]:
-        for entry in doomed:
-            if isinstance(entry, Directory) and entry.key and store.has_folders(entry.path.bucket):
-                folders.append(entry.path)
+        for entry in entries:
             if isinstance(entry, ObjectPath):
                 yield Deletion(entry)
-            elif info := entry.marker if isinstance(entry, Directory) else entry:
-                yield Deletion(info.path, info.generation)
+            elif isinstance(entry, ObjectInfo):
+                yield Deletion(entry.path, entry.generation)
+            else:
+                if entry.key and (entry.managed or store.has_folders(entry.path.bucket)):
+                    folders.append(entry)
+                yield from (Deletion(marker.path, marker.generation) for marker in entry.markers)
 
     def send(some: list[Deletion]) -> list[Outcome]:
         try:
@@ -116,13 +118,13 @@ def _explained(deletion: Deletion, error: OSError | None) -> OSError | None:
     return None if isinstance(error, FileNotFoundError) and deletion.if_generation else error
 
 
-def _remove_folders(store: Store, folders: list[ObjectPath]) -> Iterator[Outcome]:
-    def remove_one(folder: ObjectPath) -> Outcome:
+def _remove_folders(store: Store, folders: list[Directory]) -> Iterator[Outcome]:
+    def remove_one(folder: Directory) -> Outcome:
         try:
             directories.remove_folder(store, folder)
         except OSError as error:
-            return folder, None if isinstance(error, FileNotFoundError) else error
-        return folder, None
+            return folder.path, None if isinstance(error, FileNotFoundError) else error
+        return folder.path, None
 
     for depth in sorted({folder.key.count("/") for folder in folders}, reverse=True):
         level = [folder for folder in folders if folder.key.count("/") == depth]

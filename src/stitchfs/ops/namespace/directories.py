@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import errno
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 
 from stitchfs.errors import Refused, failure
 from stitchfs.gcs.json import buckets, uploads
 from stitchfs.gcs.json.api import Attempts, Json
-from stitchfs.gcs.resources import Destination
+from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.payload import Payload
-from stitchfs.ops.namespace import listing, tree
+from stitchfs.ops.namespace import listing, remnants, tree
+from stitchfs.ops.namespace.tree import Directory
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing, deleting, temporaries
 from stitchfs.paths import ObjectPath, checked
@@ -40,31 +42,59 @@ def mark(store: Store, path: ObjectPath) -> bool:
 
 
 def remove(store: Store, path: ObjectPath) -> None:
+    """Remove an empty directory, whatever stands for it."""
     directory = path.as_directory()
-    with closing(tree.children(store, directory, fields=listing.IDENTITY)) as inside:
-        marker = None
-        for entry in inside:
-            if entry.path != directory or not isinstance(entry, tree.Directory):
-                raise not_empty(path)
-            marker = entry.marker
-    if marker:
-        deleting.delete(store.api, directory, marker.generation)
+    with closing(remnants.Remnants(store, directory)) as known:
+        found = known.added_to(Directory(directory, _marker_if_empty(store, path)))
     try:
-        if store.has_folders(path.bucket):
-            remove_folder(store, directory)
-        elif not marker:
-            raise tree.not_found(path)
+        _remove(store, found)
     except FileNotFoundError:
         if tree.file_at(store, path):
             raise failure(NotADirectoryError, path, "Not a directory") from None
         raise
 
 
-def remove_folder(store: Store, folder: ObjectPath) -> None:
+def prune(store: Store, directory: Directory) -> None:
+    """Remove a directory that was listed, if it is empty by now."""
+    path = directory.path
+    if path.key and (directory.markers or directory.managed or store.has_folders(path.bucket)):
+        try:
+            _remove(store, replace(directory, marker=_marker_if_empty(store, path)))
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.ENOENT):
+                raise
+
+
+def remove_folder(store: Store, directory: Directory) -> None:
+    """Remove its managed folder, and then the hierarchical one, which that would block."""
     try:
-        buckets.delete_folder(store.api, folder)
+        if directory.managed:
+            remnants.remove_managed_folder(store, directory.path)
+        if store.has_folders(directory.path.bucket):
+            with suppress(*[FileNotFoundError] if directory.markers else []):
+                buckets.delete_folder(store.api, directory.path)
     except Refused as error:
-        raise (not_empty(folder) if error.status == 409 else error) from None
+        raise (not_empty(directory.path) if error.status == 409 else error) from None
+
+
+def _marker_if_empty(store: Store, path: ObjectPath) -> ObjectInfo | None:
+    directory, marker = path.as_directory(), None
+    with closing(tree.children(store, directory, fields=listing.IDENTITY)) as inside:
+        for entry in inside:
+            if entry.path != directory or not isinstance(entry, Directory):
+                raise not_empty(path)
+            marker = entry.marker
+    return marker
+
+
+def _remove(store: Store, directory: Directory) -> None:
+    if not (directory.markers or directory.managed or store.has_folders(directory.path.bucket)):
+        raise tree.not_found(directory.path)
+    for marker in directory.markers:
+        with suppress(FileNotFoundError):  # a move may have taken it as an object
+            deleting.delete(store.api, marker.path, marker.generation)
+        store.forget(marker.path)
+    remove_folder(store, directory)
 
 
 def rename(store: Store, source: ObjectPath, target: ObjectPath) -> bool:

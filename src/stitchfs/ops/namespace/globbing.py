@@ -8,7 +8,8 @@ from contextlib import closing, suppress
 from itertools import accumulate
 
 from stitchfs import paths
-from stitchfs.ops.namespace import patterns, tree
+from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.ops.namespace import patterns, remnants, tree
 from stitchfs.ops.namespace.listing import EVERYTHING, NAMES
 from stitchfs.ops.namespace.patterns import WILDCARD
 from stitchfs.ops.namespace.tree import Directory, Entry
@@ -138,13 +139,18 @@ def expand(
     recursive: bool,
     maxdepth: int | None = None,
     fields: str | None = EVERYTHING,
-    hidden: bool = False,
+    removing: bool = False,
 ) -> Generator[Entry, None, None]:
-    """As `glob`, and with `recursive` also what lies under each directory. Each entry comes once."""
+    """As `glob`, and with `recursive` also what lies under each directory. Each entry comes once.
+
+    With `removing`, a whole tree brings its `remnants`, and one that is named its temporary objects too.
+    """
     if is_pattern(store, path):
-        yield from expand_pattern(store, path, recursive=recursive, maxdepth=maxdepth, fields=fields)
+        yield from expand_pattern(store, path, recursive=recursive, maxdepth=maxdepth, fields=fields, removing=removing)
+    elif recursive and removing and maxdepth is None:
+        yield from remnants.find(store, store.parse(path), fields=fields, hidden=True)
     elif recursive:
-        yield from tree.find(store, store.parse(path), maxdepth=maxdepth, fields=fields, hidden=hidden, folders=True)
+        yield from tree.find(store, store.parse(path), maxdepth=maxdepth, fields=fields, hidden=removing, folders=True)
     else:
         with suppress(FileNotFoundError):
             yield tree.lookup(store, store.parse(path))
@@ -157,13 +163,23 @@ def expand_pattern(
     recursive: bool,
     maxdepth: int | None = None,
     fields: str | None = EVERYTHING,
+    removing: bool = False,
 ) -> Generator[Entry, None, None]:
+    whole = recursive and removing and maxdepth is None
     covered: set[str] = set()
     for entry in matches(store, path, maxdepth=maxdepth, fields=fields, folders=recursive):
         if covered and not covered.isdisjoint(accumulate(f"{part}/" for part in entry.path.name.split("/")[:-1])):
             continue
-        if isinstance(entry, Directory) and recursive and maxdepth != 1 and not (maxdepth and "**" in str(path)):
+        if whole and isinstance(entry, Directory):
+            covered.add(f"{entry.name}/")
+            yield from remnants.find(store, entry.path, fields=fields)
+        elif isinstance(entry, Directory) and recursive and maxdepth != 1 and not (maxdepth and "**" in str(path)):
             covered.add(f"{entry.name}/")
             yield from tree.find(store, entry.path, maxdepth=maxdepth and maxdepth - 1, fields=fields, folders=True)
-        else:
+        elif not (whole and isinstance(entry, ObjectInfo) and _is_marker_of(entry, covered)):
             yield entry
+
+
+def _is_marker_of(info: ObjectInfo, directories: set[str]) -> bool:
+    marked = remnants.marked_by(info)
+    return marked is not None and marked.path.name in directories

@@ -70,7 +70,7 @@ def objects_under(
 
 
 @dataclass(slots=True, eq=False)
-class _Step:
+class _PageRequest:
     """One request for one page of a range of keys."""
 
     start: str | None = None
@@ -79,25 +79,27 @@ class _Step:
     after: str = ""  # everything up to this name has been listed
     task: Task[Page] | None = None
     page: Page | None = None
-    packed: bytes | None = None  # the page's items, while its turn is far off
+    packed: bytes | None = None  # the page's items, while it is far from the front
 
 
 class _Scan:
+    """One listing. It splits the keys that remain into ranges, fetches those at once, and yields pages in order."""
+
     def __init__(self, store: Store, prefix: ObjectPath, query: Json) -> None:
         self._api = store.api
         self._prefix = prefix
         self._query = query
-        self._steps: list[_Step] = []
+        self._steps: list[_PageRequest] = []
         self._finished: queue.SimpleQueue[Task[Page]] = queue.SimpleQueue()
         self._folders: list[str] | None = None
-        self._credit = 32  # requests that may yet be spent on ranges that prove empty
+        self._spare_requests = 32  # that may yet be spent on ranges that prove empty
 
     def pages(self) -> Generator[Page, None, None]:
-        first = self._fetch(_Step())
+        first = self._fetch(_PageRequest())
         if not first.token:
             yield first
             return
-        steps = self._steps = [_Step(page=first), _Step(token=first.token)]
+        steps = self._steps = [_PageRequest(page=first), _PageRequest(token=first.token)]
         try:
             while steps:
                 for step in steps[:_AHEAD]:
@@ -112,7 +114,7 @@ class _Scan:
         finally:
             stop(step.task for step in steps if step.task)
 
-    def _fetch(self, step: _Step) -> Page:
+    def _fetch(self, step: _PageRequest) -> Page:
         bounds = {"startOffset": step.start, "endOffset": step.end, "pageToken": step.token}
         page = objects.list_page(self._api, self._prefix, {**self._query, **bounds})
         if not step.after:
@@ -123,30 +125,30 @@ class _Scan:
     def _collect(self, task: Task[Page]) -> None:
         index, step = next((index, step) for index, step in enumerate(self._steps) if step.task is task)
         page = step.page = task.result()
-        self._credit += len(page.items) + len(page.prefixes) >= _FULL_PAGE and 2
+        self._spare_requests += len(page.items) + len(page.prefixes) >= _FULL_PAGE and 2
         if page.token:
             self._steps[index + 1 : index + 1] = self._continuation(step, page)
         if index >= _PARSED_AHEAD:  # splits push pages back, and parsed they are several times larger
             step.task, step.packed = None, pickle.dumps([item.resource for item in page.items])
             step.page = Page([], page.prefixes, page.token)
 
-    def _unpacked(self, step: _Step) -> Page:
+    def _unpacked(self, step: _PageRequest) -> Page:
         assert step.page is not None
         if step.packed is None:
             return step.page
         items = [ObjectInfo(self._prefix.bucket, resource) for resource in pickle.loads(step.packed)]
         return Page(items, step.page.prefixes, step.page.token)
 
-    def _continuation(self, step: _Step, page: Page) -> list[_Step]:
+    def _continuation(self, step: _PageRequest, page: Page) -> list[_PageRequest]:
         names = sorted([item.key for item in page.items] + page.prefixes)
         under_way = sum(other.page is None for other in self._steps[:_AHEAD])
         # Versions share a name, so a name does not say where their listing goes on.
-        if len(names) >= _FULL_PAGE and under_way < _BUSY and self._credit > 0 and not self._query["versions"]:
+        if len(names) >= _FULL_PAGE and under_way < _BUSY and self._spare_requests > 0 and not self._query["versions"]:
             if points := self._points(names, step.end):
-                self._credit -= len(points)
+                self._spare_requests -= len(points)
                 edges = pairwise([names[-1], *points, step.end])
-                return [_Step(start, end, after=names[-1] if start == names[-1] else "") for start, end in edges]
-        return [_Step(step.start, step.end, page.token, step.after)]
+                return [_PageRequest(start, end, after=names[-1] if start == names[-1] else "") for start, end in edges]
+        return [_PageRequest(step.start, step.end, page.token, step.after)]
 
     def _points(self, names: list[str], end: str | None) -> list[str]:
         if self._folders is None:

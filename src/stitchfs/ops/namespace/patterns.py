@@ -46,7 +46,7 @@ def matcher(pattern: str, *, anywhere: bool = False, ending: str = r"\Z") -> Mat
         skip, (first, *runs) = block
         lazy = "" if block is blocks[-1] else "?"
         regex += f"(?>(?:{skip}{lazy}/)?{lazy}{first}" if skip else f"(?>{first}"
-        regex += "".join(f"(?>[^/]*?{run})" for run in runs[:-1])
+        regex += "".join(f"[^/]*+{run}" if run.startswith("/") else f"(?>[^/]*?{run})" for run in runs[:-1])
         regex += f"[^/]*{lazy}{runs[-1]})" if runs else ")"
     return re.compile(regex, re.DOTALL).match
 

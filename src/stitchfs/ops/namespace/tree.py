@@ -24,8 +24,12 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True, slots=True)
 class Directory:
+    """A directory, with what is known to stand for it in the bucket."""
+
     path: ObjectPath  # its key is empty, or ends in a slash
     marker: ObjectInfo | None = None  # the `dir/` object, where a recursive listing met one
+    hadoop_marker: ObjectInfo | None = None  # see `remnants`
+    managed: bool = False
 
     @property
     def key(self) -> str:
@@ -34,6 +38,10 @@ class Directory:
     @property
     def name(self) -> str:
         return self.path.name.removesuffix("/")
+
+    @property
+    def markers(self) -> list[ObjectInfo]:
+        return [marker for marker in (self.marker, self.hadoop_marker) if marker]
 
 
 Entry = ObjectInfo | Directory

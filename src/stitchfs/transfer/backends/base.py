@@ -58,6 +58,10 @@ class Backend(ABC):
         With `ordered`, files come in the order of their names. Finding nothing is `FileNotFoundError`.
         """
 
+    def for_removal(self) -> Backend:
+        """This backend, with a `find` that also learns all that `prune` must remove."""
+        return self
+
     def is_pattern(self, name: str) -> bool:
         """Whether it has wildcards, and is not also the very name of something."""
         if not WILDCARD.search(name):
@@ -134,6 +138,9 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         return self.backend.show(self.name)
+
+    def for_removal(self) -> Location:
+        return Location(self.backend.for_removal(), self.name)
 
     def holds(self, other: Location) -> bool:
         """Whether `other` is this, or lies under it."""

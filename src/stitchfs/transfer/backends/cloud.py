@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import errno
 import pickle
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +13,7 @@ from stitchfs import paths
 from stitchfs.errors import ConflictError
 from stitchfs.gcs.json import media, objects
 from stitchfs.ops import local_files
-from stitchfs.ops.namespace import delete, directories, globbing, tree
+from stitchfs.ops.namespace import delete, directories, globbing, remnants, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.store import Store
@@ -39,6 +38,7 @@ class Cloud(Backend):
     raw: bool = False
     generation: int | None = None  # of the source
     parses_generations: bool = False  # in `name#1700000000000000`, unless an object has that very name
+    removing: bool = field(default=False, compare=False)
 
     has_real_folders = False
 
@@ -95,12 +95,19 @@ class Cloud(Backend):
 
     def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Iterator[Item]:
         path, found = self.parse(name), False
-        with closing(tree.find(self.store, path, maxdepth=maxdepth, fields=_FIELDS, folders=True)) as entries:
+        if self.removing and maxdepth is None:
+            entries = remnants.find(self.store, path, fields=_FIELDS)
+        else:
+            entries = tree.find(self.store, path, maxdepth=maxdepth, fields=_FIELDS, folders=True)
+        with closing(entries):
             for entry in entries:
                 found = True
-                yield _item(entry, path.generation)
+                yield _item(entry, path.generation) if entry.key == path.key else _listed(entry)
         if not found:
             raise tree.not_found(path)
+
+    def for_removal(self) -> Cloud:
+        return replace(self, removing=True)
 
     def is_pattern(self, name: str) -> bool:
         return globbing.is_pattern(self.store, name)
@@ -111,7 +118,7 @@ class Cloud(Backend):
 
     def match(self, pattern: str, maxdepth: int | None = None) -> Iterator[Item]:
         with closing(globbing.matches(self.store, pattern, maxdepth=maxdepth, fields=_FIELDS)) as entries:
-            yield from map(_item, entries)
+            yield from map(_listed, entries)
 
     def send(self, item: Item, write: Write, progress: Progress | None = None) -> None:
         path = item.info.pinned if item.info else path_of(item)
@@ -151,14 +158,7 @@ class Cloud(Backend):
             self.store.forget(path)
 
     def prune(self, folder: Item) -> None:
-        path = path_of(folder)
-        if not path.key or not (folder.info or self.store.has_folders(path.bucket)):
-            return
-        try:
-            directories.remove(self.store, path)
-        except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.ENOENT):
-                raise
+        directories.prune(self.store, folder.directory or Directory(path_of(folder), folder.info))
 
 
 def path_of(thing: Item | str) -> ObjectPath:
@@ -181,8 +181,16 @@ def _split(name: str) -> tuple[str, str]:
 
 def _item(entry: Entry, generation: int | None = None) -> Item:
     if isinstance(entry, Directory):
-        return Item(entry.path.name if entry.key else as_folder(entry.name), info=entry.marker)
+        return Item(entry.path.name if entry.key else as_folder(entry.name), info=entry.marker, directory=entry)
     return Item(entry.name, entry.size, entry, generation=generation)
+
+
+def _listed(entry: Entry) -> Item:
+    """What the user did not name exactly, and so may be Hadoop's marker of a folder."""
+    item = _item(entry)
+    if not isinstance(entry, Directory):
+        item.directory = remnants.marked_by(entry)
+    return item
 
 
 @lru_cache(maxsize=8)

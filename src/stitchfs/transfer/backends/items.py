@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.ops.namespace.tree import Directory
 
 
 @dataclass(slots=True)
@@ -21,6 +22,7 @@ class Item:
     empty: bool = False  # see `noting_empty_folders`
     problem: OSError | None = None  # why it could not be listed
     skip_reason: str | None = None  # why it is not a thing that can be copied
+    directory: Directory | None = None  # in a bucket, the folder that this is, or that it marks as Hadoop does
 
     @property
     def is_folder(self) -> bool:

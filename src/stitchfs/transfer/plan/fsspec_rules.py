@@ -55,7 +55,7 @@ def expanded(job: Job, source: Location) -> list[Location]:
 
 
 def _one_source(job: Job, source: Location, destination: Location) -> Iterator[Step]:
-    backend, name = source
+    backend, name = source = source.for_removal() if job.move else source
     if backend.is_pattern(name):
         scope = Location(backend, backend.literal_folder(name))
         steps = _matches(job, source, destination)
@@ -94,7 +94,7 @@ def _matches(job: Job, source: Location, destination: Location) -> Iterator[Step
 
 
 def _expand(job: Job, source: Location) -> Iterator[Item]:
-    backend, name = source
+    backend, name = source = source.for_removal() if job.move else source
     if backend.is_pattern(name):
         return _expand_pattern(job, backend, name)
     return backend.find(name, job.maxdepth) if job.recursive else iter([_named(job, source)])

@@ -69,7 +69,7 @@ class Plan:
         return not self.concatenates
 
     def _steps(self, source: Location) -> Iterator[Step]:
-        backend, name = source
+        backend, name = source.for_removal() if self._job.move else source
         if not backend.is_pattern(name):
             items = backend.find(name) if self._job.recursive else iter([backend.assume(name)])
             yield from self._tree(backend, items, several=self._many)

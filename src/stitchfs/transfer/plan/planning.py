@@ -11,6 +11,7 @@ from itertools import chain
 
 from stitchfs.errors import failure
 from stitchfs.ops.namespace import directories
+from stitchfs.ops.namespace.remnants import HADOOP_SUFFIX
 from stitchfs.runtime.tasks import FILES, Task, stop
 from stitchfs.transfer.backends.base import Backend, Location
 from stitchfs.transfer.backends.cloud import Cloud, path_of
@@ -34,6 +35,11 @@ class Placer:
 
     def place(self, item: Item, suffix: str, relative: str) -> Iterator[Step]:
         """The item's new name is the destination's plus `suffix`. Filters see it as `relative`."""
+        if suffix.endswith(HADOOP_SUFFIX) and (folder := self.marked_folder(item)):
+            if self._job.recursive:
+                suffix, relative = (name and name.removesuffix(HADOOP_SUFFIX) + "/" for name in (suffix, relative))
+                yield from self.place(folder, suffix, relative)
+            return
         job, step = (
             self._job,
             Copy(self._source_backend, item, self._destination_backend, self._root + suffix, len(self._root) + 1),
@@ -50,6 +56,12 @@ class Placer:
             yield from self._folder(step)
         else:
             yield self._refusal(step) or step
+
+    def marked_folder(self, item: Item) -> Item | None:
+        """Where folders are real, Hadoop's marker arrives as one. Between buckets it is an object like any other."""
+        if item.directory and not item.is_folder and self._destination_backend.has_real_folders:
+            return Item(item.directory.path.name, empty=True, directory=item.directory)
+        return None
 
     def _folder(self, step: Copy) -> Iterator[Step]:
         item, job = step.item, self._job

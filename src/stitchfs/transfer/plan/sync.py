@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from stitchfs.errors import failure
+from stitchfs.ops.namespace.remnants import HADOOP_SUFFIX
 from stitchfs.transfer import partials
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.items import Item, as_folder, noting_empty_folders
@@ -28,9 +29,11 @@ class _Sync:
     def __init__(self, job: Job, source: Location, destination: Location, delete: bool) -> None:
         self._job = job
         self._source = Location(source.backend, as_folder(source.name))
-        self._destination = Location(destination.backend, as_folder(destination.name))
+        backend = destination.backend.for_removal() if delete else destination.backend
+        self._destination = Location(backend, as_folder(destination.name))
         self._delete = delete
         # Folders are set aside, since a hierarchical bucket lists its empty ones out of order.
+        self._our_folders: dict[str, Item] = {}
         self._their_folders: dict[str, Item] = {}
         self._links: set[str] = set()  # what the source has but does not copy is not deleted either
 
@@ -40,14 +43,16 @@ class _Sync:
             raise failure(OSError, source, f"It overlaps the destination, {destination}", errno.EINVAL)
         started = time.time_ns()
         placer = Placer(self._job, source.backend, destination)
-        our_folders: dict[str, Item] = {}
         theirs = self._their_files()
         existing = next(theirs, None)
 
         for item in noting_empty_folders(source.backend.find(source.name, ordered=True)):
             name = item.name[len(source.name) :]
             if item.is_folder and not item.problem:
-                our_folders[name] = item
+                self._our_folders[name] = item
+                continue
+            if marked := placer.marked_folder(item):
+                self._our_folders.setdefault(marked.name[len(source.name) :], marked)
                 continue
             while existing and (existing[0] < name or existing[1].problem):
                 yield from self._extra(*existing)
@@ -66,7 +71,7 @@ class _Sync:
         if self._delete and destination.backend == LOCAL and not self._job.dry_run:
             folders = list(self._their_folders)
             yield Cleanup(partial(partials.remove_stale, self._job, source, destination.name, folders, started))
-        for name, folder in our_folders.items():
+        for name, folder in self._our_folders.items():
             match = self._their_folders.pop(name, None)
             if match is None or (folder.empty and self._may_vanish(match)):
                 yield from placer.place(folder, "/" + name, name)
@@ -106,6 +111,9 @@ class _Sync:
         return bool(self._links) and any(name[:at] in self._links for at, char in enumerate(name) if char == "/")
 
     def _extra(self, name: str, item: Item) -> Iterator[Step]:
+        if item.directory and not item.is_folder and self._source.backend.has_real_folders:
+            if name.removesuffix(HADOOP_SUFFIX) + "/" in self._our_folders:  # which sorts before its marker
+                return
         backend, names = self._destination.backend, self._job.filter
         if item.problem:
             if not (names and names.excludes(name)):

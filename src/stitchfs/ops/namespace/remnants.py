@@ -1,0 +1,95 @@
+"""What keeps a directory's name in being once its objects have gone: managed folders, and Hadoop's marker.
+
+No listing of the directory shows them. Whatever removes one asks for them beside that listing, and so waits no longer.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Generator
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from stitchfs.gcs.json import buckets, objects
+from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.ops.namespace import tree
+from stitchfs.ops.namespace.tree import Directory, Entry
+from stitchfs.ops.store import Store
+from stitchfs.paths import ObjectPath, checked
+from stitchfs.runtime.tasks import RANGES, stop
+
+logger = logging.getLogger("stitchfs")
+
+HADOOP_SUFFIX = "_$folder$"
+
+
+def marked_by(info: ObjectInfo) -> Directory | None:
+    """The directory `dir/`, if this is the empty `dir_$folder$` with which Hadoop marks it."""
+    name = info.key.removesuffix(HADOOP_SUFFIX)
+    if name == info.key or info.size or not name.rpartition("/")[2]:
+        return None
+    return Directory(ObjectPath(info.path.bucket, name + "/"), hadoop_marker=info)
+
+
+class Remnants:
+    """The remnants of one directory and of those under it. They are asked for at once, in the background."""
+
+    def __init__(self, store: Store, directory: ObjectPath) -> None:
+        self._store = store
+        self._directory = directory
+        self._managed = RANGES.submit(self._list_managed)
+        self._marker = RANGES.submit(self._stat_marker)
+
+    def added_to(self, entry: Directory) -> Directory:
+        marker = self._marker.result() if entry.path == self._directory else None
+        return replace(entry, hadoop_marker=marker, managed=entry.key in self.managed())
+
+    def managed(self) -> set[str]:
+        return self._managed.result()
+
+    def close(self) -> None:
+        stop([self._managed, self._marker])
+
+    def _list_managed(self) -> set[str]:
+        try:
+            return {folder.key for folder in buckets.list_managed_folders(self._store.api, self._directory)}
+        except PermissionError as error:
+            logger.debug("Managed folders cannot be listed: %s", error)  # most roles that lack this meet none
+            return set()
+
+    def _stat_marker(self) -> ObjectInfo | None:
+        bucket, name = self._directory.bucket, self._directory.key.removesuffix("/")
+        with suppress(FileNotFoundError, PermissionError, ValueError):  # the last, for a name too long to have one
+            info = name and objects.stat(self._store.api, checked(bucket, name + HADOOP_SUFFIX))
+            return info if info and marked_by(info) else None
+        return None
+
+
+def find(store: Store, path: ObjectPath, *, fields: str | None, hidden: bool = False) -> Generator[Entry, None, None]:
+    """As `tree.find`, for a tree that is to be removed. Empty folders of either kind come last."""
+    entries = tree.find(store, path, fields=fields, hidden=hidden, folders=True)
+    if not path.could_be_directory:
+        yield from entries
+        return
+    root, seen = path.as_directory(), set()
+    with closing(Remnants(store, root)) as remnants, closing(entries):
+        for entry in entries:
+            if isinstance(entry, Directory):
+                entry = remnants.added_to(entry)
+                if entry.managed or entry.path == root:
+                    seen.add(entry.key)
+            yield entry
+        top = remnants.added_to(Directory(root))
+        if root.key not in seen and (top.hadoop_marker or remnants.managed()):
+            yield top
+        for key in sorted(remnants.managed() - seen - {root.key}):
+            yield Directory(ObjectPath(root.bucket, key), managed=True)
+
+
+def remove_managed_folder(store: Store, folder: ObjectPath) -> None:
+    """As in gcloud, a role that may not do this is only warned."""
+    try:
+        with suppress(FileNotFoundError):
+            buckets.delete_managed_folder(store.api, folder)
+    except PermissionError as error:
+        logger.warning("The managed folder %r stays: %s", str(folder), error.strerror)
