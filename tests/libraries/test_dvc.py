@@ -60,7 +60,7 @@ def test_push_pull_and_gc(server, data):
 
 
 def test_a_version_aware_remote(server, data, tmp_path):
-    server.create_bucket("versions", versioning=True)
+    server.create_bucket("versions", versioning={"enabled": True})
     add_remote("gs://versions/store", "allow_anonymous_login", "version_aware")
     first = commit_and_push(data, "first")
     old_pointer = (tmp_path / "data.dvc").read_text()

@@ -15,7 +15,7 @@ TRAIN = [sys.executable, Path(__file__).with_name("train.py"), "gs://bkt/run"]
 @pytest.mark.parametrize("launcher", [[], [sys.executable, "-m", "stitchfs", "run", "--"]], ids=["by URL", "as gcsfs"])
 def test_a_run_logs_checkpoints_and_resumes(server, launcher):
     subprocess.run([*launcher, *TRAIN, "2"], check=True)
-    subprocess.run([*launcher, *TRAIN, "3"], check=True)
+    subprocess.run([*launcher, *TRAIN, "3", "gs://bkt/run/checkpoints/last.ckpt"], check=True)
 
     for version, steps in enumerate([range(8), range(8, 12)]):
         rows = csv.DictReader(io.StringIO(server.get(f"bkt/run/csv/version_{version}/metrics.csv").decode()))

@@ -1,4 +1,4 @@
-"""A Lightning run: `train.py URL EPOCHS`. It resumes from the last checkpoint, if there is one."""
+"""A Lightning run: `train.py URL EPOCHS [CHECKPOINT]`."""
 
 import sys
 
@@ -26,7 +26,7 @@ class Model(lightning.LightningModule):
 
 
 if __name__ == "__main__":
-    url, epochs = sys.argv[1:]
+    url, epochs, checkpoint = [*sys.argv[1:], None][:3]
     trainer = lightning.Trainer(
         accelerator="cpu",
         max_epochs=int(epochs),
@@ -35,4 +35,4 @@ if __name__ == "__main__":
         callbacks=ModelCheckpoint(f"{url}/checkpoints", save_last=True),
         enable_progress_bar=False,
     )
-    trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(8, 2), batch_size=2), ckpt_path="last")
+    trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(8, 2), batch_size=2), ckpt_path=checkpoint)
