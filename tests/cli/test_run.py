@@ -11,7 +11,7 @@ from tests.support import python
 PYTHON = ("--", sys.executable, "-c")
 WHOSE = "import gcsfs; print(gcsfs.GCSFileSystem.__module__)"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and descriptors")
-either = pytest.mark.parametrize("command", ["run"])
+either = pytest.mark.parametrize("command", ["run", "emulator"])
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def test_descriptors_pass_through(stitchfs, tmp_path, command):
 @posix
 @pytest.mark.parametrize(
     ("command", "name", "to_group"),
-    [("run", "SIGINT", False), ("run", "SIGTERM", True), ("emulator", "SIGINT", True)],
+    [("run", "SIGINT", False), ("run", "SIGTERM", True), ("emulator", "SIGINT", True), ("emulator", "SIGUSR1", False)],
 )
 def test_a_signal_reaches_the_command(stitchfs, command, name, to_group):
     code = f"import signal, time; signal.signal(signal.{name}, lambda *_: exit(9)); print(flush=True); time.sleep(60)"

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -120,6 +119,7 @@ def emulator(
       stitchfs emulator --port 4443 --bucket my-bucket
       stitchfs emulator --bucket my-bucket -- python train.py
     """
+    from stitchfs.runtime import child
     from stitchfs.testing import Emulator
 
     try:
@@ -130,7 +130,7 @@ def emulator(
         server.requests = _Unlogged()
         with server:
             if command:
-                raise typer.Exit(_run(command, server.environ))
+                raise typer.Exit(child.run(command, server.environ))
             for name, value in server.environ.items():
                 print(f"export {name}={value}", flush=True)
             output.say(f"Serving on {server.url}. Ctrl-C stops it, and its contents are lost.")
@@ -148,13 +148,3 @@ class _Unlogged(list):  # type: ignore[type-arg]
 
     def append(self, record: object) -> None:
         pass
-
-
-def _run(command: list[str], environ: dict[str, str]) -> int:
-    import subprocess
-
-    signal.signal(signal.SIGINT, lambda *_: None)  # the command gets Ctrl-C too, and decides what it means
-    with subprocess.Popen(command, env={**os.environ, **environ}) as child:
-        signal.signal(signal.SIGTERM, lambda number, _: child.send_signal(number))
-        status = child.wait()
-    return status if status >= 0 else 128 - status
