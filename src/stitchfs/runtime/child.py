@@ -5,7 +5,8 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 # A terminal sends these to the command too, which decides what they mean.
 _FROM_THE_TERMINAL = ("SIGINT", "SIGQUIT", "SIGBREAK")
@@ -18,8 +19,10 @@ def run(command: list[str], environ: Mapping[str, str]) -> int:
         signal.signal(number, lambda *_: None)  # not SIG_IGN, which the command would inherit
     # Windows finds a .cmd or .bat only by its full name.
     program = shutil.which(command[0]) or command[0]
-    # Python's own descriptors close by themselves. The rest are the user's, as in `<(...)`.
-    with subprocess.Popen([program, *command[1:]], env={**os.environ, **environ}, close_fds=False) as child:
+    with _naming(command[0]):
+        # Python's own descriptors close by themselves. The rest are the user's, as in `<(...)`.
+        child = subprocess.Popen([program, *command[1:]], env={**os.environ, **environ}, close_fds=False)
+    with child:
         for number in _heeded(_PASSED_ON):
             signal.signal(number, lambda number, _: child.send_signal(number))
         status = child.wait()
@@ -36,11 +39,19 @@ def become(command: list[str], environ: Mapping[str, str]) -> int:
     if sys.platform != "win32":
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
-        try:
+        with _naming(command[0]):
             os.execvpe(command[0], command, {**os.environ, **environ})
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, command[0]) from None
     return run(command, environ)
+
+
+@contextmanager
+def _naming(program: str) -> Iterator[None]:
+    """Windows names no file when a program cannot start, and `execvpe` names the last place where it looked."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = program
+        raise
 
 
 def _heeded(names: tuple[str, ...]) -> list[signal.Signals]:
