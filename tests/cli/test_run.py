@@ -63,6 +63,7 @@ def test_a_python_without_stitchfs_says_so(stitchfs):
 
 def test_a_missing_command(stitchfs):
     assert "COMMAND" in stitchfs("run", status=2).err.upper()
+    assert "empty" in stitchfs("run", "--", "", status=2).err
     assert "no-such-program" in stitchfs("run", "--", "no-such-program", status=1).err
 
 

@@ -21,6 +21,8 @@ def run(command: Annotated[list[str], Argument(metavar="-- COMMAND...", hidden=T
     from stitchfs import alias  # the other commands start faster without these
     from stitchfs.runtime import child
 
+    if not command[0]:
+        raise typer.BadParameter("the command's name is empty")
     try:
         raise typer.Exit(child.become(command, alias.child_environ()))
     except OSError as error:
