@@ -106,7 +106,7 @@ def test_gzip_reads_decoded(fs, root):
     assert fs.cat_file(f"{root}/z") == text
     assert fs.cat_file(f"{root}/z", 1, 3) == b"12"
     assert fs.cat_file(f"{root}/z", raw=True) == stored
-    assert fs.size(f"{root}/z") == len(stored)
+    assert (fs.info(f"{root}/z")["size"], fs.size(f"{root}/z")) == (len(stored), len(gzip.decompress(stored)))
 
 
 def test_a_tree(fs, root):
