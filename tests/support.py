@@ -19,7 +19,7 @@ def noise(size, seed=0):
 def connect(*, speed=1, **options):
     """A filesystem of its own. With `speed`, its back-offs, stalls and timeouts pass that much faster."""
     fs = GCSFileSystem(skip_instance_cache=True, **options)
-    fs._store.api.clock = Clock(speed)
+    fs._store.client.clock = Clock(speed)
     return fs
 
 

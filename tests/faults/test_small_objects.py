@@ -1,4 +1,4 @@
-"""Many small objects get a first attempt without a thread each. It must keep every promise of the ordinary path."""
+"""Many small objects at once, in a bulk call and from coroutines."""
 
 import asyncio
 import gzip
@@ -18,7 +18,7 @@ FAULTS = {
 
 
 def in_turn(method):
-    """One coroutine after another, so that all but the first find a connection to use on the loop."""
+    """One coroutine after another."""
 
     async def each(fs, items):
         return [await getattr(fs, method)(*item) for item in items]
@@ -52,7 +52,6 @@ def test_each_is_read_by_one_request(fs, server, cat):
     fill(server)
     assert cat(fs, list(FILES)) == FILES
     assert ops(server) == ["download"] * len(FILES)
-    assert sum("Range" in request.headers for request in server.requests) <= 1  # which the ordinary path sends
     assert fs.metrics["bytes_received"] >= sum(map(len, FILES.values()))
 
 
@@ -93,11 +92,11 @@ def test_large_and_gzip_objects_among_them_are_read_as_usual(fs, server, cat):
 
 
 @reads
-def test_first_attempts_stop_when_they_do_not_pay(server, cat):
+def test_small_gzip_objects_take_one_request_each(server, cat):
     for name in FILES:
         server.put(name, gzip.compress(b"text"), contentEncoding="gzip")
     assert set(cat(connect(batch_size=4), list(FILES)).values()) == {b"text"}
-    assert len(server.requests) <= len(FILES) + 10
+    assert len(server.requests) == len(FILES)
 
 
 @reads
@@ -225,7 +224,7 @@ def test_a_slow_write_is_awaited_as_long_as_any_other(server, pipe):
 
 
 @writes
-def test_a_first_attempt_that_used_up_the_timeout_is_not_sent_again(server, pipe):
+def test_an_attempt_that_used_up_the_timeout_is_not_sent_again(server, pipe):
     server.inject(Fault("stall", name="d/050", times=None))
     with pytest.raises(TimeoutError, match="d/050"):
         pipe(connect(timeout=2), FILES)

@@ -155,7 +155,7 @@ def test_random_reads_fetch_little(fs, server):
         for at in (17, 3, 11, 5, 19):
             file.seek(at * MiB)
             assert file.read(100) + file.read(100) == BIG[at * MiB :][:200]
-    assert received(server) == 5 * 64 * KiB
+    assert received(server) == (4 + 4 * 64) * KiB
 
 
 def test_sequential_reads_fetch_each_byte_once_in_few_requests(fs, server):

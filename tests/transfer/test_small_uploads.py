@@ -1,4 +1,4 @@
-"""Many small files are first sent without a thread each. That must keep every promise of the ordinary path."""
+"""Many small files, which share the thread that runs the plan."""
 
 import os
 import time

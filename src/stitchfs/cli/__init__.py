@@ -11,7 +11,7 @@ _DESCRIPTORS = 8192
 
 
 def main() -> None:
-    # Before the thread pools are made, as they size themselves by this limit.
+    # Connections and open files are a share of this limit.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _DESCRIPTORS:
         with suppress(OSError, ValueError):

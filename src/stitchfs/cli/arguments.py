@@ -23,9 +23,7 @@ ExcludeRegex = Annotated[
 DryRun = Annotated[bool, Option("--dry-run", help="Print what would be done, and change nothing.")]
 Json = Annotated[bool, Option("--json", help="Print a line of JSON for each file.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Print a line for each file.")]
-Jobs = Annotated[
-    int | None, Option("--jobs", "-j", min=1, metavar="N", help="Files at once. Default: 128, or 256 small downloads.")
-]
+Jobs = Annotated[int | None, Option("--jobs", "-j", min=1, metavar="N", help="Files at once. Default: 256.")]
 Dask = Annotated[str | None, Option(metavar="ADDRESS", help="Copy on the workers of this Dask scheduler.")]
 Raw = Annotated[bool, Option("--raw", help="Take gzip-encoded objects as stored, not decoded.")]
 Readable = Annotated[bool, Option("--readable-sizes", "-h", help="Print sizes such as 1.5 MiB.")]

@@ -92,7 +92,7 @@ class Session:
     def print_stats(self) -> None:
         if not (self._settings.get("stats") and self._cloud):
             return
-        metrics = self.store.api.metrics
+        metrics = self.store.client.metrics
         for name, count in metrics.counters.items():
             if count or name in ("requests", "retries"):
                 output.say(f"{name}: {count}")

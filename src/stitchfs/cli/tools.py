@@ -16,7 +16,7 @@ from stitchfs.cli import output
 from stitchfs.cli.interruption import Interrupted
 from stitchfs.cli.session import Session, usage
 from stitchfs.gcs import endpoint
-from stitchfs.gcs.json.api import signing_in
+from stitchfs.gcs.client import signing_in
 from stitchfs.ops.namespace import tree
 from stitchfs.options import checks
 from stitchfs.runtime.tasks import WAKE_SECONDS
@@ -45,11 +45,11 @@ def sign(
         method = checks.choice("--http-verb", method, ("GET", "HEAD", "PUT", "DELETE"))
         if not timedelta(seconds=1) <= lifetime <= endpoint.LONGEST_V4_SIGNATURE:
             raise ValueError(f"a signed URL lasts from 1s to 7d, not {duration}")
-    api = session.store.api
+    client = session.store.client
     for name in names:
         with session.attempting(f"gs://{name}"), signing_in(f"gs://{name}"):
             path = session.connect().parse(name).as_file()
-            output.emit(endpoint.sign(api.identity, api.url, path, lifetime, method=method))
+            output.emit(endpoint.sign(client.identity, client.url, path, lifetime, method=method))
 
 
 def doctor(session: Session, url: Annotated[str | None, Argument(metavar="[URL]", hidden=True)] = None) -> None:
@@ -67,7 +67,7 @@ def doctor(session: Session, url: Annotated[str | None, Argument(metavar="[URL]"
 
     def credentials() -> str:
         with signing_in("credentials"):
-            identity = store.api.identity.find()
+            identity = store.client.identity.find()
         account = getattr(identity.credentials, "service_account_email", None)
         return f"{identity.source} ({account})" if account else identity.source
 
@@ -80,8 +80,8 @@ def doctor(session: Session, url: Annotated[str | None, Argument(metavar="[URL]"
     findings: dict[str, Callable[[], object]] = {
         "version": lambda: f"stitchfs {__version__}, Python {sys.version.split()[0]}",
         "credentials": credentials,
-        "project": lambda: store.api.project or "none",
-        "endpoint": lambda: _USER_AND_PASSWORD.sub("", store.api.url),
+        "project": lambda: store.client.project or "none",
+        "endpoint": lambda: _USER_AND_PASSWORD.sub("", store.client.url),
         "append mode": lambda: f"{store.options.append_mode} ({'GCS_APPEND_MODE' if mode_is_set else 'the default'})",
         "gs:// in fsspec": _serves_gs,
         "resume files": resume.default_folder,

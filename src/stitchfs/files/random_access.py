@@ -9,12 +9,13 @@ from typing import Any
 
 from stitchfs.files.base import ObjectFile, read_lines, seek_target
 from stitchfs.files.info import Info, as_info
-from stitchfs.gcs.json.media import Head
+from stitchfs.gcs.bucket import Head, Target
 from stitchfs.ops.read.decoding import DecodedReader
 from stitchfs.ops.read.opening import reopen_reader
-from stitchfs.ops.read.reader import Block, Reader
-from stitchfs.ops.read.targets import MemoryTarget
+from stitchfs.ops.read.reader import Block, Reader, StoredReader
+from stitchfs.ops.read.targets import BufferTarget, MemoryTarget
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import block_on
 
 _FEW_BLOCKS = 16 * 2**20
 
@@ -49,10 +50,10 @@ class RandomAccessFile(ObjectFile):
     @property
     def generation(self) -> str:
         snapshot = self._reader.snapshot
-        return str(snapshot.path.generation or snapshot.info().generation)
+        return str(snapshot.path.generation or block_on(snapshot.info()).generation)
 
     def info(self) -> Info:
-        return as_info(self._reader.snapshot.info())
+        return as_info(block_on(self._reader.snapshot.info()))
 
     def url(self) -> str:
         return str(self.fs.url(self.path, generation=None if self._follow else self.generation))
@@ -105,10 +106,7 @@ class RandomAccessFile(ObjectFile):
     def readinto(self, buffer: Any, /) -> int:
         self._check_open()
         with memoryview(buffer) as view, view.cast("B") as flat:
-            filled = 0
-            for piece in self._pieces(len(flat)):
-                flat[filled : filled + len(piece)] = piece
-                filled += len(piece)
+            filled = self._fill(BufferTarget(flat, self._position), len(flat))
         self._position += filled
         return filled
 
@@ -143,24 +141,49 @@ class RandomAccessFile(ObjectFile):
         return self.read_at(start, max(end - start, 0))
 
     def _read_rest(self) -> bytes:
-        whole = None if self.cache else self._reader.read_all(self._position)
-        return self._read(max(self.size - self._position, 0)) if whole is None else whole
+        if isinstance(self._reader, DecodedReader):  # whose size would take a pass of its own
+            return self._reader.read_at(self._position, 2**63)
+        return self._read(max(self.size - self._position, 0))
 
     def _read(self, size: int) -> bytes:
         snapshot = self._reader.snapshot
         if snapshot.gzip and not self._raw and size > min(_FEW_BLOCKS, snapshot.store.options.max_decoded_size):
             return self._reader.read_at(self._position, size)  # which knows the limit on decoded bytes
-        # Joining would hold every byte twice.
-        if _FEW_BLOCKS < size <= snapshot.size - self._position:
-            target, filled = MemoryTarget(size), 0
-            for piece in self._pieces(size):
-                target.write(filled, piece)
-                filled += len(piece)
+        if direct := self._direct_size(size):  # joining would hold every byte twice
+            target = MemoryTarget(self._position, self._position + direct)
+            self._fill(target, direct)
             return target.take()
         pieces = list(self._pieces(size))
         if len(pieces) == 1 and len(pieces[0]) == len(self._block.data):
             return self._block.data[:]
         return b"".join(pieces)
+
+    def _direct_size(self, size: int) -> int:
+        """How much of a read is fetched straight into its result: a large one, or the whole, which can be mended."""
+        stored = self._reader.snapshot.size
+        if (
+            self.cache
+            or not isinstance(self._reader, StoredReader)
+            or (self._follow and self._position + size > stored)
+        ):
+            return 0
+        size = min(size, stored - self._position)
+        return size if size > _FEW_BLOCKS or size == stored else 0
+
+    def _fill(self, target: Target, size: int) -> int:
+        """Returns how many bytes there were."""
+        start = position = self._position
+        if (rest := self._direct_size(size)) and isinstance(self._reader, StoredReader):
+            # The block in hand is part of the running CRC, so it must not be fetched again.
+            if start and self._block.start <= start < self._block.end:
+                target.write(start, piece := next(self._pieces(rest)))
+                position += len(piece)
+            self._reader.read_into(position, start + rest - position, target)
+            return rest
+        for piece in self._pieces(size):
+            target.write(position, piece)
+            position += len(piece)
+        return position - start
 
     def _pieces(self, size: int) -> Iterator[memoryview]:
         position, end = self._position, self._position + size

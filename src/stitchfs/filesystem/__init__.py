@@ -6,7 +6,6 @@ from stitchfs.filesystem.asynchronous import AsyncMethods
 from stitchfs.filesystem.attributes import AttributeMethods
 from stitchfs.filesystem.browsing import BrowsingMethods
 from stitchfs.filesystem.bulk import BulkMethods
-from stitchfs.filesystem.contents import ContentMethods
 from stitchfs.filesystem.namespace import NamespaceMethods
 from stitchfs.filesystem.opening import OpeningMethods
 
@@ -16,7 +15,6 @@ class GCSFileSystem(
     AttributeMethods,
     BrowsingMethods,
     BulkMethods,
-    ContentMethods,
     NamespaceMethods,
     OpeningMethods,
 ):

@@ -1,41 +1,30 @@
-"""fsspec's coroutines. They run their synchronous twins on threads, so there is one implementation."""
+"""fsspec's coroutines. Each runs the code of its plain twin, so there is one implementation."""
 
 from __future__ import annotations
 
-import asyncio
 import io
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import suppress
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from stitchfs.filesystem.base import Base
 from stitchfs.filesystem.contents import ContentMethods
 from stitchfs.http.payload import Payload
-from stitchfs.ops import small_objects
+from stitchfs.ops.write import upload
 from stitchfs.paths import PathLike
-from stitchfs.runtime.tasks import CALLS
+from stitchfs.runtime.event_loop import on_event_loop
+from stitchfs.runtime.threads import in_thread
 
 _Result = TypeVar("_Result")
 _Method = Callable[..., Coroutine[Any, Any, Any]]
 
 
 async def offload(work: Callable[[], _Result]) -> _Result:
-    """Cancelling this stops the work's requests and whatever it has not begun, and waits for its clean-up."""
-    loop, done = asyncio.get_running_loop(), asyncio.Event()
+    """Run plain code on a thread."""
 
-    def wake(_: object) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(done.set)
+    async def wait() -> _Result:
+        return await in_thread(work)
 
-    task = CALLS.submit(work, wake)
-    try:
-        await done.wait()
-    except asyncio.CancelledError:
-        task.cancel()
-        await done.wait()
-        raise
-    return task.result()
+    return await on_event_loop(wait())
 
 
 def _twin(name: str) -> _Method:
@@ -47,7 +36,7 @@ def _twin(name: str) -> _Method:
     return method
 
 
-class AsyncMethods(Base):
+class AsyncMethods(ContentMethods):
     _append = _twin("append")
     _cat = _twin("cat")
     _cat_ranges = _twin("cat_ranges")
@@ -84,26 +73,23 @@ class AsyncMethods(Base):
     _sweep = _twin("sweep")
     _touch = _twin("touch")
 
-    # zarr makes so many of these two that small ones are spared the thread.
+    # zarr makes so many of these two that they are spared the thread, unless a subclass has its own plain method.
     async def _cat_file(self, path: PathLike, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
         """`cat_file`, without blocking the event loop."""
-        ordinary: Callable[[], bytes] = partial(self.cat_file, path, start, end, **kwargs)
-        if start is not None or end is not None or kwargs or self._overrides("cat_file"):
-            return await offload(ordinary)
-        if (data := await small_objects.read_on_loop(self._store, self._file(path))) is None:
-            data = await offload(ordinary)
-        small_objects.note_read(self._store, len(data))
-        return data
+        if self._overrides("cat_file"):
+            return await offload(partial(self.cat_file, path, start, end, **kwargs))
+        return (await on_event_loop(self._reading(path, start, end, kwargs)))[0]
 
     async def _pipe_file(self, path: PathLike, value: Any = None, mode: str = "overwrite", **kwargs: Any) -> None:
         """`pipe_file`, without blocking the event loop."""
-        small = isinstance(value, bytes) and len(value) <= small_objects.LARGEST_WRITE
-        if not small or self._intrans or kwargs or self._overrides("pipe_file") or self._overrides("pipe"):
+        parsed = self._store.parse(path)
+        unusual = type(value) is not bytes or parsed.is_directory or self._intrans or kwargs
+        if unusual or self._overrides("pipe_file") or self._overrides("pipe"):
             await offload(partial(self.pipe_file, path, value, mode=mode, **kwargs))
-            return
-        write = small_objects.SmallWrite(self._store, self._file(path), Payload([value]), self._write_options({}, mode))
-        if not await write.try_on_loop():
-            await offload(write.send)
+        else:
+            await on_event_loop(
+                upload.from_payload(self._store, parsed, self._write_options({}, mode), Payload([value]))
+            )
 
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(ContentMethods, method)

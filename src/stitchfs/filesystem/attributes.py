@@ -12,14 +12,14 @@ from stitchfs.errors import failure
 from stitchfs.files.info import as_info
 from stitchfs.filesystem.base import Base
 from stitchfs.gcs import endpoint
-from stitchfs.gcs.json import objects
-from stitchfs.gcs.json.api import signing_in
-from stitchfs.gcs.resources import ObjectInfo, object_route
+from stitchfs.gcs.client import signing_in
+from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import tree
 from stitchfs.ops.namespace.tree import Directory
 from stitchfs.options import checks
 from stitchfs.options.writing import custom_metadata, fixed_fields
 from stitchfs.paths import PathLike
+from stitchfs.runtime.tasks import block_on
 
 
 class AttributeMethods(Base):
@@ -58,24 +58,22 @@ class AttributeMethods(Base):
         if custom:
             fields["metadata"] = custom_metadata(custom)
         try:
-            return dict(as_info(objects.patch(self._store.api, parsed, fields)).get("metadata", {}))
+            return dict(as_info(block_on(self._store.bucket(parsed).patch(parsed, fields))).get("metadata", {}))
         finally:
             self._store.stats.forget(parsed)
 
     def url(self, path: PathLike, generation: Any = None) -> str:
         """Where the object's bytes are, for whoever is allowed to read them."""
-        api, parsed = self._store.api, self._file(path, generation)
-        return api.url + api.target(
-            f"/download{object_route(parsed)}", {"alt": "media", "generation": parsed.generation}
-        )
+        parsed = self._file(path, generation)
+        return self._store.bucket(parsed).media_url(parsed)
 
     def sign(self, path: PathLike, expiration: float | timedelta = 100, **kwargs: Any) -> str:
         """A signed URL, valid for `expiration` seconds. Other options go to the SDK's `generate_signed_url`."""
-        api, parsed = self._store.api, self._file(path, kwargs.pop("generation", None))
+        client, parsed = self._store.client, self._file(path, kwargs.pop("generation", None))
         lifetime = timedelta(seconds=checks.seconds("expiration", expiration, positive=True))
         kwargs.setdefault("version", "v4" if lifetime <= endpoint.LONGEST_V4_SIGNATURE else "v2")
         with signing_in(parsed):
-            return endpoint.sign(api.identity, api.url, parsed, lifetime, **kwargs)
+            return endpoint.sign(client.identity, client.url, parsed, lifetime, **kwargs)
 
     def _object(self, path: PathLike) -> ObjectInfo:
         entry = tree.lookup(self._store, self._store.parse(path))

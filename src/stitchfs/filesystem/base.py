@@ -98,19 +98,19 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
 
     @property
     def metrics(self) -> Metrics:
-        return self._store.api.metrics
+        return self._store.client.metrics
 
     @property
     def project(self) -> str | None:
-        return self._store.api.project
+        return self._store.client.project
 
     @property
     def base(self) -> str:
-        return f"{self._store.api.url}/storage/v1/"
+        return f"{self._store.client.url}/storage/v1/"
 
     @property
     def on_google(self) -> bool:
-        return self._store.api.url.endswith(".googleapis.com")
+        return self._store.client.url.endswith(".googleapis.com")
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:

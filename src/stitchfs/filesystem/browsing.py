@@ -11,14 +11,14 @@ from typing import Any
 from stitchfs.files import callers
 from stitchfs.files.info import Info, as_info, entry_name
 from stitchfs.filesystem.base import Base, as_list
-from stitchfs.gcs.json import buckets
 from stitchfs.ops.namespace import globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.read.opening import open_reader
 from stitchfs.ops.store import Store
 from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike
-from stitchfs.runtime.tasks import FILES
+from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.threads import on_threads
 
 
 class BrowsingMethods(Base):
@@ -33,7 +33,7 @@ class BrowsingMethods(Base):
             raise ValueError(f"{str(entry.path)!r}: {cause}")
         if entry.name and not entry.key:
             with suppress(FileNotFoundError, PermissionError):  # most roles may list a bucket but not see its settings
-                return as_info(entry) | buckets.get(store.api, entry.name)
+                return as_info(entry) | block_on(store.bucket(entry.path).settings())
         return as_info(entry)
 
     def exists(self, path: PathLike, generation: Any = None, **kwargs: Any) -> bool:
@@ -58,7 +58,7 @@ class BrowsingMethods(Base):
         return _decoded_size(self._store, self._store.parse(path).at(int(info["generation"])))
 
     def sizes(self, paths: Iterable[PathLike], batch_size: int | None = None) -> list[int]:
-        return FILES.gather(self.size, as_list(paths), self._jobs({"batch_size": batch_size}))
+        return on_threads(self.size, as_list(paths), self._jobs({"batch_size": batch_size}))
 
     def ls(
         self, path: PathLike, detail: bool = False, prefix: str = "", versions: bool = False, **kwargs: Any

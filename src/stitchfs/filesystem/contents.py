@@ -4,33 +4,30 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 from fsspec.utils import isfilelike
 
 from stitchfs.filesystem.base import Base, as_list, is_list, local_path
-from stitchfs.gcs.json import objects
 from stitchfs.http.payload import Payload, byte_view
-from stitchfs.ops import local_files, small_objects
+from stitchfs.ops import local_files
 from stitchfs.ops.namespace import directories, globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory
 from stitchfs.ops.read import ranges
 from stitchfs.ops.read.download import read_bytes
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import append, copy
+from stitchfs.ops.write import append, copy, upload
 from stitchfs.options import WriteOptions, checks
 from stitchfs.paths import ObjectPath, PathLike
-from stitchfs.runtime.tasks import FILES
+from stitchfs.runtime.tasks import Work, block_on, gather
 
 READ_OPTIONS = ("generation", "raw")
 
 
 class ContentMethods(Base):
     def cat_file(self, path: PathLike, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
-        store = self._call("cat_file", kwargs, READ_OPTIONS)
-        parsed = self._file(path, kwargs.get("generation"))
-        return read_bytes(store, parsed, *checks.bounds(start, end), raw=bool(kwargs.get("raw")))
+        return block_on(self._reading(path, start, end, kwargs))[0]
 
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
         """The bytes of one file, or a dict of them by name for a list, a pattern or a directory."""
@@ -48,9 +45,9 @@ class ContentMethods(Base):
             else:
                 named[self._strip_protocol(each)] = store.parse(each, kwargs.get("generation"))
 
-        def read(name: str) -> bytes | Exception:
+        async def read(name: str) -> bytes | Exception:
             try:
-                return read_bytes(store, named[name].as_file(), *bounds, raw=raw)
+                return (await read_bytes(store, named[name].as_file(), *bounds, raw=raw))[0]
             except Exception as error:
                 if single or on_error == "raise":
                     raise
@@ -62,17 +59,8 @@ class ContentMethods(Base):
         if not names and not (listed and not path):
             raise tree.not_found(path)
         if single:
-            return read(names[0])
-        results: dict[str, bytes | Exception] = {}
-        if bounds == (0, None):
-            width = self._chosen_jobs(kwargs) or small_objects.WIDTH
-            with closing(small_objects.read_many(store, [named[name] for name in names], width)) as quick:
-                for index, result in quick:
-                    if on_error == "raise" and isinstance(result, Exception):
-                        raise result
-                    results[names[index]] = result
-        rest = [name for name in names if name not in results]
-        results.update(zip(rest, FILES.gather(read, rest, self._jobs(kwargs)), strict=True))
+            return block_on(read(names[0]))
+        results = dict(zip(names, block_on(gather(read, names, self._jobs(kwargs))), strict=True))
         return {name: results[name] for name in names if on_error == "return" or isinstance(results[name], bytes)}
 
     def cat_ranges(
@@ -97,7 +85,7 @@ class ContentMethods(Base):
             for path, start, end in zip(paths, starts, ends, strict=True)
         ]
         gap = ranges.DEFAULT_MAX_GAP if max_gap is None else checks.integer("max_gap", max_gap)
-        return ranges.read_ranges(
+        reading = ranges.read_ranges(
             store,
             wanted,
             max_gap=gap,
@@ -105,6 +93,7 @@ class ContentMethods(Base):
             raw=bool(kwargs.get("raw")),
             keep_going=checks.choice("on_error", on_error, ("raise", "return")) == "return",
         )
+        return block_on(reading)
 
     def head(self, path: PathLike, size: int = 1024) -> bytes:
         return self.cat_file(path, 0, None if checks.offset(size) < 0 else size)
@@ -128,9 +117,8 @@ class ContentMethods(Base):
             if _is_marker(parsed, data):
                 directories.mark(store, parsed)
         if not self._intrans:
-            payloads = [(parsed, Payload([data])) for _, parsed, data in writes]
-            width = self._chosen_jobs(kwargs) or small_objects.WIDTH
-            small_objects.write_many(store, payloads, options, jobs=self._jobs(kwargs), width=width)
+            payloads = [(parsed, options, Payload([data])) for _, parsed, data in writes]
+            block_on(gather(lambda write: upload.from_payload(store, *write), payloads, self._jobs(kwargs)))
             return
         for name, _, data in writes:
             self._stage(name, "xb" if options.if_generation_match == 0 else "wb", data, kwargs)
@@ -150,7 +138,7 @@ class ContentMethods(Base):
             return
         parsed = self._file(path)
         try:
-            objects.patch(self._call("touch", kwargs, WriteOptions.NAMES).api, parsed, {})
+            block_on(self._call("touch", kwargs, WriteOptions.NAMES).bucket(parsed).patch(parsed, {}))
             self._store.stats.forget(parsed)
         except FileNotFoundError:
             with suppress(FileExistsError):
@@ -167,7 +155,7 @@ class ContentMethods(Base):
         local = os.path.abspath(local_path(lpath))
         os.makedirs(os.path.dirname(local), exist_ok=True)
         try:
-            local_files.get_file(store, path.as_file(), local, raw=raw, progress=callback)
+            block_on(local_files.get_file(store, path.as_file(), local, raw=raw, progress=callback))
         except (FileNotFoundError, IsADirectoryError):
             if not _is_only_a_directory(store, path):
                 raise
@@ -178,7 +166,7 @@ class ContentMethods(Base):
     ) -> None:
         store, options = self._call("put_file", kwargs, WriteOptions.NAMES), self._write_options(kwargs, mode)
         if not os.path.isdir(local := local_path(lpath, is_source=True)):
-            local_files.put_file(store, local, self._file(rpath), options, progress=callback)
+            block_on(local_files.put_file(store, local, self._file(rpath), options, progress=callback))
         elif (directory := store.parse(rpath)).key:
             directories.mark(store, directory)
 
@@ -186,7 +174,8 @@ class ContentMethods(Base):
         store = self._call("cp_file", kwargs, WriteOptions.NAMES, ["generation", "mode"])
         source, target = store.parse(path1, kwargs.get("generation")), store.parse(path2)
         try:
-            copy.copy(store, source.as_file(), target, self._write_options(kwargs, kwargs.get("mode", "overwrite")))
+            options = self._write_options(kwargs, kwargs.get("mode", "overwrite"))
+            block_on(copy.copy(store, source.as_file(), target, options))
         except (FileNotFoundError, IsADirectoryError):
             if not _is_only_a_directory(store, source):
                 raise
@@ -196,13 +185,18 @@ class ContentMethods(Base):
     def mv_file(self, path1: PathLike, path2: PathLike, **kwargs: Any) -> None:
         store = self._call("mv_file", kwargs, WriteOptions.NAMES, ["mode"])
         target, options = self._file(path2), self._write_options(kwargs, kwargs.get("mode", "overwrite"))
-        copy.move(store, objects.stat(store.api, self._file(path1)), target, options)
+        source = self._file(path1)
+        block_on(copy.move(store, block_on(store.bucket(source).stat(source)), target, options))
 
     def merge(self, path: PathLike, paths: Sequence[PathLike], acl: str | None = None, **kwargs: Any) -> None:
         """Concatenate any number of objects of one bucket into `path`, inside the service."""
         store = self._call("merge", kwargs, WriteOptions.NAMES)
         target, options = self._file(path), self._write_options({**kwargs, "acl": acl})
-        copy.merge(store, [store.parse(source) for source in as_list(paths)], target, options)
+        block_on(copy.merge(store, [store.parse(source) for source in as_list(paths)], target, options))
+
+    def _reading(self, path: PathLike, start: Any, end: Any, given: dict[str, Any]) -> Work[tuple[bytes, object]]:
+        store, parsed = self._call("cat_file", given, READ_OPTIONS), self._file(path, given.get("generation"))
+        return read_bytes(store, parsed, *checks.bounds(start, end), raw=bool(given.get("raw")))
 
     def _stage(self, path: PathLike, mode: str, data: memoryview, options: Mapping[str, Any]) -> None:
         with self.open(path, mode, **options) as file:

@@ -2,19 +2,20 @@
 
 from typing import Any
 
-from stitchfs.gcs.json.api import signing_in
-from stitchfs.http.retry import Transient
+from stitchfs.gcs.client import signing_in
+from stitchfs.http.messages import Transient
 from stitchfs.ops.store import Store
+from stitchfs.runtime.tasks import block_on
 
 
 class Login:
     def __init__(self, store: Store) -> None:
-        self._api = store.api
+        self._client = store.client
         self._token = store.options.token
 
     @property
     def project(self) -> str | None:
-        return self._api.project
+        return self._client.project
 
     @property
     def credentials(self) -> Any:
@@ -22,18 +23,18 @@ class Login:
         from google.oauth2.credentials import Credentials
 
         with signing_in("gs://"):
-            identity = self._api.identity.find()
-        if identity.credentials is None and identity.headers(self._api.timeout):  # a bare access token
+            identity = self._client.identity.find()
+        if identity.credentials is None and identity.headers(self._client.timeout):  # a bare access token
             return Credentials(self._token)
         return identity.credentials
 
     def maybe_refresh(self) -> None:
         """Have `credentials.token` be valid."""
-        retries = self._api.retries("gs://")
+        retries = self._client.retries("gs://")
         while True:
             try:
                 with signing_in("gs://"):
-                    self._api.identity.headers(self._api.timeout)
+                    self._client.identity.headers(self._client.timeout)
                 return
             except Transient as fault:
-                retries.wait(fault)
+                block_on(retries.wait(fault))

@@ -13,13 +13,13 @@ from typing import Any
 from stitchfs.errors import failure
 from stitchfs.filesystem import made_folders
 from stitchfs.filesystem.base import Base, as_list
-from stitchfs.gcs.json import buckets
 from stitchfs.ops.namespace import delete, directories, globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
 from stitchfs.options import checks
 from stitchfs.options.writing import predefined_acl
 from stitchfs.paths import ObjectPath, PathLike
+from stitchfs.runtime.tasks import block_on
 
 _BUCKET_OPTIONS = (
     "acl", "default_acl", "location", "enable_versioning", "enable_object_retention",
@@ -69,7 +69,7 @@ class NamespaceMethods(Base):
         self._folders.remove(parsed.name)
 
     def make_bucket_requester_pays(self, path: PathLike, state: bool = True) -> None:
-        buckets.patch(self._store.api, _named(self._store.parse(path)).bucket, {"billing": {"requesterPays": state}})
+        block_on(self._store.bucket(_named(self._store.parse(path))).update({"billing": {"requesterPays": state}}))
 
     def rm_file(self, path: PathLike, **kwargs: Any) -> None:
         """Delete the one object of this very name."""

@@ -11,7 +11,7 @@ from datetime import UTC
 from typing import Any
 
 from stitchfs.gcs.credentials import CredentialsError, Found, impersonated, is_access_token, load, refresh
-from stitchfs.http.retry import Transient
+from stitchfs.http.messages import Transient
 from stitchfs.options import Options
 from stitchfs.runtime.forking import ForkAware
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stitchfs.gcs.refusals import redacted
-from stitchfs.http.retry import Transient
+from stitchfs.http.messages import Transient
 
 _VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
 _ACCESS_TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)

@@ -15,7 +15,7 @@ import pycurl
 from stitchfs.gcs.auth import Identity
 from stitchfs.gcs.credentials import CredentialsError, refresh
 from stitchfs.gcs.refusals import redacted
-from stitchfs.http.retry import Transient
+from stitchfs.http.messages import Transient
 from stitchfs.options import Options
 from stitchfs.paths import ObjectPath
 

@@ -5,8 +5,7 @@ import json
 import re
 
 from stitchfs.errors import ConflictError, Refused, failure
-from stitchfs.http.retry import Transient
-from stitchfs.http.transport import Response
+from stitchfs.http.messages import Response, Transient
 
 NO_BUCKET = "No such bucket"
 _NO_MESSAGE = "The request failed"
@@ -16,12 +15,19 @@ _CORRUPT = re.compile(r"crc32c|checksum|hash", re.IGNORECASE)
 # Policies answer 412 too, with the same reason: only the message tells them apart.
 _PRECONDITION = re.compile(rf"pre-?condition|^{_NO_MESSAGE}$", re.IGNORECASE)
 _HELD = re.compile(r"is under active [\w-]+ hold", re.IGNORECASE)
+_ONE_NAME = re.compile(r"exceed\w* the rate limit|folder operation")
+
+
+class Overloaded(Transient):
+    """Too much is being asked of a bucket. The limit on writes to one name is not that: its back-off is enough."""
 
 
 def refusal(response: Response, subject: object, advice: str = "") -> Exception:
     status = response.status
     message, reason = _explanation(response)
     cause = f"{message} (HTTP {status})"
+    if status == 503 or (status == 429 and not _ONE_NAME.search(message)):
+        return Overloaded(cause)
     if status in (408, 429) or (status >= 500 and status != 501):
         return Transient(cause)
     if status == 409 and "was edited during the operation" in message:  # other 409s are permanent

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from urllib.parse import quote
+from typing import Any
 
 from stitchfs import crc32c
-from stitchfs.gcs.json.api import Attempts, Json
+from stitchfs.http.congestion import StreamLimit
 from stitchfs.paths import ObjectPath
 
+Json = dict[str, Any]
 Content = tuple[int, int | None]  # a size and a CRC32C
 
 _SETTABLE = (
@@ -97,6 +98,15 @@ class ObjectInfo:
         return self.size != size or (crc is not None and self.crc not in (None, crc))
 
 
+@dataclass(slots=True)
+class Attempts:
+    """What is known of the requests sent so far for one write. `ops.write.outcome` draws the conclusions."""
+
+    maybe_committed: bool = False  # one of them may have taken effect without our hearing so
+    started: float | None = None  # before the first, by the client's clock
+    content: Content | None = None  # of the object that it would make
+
+
 @dataclass(frozen=True, slots=True)
 class Destination:
     """A generation to be written, and the conditions under which it may be."""
@@ -108,6 +118,7 @@ class Destination:
     if_generation: int | None = None
     if_metageneration: int | None = None
     attempts: Attempts = field(default_factory=Attempts)
+    streams: StreamLimit | None = None  # for a part: shared with the other parts of its object
 
     @property
     def temporary(self) -> bool:
@@ -124,15 +135,3 @@ class Destination:
 
 def is_gzip(content_encoding: str | None) -> bool:
     return (content_encoding or "").lower() == "gzip"
-
-
-def bucket_route(bucket: str) -> str:
-    return f"/storage/v1/b/{bucket}"
-
-
-def object_route(path: ObjectPath) -> str:
-    return f"/storage/v1/b/{path.bucket}/o/{escape(path.key)}"
-
-
-def escape(name: str) -> str:
-    return quote(name, safe="")

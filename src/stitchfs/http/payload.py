@@ -10,6 +10,7 @@ from functools import reduce
 from stitchfs import crc32c
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ObjectChangedError, failure
+from stitchfs.runtime.threads import in_thread
 
 _READ_SIZE = 2**19
 
@@ -41,6 +42,8 @@ class FileSpan:
 
 
 class Payload:
+    """The body of an upload. It can be read any number of times, as long as its files stay as they are."""
+
     def __init__(self, pieces: Iterable[Bytes | FileSpan] = ()) -> None:
         self.pieces = [piece if isinstance(piece, FileSpan) else memoryview(piece) for piece in pieces]
         self.size = sum(map(len, self.pieces))
@@ -68,6 +71,11 @@ class Payload:
         if self._crc is None:
             self._crc = reduce(crc32c.extend, self.chunks(), 0)
         return self._crc
+
+    async def checksum(self) -> int:
+        """As `crc`, without holding up other coroutines while a file is read."""
+        slow = self._crc is None and self.size > _READ_SIZE and any(isinstance(each, FileSpan) for each in self.pieces)
+        return await in_thread(lambda: self.crc) if slow else self.crc
 
 
 def byte_view(data: object) -> memoryview:

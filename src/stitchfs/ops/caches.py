@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from stitchfs import metrics
-from stitchfs.gcs.json.api import Api
+from stitchfs.gcs.client import Client
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.options import Options
 from stitchfs.paths import ObjectPath
@@ -29,10 +29,10 @@ class _Entry(Generic[_Value]):
 class _Cache(ForkAware, Generic[_Value]):
     """Least recently used out first. Threads that want the same entry share one load."""
 
-    def __init__(self, name: str, api: Api, capacity: int, max_age: float) -> None:
+    def __init__(self, name: str, client: Client, capacity: int, max_age: float) -> None:
         self.enabled = capacity > 0
         self._name = name
-        self._api = api
+        self._client = client
         self._capacity = capacity
         self._max_age = max_age
         super().__init__()
@@ -58,16 +58,16 @@ class _Cache(ForkAware, Generic[_Value]):
         entry = self._entry(key)
         with entry.loading:
             outcome = "misses" if entry.value is None else "hits"
-            metrics.count(self._api.metrics, f"{self._name}_cache_{outcome}")
+            metrics.count(self._client.metrics, f"{self._name}_cache_{outcome}")
             if entry.value is None:
                 try:
                     entry.value = load()
                 finally:
-                    self._settle(key, entry, weight)
+                    self._account_for(key, entry, weight)
             return entry.value
 
     def _entry(self, key: tuple[str, Hashable]) -> _Entry[_Value]:
-        now = self._api.clock.now()
+        now = self._client.clock.now()
         with self._lock:
             if key in self._entries and self._max_age and now - self._entries[key].born >= self._max_age:
                 self._drop(key)
@@ -77,7 +77,7 @@ class _Cache(ForkAware, Generic[_Value]):
             self._entries.move_to_end(key)
             return self._entries[key]
 
-    def _settle(self, key: tuple[str, Hashable], entry: _Entry[_Value], weight: int) -> None:
+    def _account_for(self, key: tuple[str, Hashable], entry: _Entry[_Value], weight: int) -> None:
         with self._lock:
             if self._entries.get(key) is not entry:  # one of our writes overtook the load
                 return
@@ -97,19 +97,19 @@ class _Cache(ForkAware, Generic[_Value]):
 
 
 class StatCache(_Cache[ObjectInfo]):
-    def __init__(self, options: Options, api: Api) -> None:
+    def __init__(self, options: Options, client: Client) -> None:
         capacity = options.stat_cache_max_entries if options.stat_cache_max_age else 0
-        super().__init__("stat", api, capacity, options.stat_cache_max_age)
+        super().__init__("stat", client, capacity, options.stat_cache_max_age)
 
     def get(self, path: ObjectPath, load: Callable[[], ObjectInfo]) -> ObjectInfo:
         return self._get((path.name, path.generation), load, 1) if self.enabled else load()
 
 
 class BlockCache(_Cache[bytes]):
-    def __init__(self, options: Options, api: Api) -> None:
+    def __init__(self, options: Options, client: Client) -> None:
         capacity = int(options.read_cache_max_size_mb * 2**20)
         self.block_size = min(int(options.read_cache_block_size_mb * 2**20), capacity)
-        super().__init__("block", api, capacity if self.block_size else 0, options.read_cache_max_staleness)
+        super().__init__("block", client, capacity if self.block_size else 0, options.read_cache_max_staleness)
 
     def get(self, path: ObjectPath, start: int, end: int, load: Callable[[], bytes]) -> bytes:
         return self._get((path.name, (path.generation, start)), load, end - start)

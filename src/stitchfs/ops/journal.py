@@ -12,4 +12,4 @@ class Journal(Protocol):
         """What earlier runs recorded, oldest first."""
 
     def record(self, **facts: Any) -> None:
-        """Thread-safe, and kept even if the process is killed straight afterwards."""
+        """Kept even if the process is killed straight afterwards."""

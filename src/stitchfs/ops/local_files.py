@@ -7,14 +7,13 @@ import os
 import re
 import shutil
 import stat
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ObjectChangedError, failure
-from stitchfs.gcs.json.media import Piece
+from stitchfs.gcs.bucket import Piece
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.http.payload import FileSpan, Payload
 from stitchfs.ops.journal import Journal
@@ -28,6 +27,7 @@ from stitchfs.ops.write import destinations, upload
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.forking import unique_hex
+from stitchfs.runtime.threads import in_thread
 
 _PARTIAL = re.compile(r"\.[0-9a-f]{16}\.stitchfs-partial")
 _RECORD_EVERY = 2 * 2**20
@@ -63,11 +63,11 @@ _PLAINLY = RenameOptions()
 
 
 @contextmanager
-def replacing(local: str, landing: RenameOptions = _PLAINLY, kept: str | None = None) -> Iterator[int]:
+def replacing(local: str, rename: RenameOptions = _PLAINLY, kept: str | None = None) -> Iterator[int]:
     """A descriptor whose file is renamed to `local` on success. On failure it goes, unless it is the file `kept`."""
     taken = os.path.lexists(local)
     final = os.path.realpath(local) if taken and os.path.islink(local) else local
-    partial = kept or partial_beside(final, landing.tag)
+    partial = kept or partial_beside(final, rename.tag)
     try:
         descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         try:
@@ -77,19 +77,19 @@ def replacing(local: str, landing: RenameOptions = _PLAINLY, kept: str | None = 
                 with suppress(FileNotFoundError):  # a private file stays private
                     os.fchmod(descriptor, stat.S_IMODE(os.stat(final).st_mode) & 0o777 | (0o600 if kept else 0))
             yield descriptor
-            if landing.mtime_ns is not None:
-                os.utime(descriptor, ns=(landing.mtime_ns, landing.mtime_ns))
-            if landing.durable:
+            if rename.mtime_ns is not None:
+                os.utime(descriptor, ns=(rename.mtime_ns, rename.mtime_ns))
+            if rename.durable:
                 os.fsync(descriptor)
         finally:
             os.close(descriptor)
-        if landing.exclusive:
+        if rename.exclusive:
             _rename_unless_taken(partial, final)
         elif taken and _is_placeholder(final):
-            _fill(partial, final, landing)
+            _fill(partial, final, rename)
         else:
             os.replace(partial, final)
-        if landing.durable:
+        if rename.durable:
             _sync_folder(os.path.dirname(final) or ".")
     except BaseException as error:
         if not kept:
@@ -100,23 +100,23 @@ def replacing(local: str, landing: RenameOptions = _PLAINLY, kept: str | None = 
         raise
 
 
-def get_file(
+async def get_file(
     store: Store,
     path: ObjectPath,
     local: str,
     *,
     raw: bool = False,
     progress: Progress | None = None,
-    landing: RenameOptions = _PLAINLY,
+    rename: RenameOptions = _PLAINLY,
     limit: int | None = None,
 ) -> None:
     """Download under a temporary name, and rename once verified. The folder must exist."""
     if is_special(local):
         with open(local, "wb") as stream:
-            get_to_stream(store, path, stream.write, raw=raw, progress=progress)
+            await in_thread(get_to_stream, store, path, stream.write, raw=raw, progress=progress)
         return
-    with replacing(local, landing) as descriptor:
-        download(store, path, _Reporting(descriptor, progress), raw=raw, limit=limit)
+    with replacing(local, rename) as descriptor:
+        await download(store, path, _Reporting(descriptor, progress), raw=raw, limit=limit)
 
 
 def get_to_stream(
@@ -139,43 +139,28 @@ def get_to_stream(
                 progress.relative_update(len(data))
 
 
-def resume_get_file(
+async def resume_get_file(
     snapshot: Snapshot,
     local: str,
     partial: str,
     journal: Journal,
     *,
     progress: Progress | None = None,
-    landing: RenameOptions = _PLAINLY,
+    rename: RenameOptions = _PLAINLY,
 ) -> None:
     """Download the stored bytes into `partial`, which is kept for a rerun unless the download ends."""
-    with replacing(local, landing, kept=partial) as descriptor:
+    with replacing(local, rename, kept=partial) as descriptor:
         # The CRCs come from the disk, not the journal: after a power cut, the two may disagree.
         on_disk = os.fstat(descriptor).st_size
         spans = _merged((record["start"], min(record["end"], on_disk, snapshot.size)) for record in journal.records)
         have = [Piece(*span, Payload([FileSpan(descriptor, local, *span)]).crc) for span in spans]
-        target, lock = _Reporting(descriptor, progress), threading.Lock()
-        target.announce(snapshot.size, sum(end - start for start, end in spans))
-        unrecorded: dict[int, int] = {}  # each stream's latest bytes: where they start, by where they end
-
-        def write(offset: int, data: Bytes) -> None:
-            target.write(offset, data)
-            with lock:
-                start, end = unrecorded.pop(offset, offset), offset + len(data)
-                if end - start < _RECORD_EVERY:
-                    unrecorded[end] = start
-                else:
-                    journal.record(start=start, end=end)
-
-        try:
-            snapshot.fill(write, have)
-        finally:
-            for end, start in unrecorded.items():
-                journal.record(start=start, end=end)
+        with closing(_Journalled(descriptor, progress, journal)) as target:
+            target.announce(snapshot.size, sum(end - start for start, end in spans))
+            await snapshot.fill(target, have)
         os.ftruncate(descriptor, snapshot.size)
 
 
-def put_file(
+async def put_file(
     store: Store,
     local: str,
     path: ObjectPath,
@@ -189,7 +174,7 @@ def put_file(
     with open(local, "rb", buffering=0) as file:
         before = os.fstat(file.fileno())
         # Pipes and the files of /proc have no size to go by.
-        if not (stat.S_ISREG(before.st_mode) and before.st_size):
+        if not stat.S_ISREG(before.st_mode) or (not before.st_size and os.pread(file.fileno(), 1, 0)):
             return upload.from_stream(store, path, options, file.read, report)
 
         def check_unchanged() -> None:
@@ -200,7 +185,7 @@ def put_file(
         if progress:
             progress.set_size(before.st_size)
         payload = Payload([FileSpan(file.fileno(), local, 0, before.st_size)])
-        return upload.from_payload(store, path, options, payload, report, journal, check_unchanged)
+        return await upload.from_payload(store, path, options, payload, report, journal, check_unchanged)
 
 
 def typed_like(local: str, path: ObjectPath, options: WriteOptions) -> WriteOptions:
@@ -212,10 +197,11 @@ def typed_like(local: str, path: ObjectPath, options: WriteOptions) -> WriteOpti
 
 
 class _Reporting(FileTarget):
+    """A file that tells a listener of each byte once."""
+
     def __init__(self, descriptor: int, progress: Progress | None) -> None:
         super().__init__(descriptor)
         self._progress = progress
-        self._lock = threading.Lock()
         self._size: int | None = None
         self._done = 0
 
@@ -225,9 +211,9 @@ class _Reporting(FileTarget):
             self._progress.set_size(size)
             self._report(done - self._done)
 
-    def reserve(self, size: int | None) -> None:
-        super().reserve(size)
-        self.announce(size)
+    def reserve(self, start: int, end: int | None) -> None:
+        super().reserve(start, end)
+        self.announce(end)
 
     def write(self, offset: int, data: Bytes) -> None:
         super().write(offset, data)
@@ -235,12 +221,32 @@ class _Reporting(FileTarget):
 
     def _report(self, size: int) -> None:
         if self._progress:
-            with self._lock:
-                # Bytes that are fetched again after damage were counted the first time.
-                size = size if self._size is None else min(size, self._size - self._done)
-                self._done += size
-                if size:
-                    self._progress.relative_update(size)
+            # Bytes that are fetched again after damage were counted the first time.
+            size = size if self._size is None else min(size, self._size - self._done)
+            self._done += size
+            if size:
+                self._progress.relative_update(size)
+
+
+class _Journalled(_Reporting):
+    """A file that also records which of its bytes are written."""
+
+    def __init__(self, descriptor: int, progress: Progress | None, journal: Journal) -> None:
+        super().__init__(descriptor, progress)
+        self._journal = journal
+        self._unrecorded: dict[int, int] = {}  # each stream's latest bytes: where they start, by where they end
+
+    def write(self, offset: int, data: Bytes) -> None:
+        super().write(offset, data)
+        start, end = self._unrecorded.pop(offset, offset), offset + len(data)
+        if end - start < _RECORD_EVERY:
+            self._unrecorded[end] = start
+        else:
+            self._journal.record(start=start, end=end)
+
+    def close(self) -> None:
+        for end, start in self._unrecorded.items():
+            self._journal.record(start=start, end=end)
 
 
 def _is_placeholder(final: str) -> bool:
@@ -251,20 +257,20 @@ def _is_placeholder(final: str) -> bool:
     return False
 
 
-def _fill(partial: str, final: str, landing: RenameOptions) -> None:
+def _fill(partial: str, final: str, rename: RenameOptions) -> None:
     """Only verified bytes go in, and a failure leaves the file empty again."""
     try:
         shutil.copyfile(partial, final)
-        if landing.durable:
+        if rename.durable:
             with open(final, "r+b") as file:
                 os.fsync(file.fileno())
     except BaseException:
         with suppress(OSError):
             os.truncate(final, 0)
         raise
-    if landing.mtime_ns is not None:
+    if rename.mtime_ns is not None:
         with suppress(PermissionError):  # only its owner may
-            os.utime(final, ns=(landing.mtime_ns, landing.mtime_ns))
+            os.utime(final, ns=(rename.mtime_ns, rename.mtime_ns))
     os.unlink(partial)
 
 

@@ -1,6 +1,5 @@
 """Telling a listener how far a transfer has come."""
 
-import threading
 from collections.abc import Callable
 from typing import Protocol
 
@@ -20,7 +19,6 @@ class Meter:
 
     def __init__(self, report: Report | None) -> None:
         self._report = report
-        self._lock = threading.Lock()
         self._furthest: dict[int, int] = {}
         self._total = 0
 
@@ -31,11 +29,10 @@ class Meter:
             return None
 
         def advance(sent: int) -> None:
-            with self._lock:
-                if (more := sent - self._furthest.get(start, 0)) > 0:
-                    self._furthest[start] = sent
-                    self._total += more
-                    report(more)
+            if (more := sent - self._furthest.get(start, 0)) > 0:
+                self._furthest[start] = sent
+                self._total += more
+                report(more)
 
         return advance
 

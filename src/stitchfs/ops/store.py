@@ -8,25 +8,29 @@ from typing import Any
 
 from stitchfs import paths
 from stitchfs.errors import Refused
-from stitchfs.gcs.json import buckets, objects
-from stitchfs.gcs.json.api import Api, Json
-from stitchfs.gcs.json.first_attempts import Credit
-from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.gcs.bucket import Bucket
+from stitchfs.gcs.client import Client
+from stitchfs.gcs.json import JsonBucket
+from stitchfs.gcs.resources import Json, ObjectInfo
 from stitchfs.ops.caches import BlockCache, StatCache
+from stitchfs.ops.sampling import SampledFolders
 from stitchfs.options import Options, checks
 from stitchfs.paths import ObjectPath, PathLike
+from stitchfs.runtime.tasks import block_on
 
 
 class Store:
+    """One filesystem's options, client and caches, and its way to each bucket. Any thread may use it."""
+
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.api = Api(options)
-        self.stats = StatCache(options, self.api)
-        self.blocks = BlockCache(options, self.api)
-        self.reads_on_loop = Credit(0)  # earned by reads that prove small
+        self.client = Client(options)
+        self.stats = StatCache(options, self.client)
+        self.blocks = BlockCache(options, self.client)
+        self.sampled = SampledFolders()
         self.last_footer: tuple[ObjectPath, bytes] | None = None  # of one generation, for one more opening
         self._layouts: dict[str, Json] = {}
-        self._said: set[str] = set()
+        self._said: dict[str, object] = {}
 
     def tuned(self, timeout: Any = None, concurrency: Any = None) -> Store:
         """This store, with one call's own settings."""
@@ -34,11 +38,19 @@ class Store:
             return self
         twin = copy.copy(self)
         if timeout is not None:
-            twin.api = self.api.with_timeout(checks.seconds("timeout", timeout, positive=True))
+            twin.client = self.client.with_timeout(checks.seconds("timeout", timeout, positive=True))
         if concurrency is not None:
             streams = checks.integer("concurrency", concurrency, positive=True)
             twin.options = dataclasses.replace(self.options, concurrency=streams)
         return twin
+
+    def hurried(self, seconds: float) -> Store:
+        """For a request that is not worth the whole timeout."""
+        return self.tuned(timeout=min(self.client.timeout, seconds))
+
+    def bucket(self, path: ObjectPath) -> Bucket:
+        """The one that holds `path`."""
+        return JsonBucket(self.client, path.bucket)
 
     def parse(self, path: PathLike, generation: Any = None) -> ObjectPath:
         parsed = paths.parse(path, version_aware=self.options.version_aware)
@@ -51,26 +63,25 @@ class Store:
 
     def stat(self, path: ObjectPath) -> ObjectInfo:
         """Through the stat cache, if it is on. Whatever is about to write asks the service itself."""
-        return self.stats.get(path, lambda: objects.stat(self.api, path))
+        return self.stats.get(path, lambda: block_on(self.bucket(path).stat(path)))
 
-    def layout(self, bucket: str) -> Json:
-        """The kind of bucket, which is fixed when it is made. Empty if we may not know."""
-        if bucket not in self._layouts:
+    async def layout(self, path: ObjectPath) -> Json:
+        """The kind of its bucket, which is fixed when that is made. Empty if we may not know."""
+        if (layout := self._layouts.get(path.bucket)) is None:
             try:
-                self._layouts[bucket] = buckets.layout(self.api, bucket)
+                layout = await self.bucket(path).layout()
             except (PermissionError, Refused):
-                self._layouts[bucket] = {}
+                layout = {}
             except FileNotFoundError:  # the bucket may yet be made
                 return {}
-        return self._layouts[bucket]
+            self._layouts[path.bucket] = layout
+        return layout
 
     def has_folders(self, bucket: str) -> bool:
-        return bool(self.layout(bucket).get("hierarchicalNamespace", {}).get("enabled"))
+        return bool(block_on(self.layout(ObjectPath(bucket))).get("hierarchicalNamespace", {}).get("enabled"))
 
     def first_time(self, hint: str) -> bool:
-        new = hint not in self._said
-        self._said.add(hint)
-        return new
+        return self._said.setdefault(hint, claim := object()) is claim
 
     def forget(self, path: ObjectPath) -> None:
         """Drop what is cached about an object, or about everything under a directory."""

@@ -81,7 +81,7 @@ def integer(name: str, value: object, *, positive: bool = False) -> int:
 
 
 def batch_size(name: str, value: object) -> int:
-    """In fsspec, -1 lifts the limit. Here the thread pools then set it."""
+    """In fsspec, -1 lifts the limit. Here the limit on connections then sets it."""
     return 2**16 if str(value).strip() == "-1" else integer(name, value, positive=True)
 
 

@@ -14,7 +14,7 @@ from stitchfs.options import checks
 from stitchfs.options.checks import AppendMode
 
 ACCESS_SCOPES = ("full_control", "read_write", "read_only")
-USUAL_JOBS = 128
+USUAL_JOBS = 256
 UNCLOSED = ("discard", "publish")
 TOKEN_METHODS = ("anon", "cloud", "google_default")
 
@@ -79,7 +79,7 @@ class Options:
 
     @property
     def jobs(self) -> int:
-        """How many objects to work on at once, where each takes a thread."""
+        """How many objects to work on at once."""
         return self.batch_size or USUAL_JOBS
 
     @classmethod

@@ -9,13 +9,18 @@ TOTAL = 192 * 2**20
 
 class _Budget(ForkAware):
     def _renew(self) -> None:
-        self.lock = threading.RLock()  # re-entrant: accounts are also settled by the garbage collector
+        self.lock = threading.RLock()  # re-entrant: accounts are also closed by the garbage collector
         self.used = 0
         self.kept = 0
         self.epoch = object()
 
 
 _budget = _Budget()
+
+
+def is_crowded() -> bool:
+    """Whether the blocks that open files are reading from have taken their part of the budget."""
+    return _budget.kept >= TOTAL // 3
 
 
 class Account:

@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import weakref
+from collections.abc import Callable
 
 
 class ForkAware:
@@ -35,5 +36,10 @@ def unique_hex() -> str:
     return _random.randbytes(16).hex()
 
 
-os.register_at_fork(after_in_child=_random.seed)
-os.register_at_fork(after_in_child=_renew_all)
+def on_fork(**hooks: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**hooks)
+
+
+on_fork(after_in_child=_random.seed)
+on_fork(after_in_child=_renew_all)

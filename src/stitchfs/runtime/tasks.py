@@ -1,292 +1,235 @@
-"""Thread pools whose work can be cancelled mid-request, survives a fork, and never delays exit."""
+"""Running our coroutines: one for a plain call, or many at once, always on the caller's own thread.
+
+Operations are written once, as coroutines that await `Future`s. They need no event loop: a `Scheduler` resumes each
+when its future is done.
+"""
 
 from __future__ import annotations
 
-import atexit
 import queue
-import resource
 import sys
 import threading
-import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from functools import partial
-from typing import Any, Generic, TypeVar, cast
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from typing import Any, Generic, TypeVar
 
-from stitchfs.runtime.forking import ForkAware
+from stitchfs.runtime.futures import Cancelled, Future, Task, check_cancelled, current_task, shielded
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_IDLE_SECONDS = 30
+Work = Coroutine[Any, Any, _Result]
+
 # The kernel may give Ctrl-C to any thread, and Python acts on it only when the main one wakes.
 WAKE_SECONDS = 0.1
-_current: ContextVar[Task[Any] | None] = ContextVar("stitchfs_task", default=None)
+
+# Threads that others rely on, and how each gives up its job if a finaliser makes it wait after all.
+before_blocking: dict[int, Callable[[], None]] = {}
+
+_scheduler: ContextVar[Scheduler] = ContextVar("stitchfs_scheduler")
 
 
-class Cancelled(BaseException):
-    """Unwinds a task whose result is no longer wanted."""
+class _Coroutine(Task[_Result]):
+    __slots__ = ("_context", "_scheduler", "_work")
 
-
-def check_cancelled() -> None:
-    """Raise `Cancelled` if the running task, or one that it works for, was cancelled."""
-    task = _current.get()
-    while task is not None:
-        if task._cancelled:
-            raise Cancelled
-        task = task._parent
-
-
-def _for_caller(error: BaseException) -> BaseException:
-    """The exit cancels the work of the program's daemon threads. They end as Python ends them, in silence."""
-    main = threading.main_thread()
-    outside = _current.get() is None and threading.current_thread() is not main
-    return SystemExit() if isinstance(error, Cancelled) and outside and not main.is_alive() else error
-
-
-@contextmanager
-def shielded() -> Iterator[None]:
-    """Detach from the running task: for clean-up, and for work that outlives the call that starts it."""
-    token = _current.set(None)
-    try:
-        yield
-    finally:
-        _current.reset(token)
-
-
-class Task(Generic[_Result]):
-    __slots__ = ("_cancelled", "_claims", "_error", "_on_done", "_parent", "_pending", "_result", "_work", "done")
-
-    def __init__(self, work: Callable[[], _Result], on_done: Callable[[Task[_Result]], object] | None = None) -> None:
-        self.done = False
-        self._work = work
-        self._claims: list[object] = []  # the first to be appended wins
-        self._on_done = on_done
-        self._parent = _current.get()
-        self._cancelled = False
-        self._result: _Result | None = None
-        self._error: BaseException | None = None
-        self._pending = threading.Lock()
-        self._pending.acquire()
-
-    def run(self) -> None:
-        """Do the work on this thread, unless another thread has taken it."""
-        # Wherever Ctrl-C comes, a task that was claimed here ends, and the caller still gets the interrupt.
-        claims, claim, outer = self._claims, object(), _current.get()
-        try:
-            claims.append(claim)
-            if claims[0] is claim:
-                _current.set(self)
-                check_cancelled()
-                self._result = self._work()
-        except Cancelled:
-            self._error = Cancelled()  # a traceback would keep the abandoned buffers alive
-        except BaseException as error:
-            if claims and claims[0] is claim:
-                self._error = error
-            if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
-                raise
-        finally:
-            if claims and claims[0] is claim:
-                try:
-                    del self._work
-                    self.done = True
-                    self._pending.release()
-                finally:
-                    _current.set(outer)
-                if self._on_done:
-                    self._on_done(self)
-
-    def adopted_result(self) -> _Result:
-        """The result of a shielded task. From now on, cancelling the running task cancels this one too."""
-        self._parent = _current.get()
-        return self.result()
-
-    def cancel(self) -> None:
-        self._cancelled = True
-        self.run()  # finishes it at once if it is still queued
-
-    def wait(self, timeout: float | None = None) -> None:
-        while not self.done:
-            if sys.is_finalizing():  # Python has stopped its thread for good
-                self._error = Cancelled()
-                return
-            if self._pending.acquire(timeout=WAKE_SECONDS if timeout is None else timeout):
-                self._pending.release()
-            if timeout is not None:
-                return
-
-    def result(self) -> _Result:
-        self.run()  # a waiter takes over queued work, so a full pool cannot starve it
-        self.wait()
-        if self._error is not None:
-            raise _for_caller(self._error)
-        return cast(_Result, self._result)
-
-
-def stop(tasks: Iterable[Task[Any]]) -> None:
-    """Cancel tasks, and wait until none of them can touch anything again."""
-    tasks = list(tasks)
-    for task in tasks:
-        task.cancel()
-    for task in tasks:
-        task.wait()
-
-
-def next_finished(finished: queue.SimpleQueue[_Item]) -> _Item:
-    """As `get`, for a caller that may be interrupted or cancelled meanwhile."""
-    while True:
-        check_cancelled()
-        with suppress(queue.Empty):
-            return finished.get(timeout=WAKE_SECONDS)
-
-
-class Pool(ForkAware):
-    def __init__(self, name: str, size: int) -> None:
-        self._name = name
-        self.size = size
+    def __init__(self, work: Work[_Result], scheduler: Scheduler) -> None:
         super().__init__()
+        self._work = work
+        self._scheduler = scheduler
+        self._context = copy_context()
+        self._context.run(self._enter)
 
-    def _renew(self) -> None:
-        self._queue: queue.SimpleQueue[Task[Any]] = queue.SimpleQueue()
-        self._lock = threading.RLock()  # re-entrant: a finaliser may submit work at any allocation
-        self._threads = 0
-        self._spare = 0  # idle threads less queued tasks
-        self.unfinished: set[Task[Any]] = set()
+    def _enter(self) -> None:
+        current_task.set(self)
+        _scheduler.set(self._scheduler)
 
-    def submit(
-        self, work: Callable[[], _Result], on_done: Callable[[Task[_Result]], object] | None = None
-    ) -> Task[_Result]:
-        task = Task(work, on_done)
-        if sys.is_finalizing():
-            task.run()
-            return task
-        with self._lock:
-            grow = self._spare <= 0 and self._threads < self.size
-            self._threads += grow
-            self._spare += grow - 1
-        self.unfinished.add(task)
-        self._queue.put(task)
-        if grow:
-            try:
-                threading.Thread(target=self._serve, name=f"stitchfs-{self._name}", daemon=True).start()
-            except RuntimeError:  # Python starts no threads while it shuts down
-                with self._lock:
-                    self._threads -= 1
-                    self._spare -= 1
-                task.run()
+    def resume(self) -> None:
+        if self.done:
+            return
+        try:
+            awaited = self._context.run(self._work.send, None)
+        except StopIteration as stop:
+            self.finish(stop.value)
+        except BaseException as error:
+            self.finish(error=error)
+            if isinstance(error, KeyboardInterrupt):  # it is meant for the caller, whichever task it met
+                raise
+        else:
+            awaited.add_done_callback(self._wake)
+            return
+        self._scheduler.tasks.discard(self)
+        del self._context  # which refers back to this task, and so would keep its result until a collection
+
+    def _wake(self, _: object) -> None:
+        self._scheduler.wake(self)
+
+
+class Scheduler:
+    """Runs coroutines by turns on the one thread that waits for them."""
+
+    def __init__(self) -> None:
+        self.tasks: set[_Coroutine[Any]] = set()
+        self._ready: queue.SimpleQueue[_Coroutine[Any] | None] = queue.SimpleQueue()
+
+    def start(self, work: Work[_Result]) -> Task[_Result]:
+        """It runs at once, until it first waits."""
+        task = _Coroutine(work, self)
+        self.tasks.add(task)
+        task.resume()
         return task
 
-    def gather(self, work: Callable[[_Item], _Result], items: Sequence[_Item], limit: int) -> list[_Result]:
-        """Results in the order of `items`. The first failure stops the rest."""
-        if len(items) == 1:
-            return [work(items[0])]
-        return Lanes(self, work, items, limit).results()
+    def wake(self, task: _Coroutine[Any] | None) -> None:
+        """From any thread."""
+        self._ready.put(task)
 
-    def each(
-        self, work: Callable[[_Item], _Result], items: Iterable[_Item], limit: int
-    ) -> Generator[_Result, None, None]:
-        """Results as they come, drawing on `items` only as fast. Closing the generator stops the rest."""
-        finished: queue.SimpleQueue[Task[_Result]] = queue.SimpleQueue()
-        running: set[Task[_Result]] = set()
+    def run_ready(self) -> None:
+        for _ in range(self._ready.qsize()):
+            if task := self._ready.get():
+                task.resume()
 
-        def collect() -> _Result:
-            task = next_finished(finished)
-            running.remove(task)
-            return task.result()
-
-        try:
-            for item in items:
-                while len(running) >= limit or not finished.empty():
-                    yield collect()
-                running.add(self.submit(partial(work, item), finished.put))
-            while running:
-                yield collect()
-        finally:
-            stop(running)
-
-    def _serve(self) -> None:
-        while True:
+    def run_until(self, future: Future[Any]) -> None:
+        if future not in self.tasks:
+            future.add_done_callback(lambda _: self.wake(None))
+        future.follow_current_task()
+        if before_blocking and (give_up := before_blocking.pop(threading.get_ident(), None)):
+            give_up()
+        while not future.done:
+            if sys.is_finalizing() and self._ready.empty():  # Python has stopped the other threads for good
+                future.finish(error=Cancelled())
+                return
             try:
-                task = self._queue.get(timeout=_IDLE_SECONDS)
+                task = self._ready.get(timeout=WAKE_SECONDS)
             except queue.Empty:
-                with self._lock:
-                    if self._spare > 0:
-                        self._spare -= 1
-                        self._threads -= 1
-                        return
                 continue
-            task.run()
-            self.unfinished.discard(task)
-            del task  # its result may be megabytes
-            with self._lock:
-                self._spare += 1
-
-
-class Lanes(Generic[_Item, _Result]):
-    """Up to `limit` tasks that start now and work through a list while the caller does something else."""
-
-    def __init__(self, pool: Pool, work: Callable[[_Item], _Result], items: Sequence[_Item], limit: int) -> None:
-        self._work = work
-        self._items = enumerate(items)
-        self._results: list[Any] = [None] * len(items)
-        self._errors: list[BaseException] = []
-        self._tasks: list[Task[None]] = []
-        try:
-            for _ in range(min(limit, len(items))):
-                self._tasks.append(pool.submit(self._run))
-        except BaseException:
-            self.stop()
-            raise
-
-    def results(self) -> list[_Result]:
-        try:
-            for task in self._tasks:
-                task.run()
-                task.wait()
-        finally:
-            self.stop()
-        if self._errors:
-            raise _for_caller(self._errors[0])
-        check_cancelled()  # lanes that were cancelled while queued report nothing
-        return self._results
+            if task:
+                task.resume()
 
     def stop(self) -> None:
-        stop(self._tasks)
-
-    def _run(self) -> None:
-        try:
-            for index, item in self._items:
-                if self._errors:
-                    return
-                check_cancelled()
-                self._results[index] = self._work(item)
-        except BaseException as error:
-            # An interrupt goes first, or another lane's failure would hide it.
-            self._errors.insert(0 if isinstance(error, KeyboardInterrupt) else len(self._errors), error)
-            for task in self._tasks:
-                task._cancelled = True
+        """Cancel every task, and let each unwind."""
+        for task in list(self.tasks):
+            task.cancel()
+            self.wake(task)  # Ctrl-C can come between any two lines, and may have lost its wake-up
+        with shielded():
+            while self.tasks:
+                self.run_until(task := next(iter(self.tasks)))
+                self.tasks.discard(task)
 
 
-def _threads(wanted: int) -> int:
-    # A busy thread holds a socket, libcurl's wake-up descriptor and perhaps a file.
-    descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return wanted if descriptors < 0 else max(4, min(wanted, wanted * descriptors // 2048))
+def block_on(work: Work[_Result] | Future[_Result]) -> _Result:
+    """Wait for a coroutine or a future, from plain code. An interrupt unwinds a coroutine before it goes on."""
+    scheduler = Scheduler()
+    try:
+        future = work if isinstance(work, Future) else scheduler.start(work)
+        if not future.done:
+            scheduler.run_until(future)
+    finally:
+        if scheduler.tasks:
+            scheduler.stop()
+    return future.result()
 
 
-# Work waits only on a pool below its own, or takes over the queued task that it waits for. So nesting cannot deadlock.
-CALLS = Pool("call", _threads(128))  # whole operations, for the async API
-FILES = Pool("file", _threads(256))  # one object of a bulk operation
-RANGES = Pool("range", _threads(96))  # one slice, part, page or batch
+def wait_briefly(future: Future[Any], seconds: float) -> None:
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    done.wait(seconds)
 
 
-@atexit.register
-def _leave_libcurl() -> None:
-    """A daemon thread that is still inside libcurl when it is unloaded would crash the exit."""
-    tasks = [task for pool in (CALLS, FILES, RANGES) for task in list(pool.unfinished)]
+def spawn(work: Work[_Result]) -> Task[_Result]:
+    """Start a coroutine beside the running one, which must see it end."""
+    return _scheduler.get().start(work)
+
+
+async def stop(tasks: Iterable[Task[Any]]) -> None:
+    """Cancel tasks, and wait until none of them can touch anything again."""
+    tasks = [task for task in tasks if not task.done]
     for task in tasks:
         task.cancel()
-    deadline = time.monotonic() + 1.5
     for task in tasks:
-        task.wait(max(0, deadline - time.monotonic()))
+        with shielded(), suppress(Exception, Cancelled):
+            await task
+
+
+class TaskGroup(Generic[_Result]):
+    """Coroutines that run side by side on one scheduler, and are taken as they finish. Every fan-out is one."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.running: set[Task[_Result]] = set()
+        self.finished: deque[Task[_Result]] = deque()
+        self._scheduler = scheduler
+        self._change: Future[None] = Future()
+
+    def start(self, work: Work[_Result]) -> None:
+        self.running.add(task := self._scheduler.start(work))
+        task.add_done_callback(self._on_done)
+
+    def change(self) -> Future[None]:
+        """Done when the next of them finishes."""
+        self._change = Future()
+        return self._change
+
+    def wait(self) -> None:
+        """For plain code: run the scheduler until the next of them finishes."""
+        self._scheduler.run_until(self.change())
+        check_cancelled()
+
+    def _on_done(self, task: Task[_Result]) -> None:
+        self.running.discard(task)
+        self.finished.append(task)
+        self._change.finish()
+
+
+async def gather(work: Callable[[_Item], Awaitable[_Result]], items: Sequence[_Item], limit: int) -> list[_Result]:
+    """Results in the order of `items`, `limit` at a time. The first failure stops the rest."""
+    if len(items) < 2:
+        return [await work(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting, group = enumerate(items), TaskGroup[None](_scheduler.get())
+
+    async def worker() -> None:
+        for index, item in waiting:
+            results[index] = await work(item)
+            check_cancelled()
+
+    try:
+        for _ in range(min(limit, len(items))):
+            group.start(worker())
+            if group.finished:  # it has failed, or left nothing for the others
+                break
+        while group.running or group.finished:
+            if group.finished:
+                group.finished.popleft().result()
+            else:
+                await group.change()
+    except GeneratorExit:  # our scheduler has gone, with its event loop
+        raise
+    except BaseException:
+        await stop(group.running)
+        raise
+    return results
+
+
+def as_completed(
+    work: Callable[[_Item], Work[_Result]], items: Iterable[_Item], limit: int
+) -> Generator[_Result, None, None]:
+    """Results as they come, drawing on `items` only as fast. Closing the generator stops the rest."""
+    scheduler = Scheduler()
+    group = TaskGroup[_Result](scheduler)
+
+    def collect(leave: int) -> Generator[_Result, None, None]:
+        scheduler.run_ready()
+        while group.finished or len(group.running) > leave:
+            if group.finished:
+                yield group.finished.popleft().result()
+            else:
+                group.wait()
+
+    try:
+        for item in items:
+            check_cancelled()
+            group.start(work(item))
+            yield from collect(limit - 1)
+        yield from collect(0)
+    finally:
+        scheduler.stop()

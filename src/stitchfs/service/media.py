@@ -1,5 +1,5 @@
 """Pickled readers of format version 1 name this module."""
 
-from stitchfs.gcs.json.media import Head
+from stitchfs.gcs.bucket import Head
 
 __all__ = ["Head"]

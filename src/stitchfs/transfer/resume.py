@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from stitchfs.ops.local_files import is_partial
-from stitchfs.runtime.tasks import Cancelled, shielded
+from stitchfs.runtime.futures import Cancelled, shielded
 
 logger = logging.getLogger("stitchfs")
 

@@ -1,130 +1,106 @@
 """Bucket calls, managed folders, and the folders of buckets with a hierarchical namespace."""
 
-from collections.abc import Iterator
-
 from stitchfs.errors import Refused, UnknownOutcomeError, failure
-from stitchfs.gcs.json.api import Api, Attempts, Call, Json, parse_json
-from stitchfs.gcs.resources import bucket_route, escape
+from stitchfs.gcs.json.api import Api, Call, bucket_route, escape, parse_json
+from stitchfs.gcs.resources import Attempts, Json
 from stitchfs.http.payload import Payload
 from stitchfs.paths import ObjectPath
 
+# A bucket without uniform access has none, and answers 412. Other servers do not know the call.
 _NO_MANAGED_FOLDERS = (400, 404, 405, 412, 501)
 
 
-def get(api: Api, bucket: str) -> Json:
-    return api.json(Call("get_bucket", "GET", bucket_route(bucket), ObjectPath(bucket)))
+class BucketCalls(Api):
+    async def settings(self) -> Json:
+        return await self.json(Call("get_bucket", "GET", bucket_route(self.name), ObjectPath(self.name)))
 
+    async def layout(self) -> Json:
+        route = f"{bucket_route(self.name)}/storageLayout"
+        return await self.json(Call("storage_layout", "GET", route, ObjectPath(self.name)))
 
-def layout(api: Api, bucket: str) -> Json:
-    """The kind of bucket. Unlike `get`, it needs only the permission to list objects."""
-    return api.json(Call("storage_layout", "GET", f"{bucket_route(bucket)}/storageLayout", ObjectPath(bucket)))
+    async def list_buckets(self) -> list[str]:
+        return await self._names(Call("list_buckets", "GET", "/storage/v1/b", "gs://", {"project": self._project()}))
 
+    async def create(self, fields: Json, query: Json) -> None:
+        query, fields = {"project": self._project(), **query}, {**fields, "name": self.name}
+        await self._create(Call("create_bucket", "POST", "/storage/v1/b", ObjectPath(self.name), query, fields))
 
-def list_all(api: Api) -> Iterator[Json]:
-    return _pages(api, Call("list_buckets", "GET", "/storage/v1/b", "gs://", {"project": _project(api)}))
+    async def update(self, fields: Json) -> None:
+        await self.send(Call("patch_bucket", "PATCH", bucket_route(self.name), ObjectPath(self.name), body=fields))
 
+    async def remove(self) -> None:
+        await self._remove(Call("delete_bucket", "DELETE", bucket_route(self.name), ObjectPath(self.name)))
 
-def create(api: Api, bucket: str, fields: Json, query: Json) -> None:
-    query = {"project": _project(api), **query}
-    _create(
-        api,
-        Call("create_bucket", "POST", "/storage/v1/b", ObjectPath(bucket), query, {**fields, "name": bucket}),
-    )
+    async def get_folder(self, folder: ObjectPath) -> Json:
+        return await self.json(Call("get_folder", "GET", self._folder_route(folder), folder))
 
+    async def list_folders(self, under: ObjectPath, *, managed: bool = False) -> list[ObjectPath]:
+        operation, expected = ("list_managed_folders", _NO_MANAGED_FOLDERS) if managed else ("list_folders", ())
+        call = Call(operation, "GET", self._folders(managed), under, {"prefix": under.key or None}, expected=expected)
+        return [ObjectPath(self.name, name) for name in await self._names(call)]
 
-def patch(api: Api, bucket: str, fields: Json) -> None:
-    api.send(Call("patch_bucket", "PATCH", bucket_route(bucket), ObjectPath(bucket), body=fields))
+    async def create_folder(self, folder: ObjectPath) -> None:
+        query, body = {"recursive": True}, {"name": folder.key}
+        await self._create(Call("create_folder", "POST", self._folders(False), folder, query, body))
 
+    async def delete_folder(self, folder: ObjectPath, *, managed: bool = False) -> None:
+        operation = "delete_managed_folder" if managed else "delete_folder"
+        await self._remove(Call(operation, "DELETE", self._folder_route(folder, managed), folder))
 
-def delete(api: Api, bucket: str) -> None:
-    _delete(api, Call("delete_bucket", "DELETE", bucket_route(bucket), ObjectPath(bucket)))
+    async def rename_folder(self, source: ObjectPath, target: ObjectPath, attempts: Attempts) -> None:
+        route = f"{self._folder_route(source)}/renameTo/folders/{escape(target.key)}"
+        operation = await self.json(Call("rename_folder", "POST", route, source, body=Payload(), attempts=attempts))
+        route = f"{bucket_route(self.name)}/operations/{escape(operation['name'].rpartition('/')[2])}"
+        pause = 0.05
+        while not operation.get("done"):
+            await self.client.clock.sleep(pause)
+            pause = min(pause * 2, 2)
+            try:
+                operation = await self.json(Call("get_operation", "GET", route, source))
+            except OSError as error:
+                cause = f"The rename began, but its end cannot be seen ({error.strerror})"
+                raise failure(UnknownOutcomeError, source, cause) from error
+        if "error" in operation:
+            raise failure(OSError, source, f"The rename failed: {operation['error'].get('message')}")
 
+    def _folders(self, managed: bool) -> str:
+        return f"{bucket_route(self.name)}/{'managedFolders' if managed else 'folders'}"
 
-def get_folder(api: Api, folder: ObjectPath) -> Json:
-    return api.json(Call("get_folder", "GET", _folder_route(folder), folder))
+    def _folder_route(self, folder: ObjectPath, managed: bool = False) -> str:
+        return f"{self._folders(managed)}/{escape(folder.key)}"
 
+    def _project(self) -> str:
+        if project := self.client.project:
+            return project
+        if self.client.url.endswith(".googleapis.com"):
+            raise ValueError("Listing or making buckets needs a project: pass project=, or set GOOGLE_CLOUD_PROJECT")
+        return "none"  # emulators want one, but any will do
 
-def list_folders(api: Api, under: ObjectPath) -> Iterator[ObjectPath]:
-    route = f"{bucket_route(under.bucket)}/folders"
-    for folder in _pages(api, Call("list_folders", "GET", route, under, {"prefix": under.key or None})):
-        yield ObjectPath(under.bucket, folder["name"])
+    async def _names(self, call: Call) -> list[str]:
+        names: list[str] = []
+        while True:
+            reply = await self.send(call)
+            page = {} if reply.status in call.expected else parse_json(reply, call.subject)
+            names += [item["name"] for item in page.get("items") or ()]
+            if not page.get("nextPageToken"):
+                return names
+            call.query = {**call.query, "pageToken": page["nextPageToken"]}
 
-
-def create_folder(api: Api, folder: ObjectPath) -> None:
-    route = f"{bucket_route(folder.bucket)}/folders"
-    _create(api, Call("create_folder", "POST", route, folder, {"recursive": True}, {"name": folder.key}))
-
-
-def delete_folder(api: Api, folder: ObjectPath) -> None:
-    _delete(api, Call("delete_folder", "DELETE", _folder_route(folder), folder))
-
-
-def list_managed_folders(api: Api, under: ObjectPath) -> Iterator[ObjectPath]:
-    """A bucket without uniform access has none, and answers 412. Other servers do not know the call."""
-    route, query = f"{bucket_route(under.bucket)}/managedFolders", {"prefix": under.key or None}
-    for folder in _pages(api, Call("list_managed_folders", "GET", route, under, query, expected=_NO_MANAGED_FOLDERS)):
-        yield ObjectPath(under.bucket, folder["name"])
-
-
-def delete_managed_folder(api: Api, folder: ObjectPath) -> None:
-    route = f"{bucket_route(folder.bucket)}/managedFolders/{escape(folder.key)}"
-    _delete(api, Call("delete_managed_folder", "DELETE", route, folder))
-
-
-def rename_folder(api: Api, source: ObjectPath, target: ObjectPath, attempts: Attempts) -> None:
-    route = f"{_folder_route(source)}/renameTo/folders/{escape(target.key)}"
-    operation = api.json(Call("rename_folder", "POST", route, source, body=Payload(), attempts=attempts))
-    route = f"{bucket_route(source.bucket)}/operations/{escape(operation['name'].rpartition('/')[2])}"
-    pause = 0.05
-    while not operation.get("done"):
-        api.clock.sleep(pause)
-        pause = min(pause * 2, 2)
+    async def _create(self, call: Call) -> None:
+        """Folders and buckets hold nothing that could tell ours from another's, so either will do."""
+        call.attempts = Attempts()
         try:
-            operation = api.json(Call("get_operation", "GET", route, source))
-        except OSError as error:
-            cause = f"The rename began, but its end cannot be seen ({error.strerror})"
-            raise failure(UnknownOutcomeError, source, cause) from error
-    if "error" in operation:
-        raise failure(OSError, source, f"The rename failed: {operation['error'].get('message')}")
+            await self.send(call)
+        except Refused as error:
+            if error.status != 409:
+                raise
+            if not call.attempts.maybe_committed:
+                raise failure(FileExistsError, call.subject, str(error.strerror)) from None
 
-
-def _folder_route(folder: ObjectPath) -> str:
-    return f"{bucket_route(folder.bucket)}/folders/{escape(folder.key)}"
-
-
-def _project(api: Api) -> str:
-    if project := api.project:
-        return project
-    if api.url.endswith(".googleapis.com"):
-        raise ValueError("Listing or making buckets needs a project: pass project=, or set GOOGLE_CLOUD_PROJECT")
-    return "none"  # emulators want one, but any will do
-
-
-def _pages(api: Api, call: Call) -> Iterator[Json]:
-    while True:
-        reply = api.send(call)
-        page = {} if reply.status in call.expected else parse_json(reply, call.subject)
-        yield from page.get("items") or ()
-        if not page.get("nextPageToken"):
-            return
-        call.query = {**call.query, "pageToken": page["nextPageToken"]}
-
-
-def _create(api: Api, call: Call) -> None:
-    call.attempts = Attempts()
-    try:
-        api.send(call)
-    except Refused as error:
-        if error.status != 409:
-            raise
-        if not call.attempts.maybe_committed:
-            raise failure(FileExistsError, call.subject, str(error.strerror)) from None
-
-
-def _delete(api: Api, call: Call) -> None:
-    call.attempts = Attempts()
-    try:
-        api.send(call)
-    except FileNotFoundError:
-        if not call.attempts.maybe_committed:
-            raise
+    async def _remove(self, call: Call) -> None:
+        call.attempts = Attempts()
+        try:
+            await self.send(call)
+        except FileNotFoundError:
+            if not call.attempts.maybe_committed:
+                raise

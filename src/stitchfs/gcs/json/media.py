@@ -1,177 +1,170 @@
-"""One range of an object's stored bytes, resumed mid-body from the generation that it began with."""
+"""Reading stored bytes over the JSON API."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from stitchfs import crc32c
-from stitchfs.errors import ObjectChangedError, failure
-from stitchfs.gcs.json import objects
-from stitchfs.gcs.json.api import Api, Call
-from stitchfs.gcs.resources import is_gzip, object_route
-from stitchfs.http.retry import Transient
-from stitchfs.http.transport import Response, Sink
+from stitchfs.crc32c import Bytes
+from stitchfs.errors import failure
+from stitchfs.gcs.bucket import Head, Piece, Target, changed
+from stitchfs.gcs.json.api import Call, object_route
+from stitchfs.gcs.json.objects import ObjectCalls
+from stitchfs.gcs.resources import Json, ObjectInfo, is_gzip
+from stitchfs.http.messages import Response, Sink, Transient
 from stitchfs.paths import ObjectPath
-
-WriteAt = Callable[[int, memoryview], object]  # takes an offset in the object; must not keep the view
+from stitchfs.runtime.futures import Task
+from stitchfs.runtime.tasks import spawn
 
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 _CRC = re.compile(r"crc32c=([\w+/=]+)")
+_NEVER_STALE = re.compile(r"no-store|no-cache|max-age=0\b")
+_LARGEST_CACHED = 10 * 2**20
 _ENDLESS = 2**63
 
 
-@dataclass(frozen=True, slots=True)
-class Head:
-    """What the first reply says about the object, and which of its bytes will follow."""
+class MediaCalls(ObjectCalls):
+    async def read(self, path: ObjectPath, start: int, end: int | None, begin: Callable[[Head], Target]) -> Piece:
+        return await _Read(self, path, start, end, begin).run()
 
-    generation: int | None  # the reply for an empty object does not say
-    size: int
-    start: int
-    end: int
-    crc: int | None = None  # of the whole object; not given with a partial range
-    gzip: bool = False
-    transcoded: bool = False  # the service insists on decoding it: the whole comes, of unknown length
+    def media_url(self, path: ObjectPath) -> str:
+        return self.client.url + self.target(*_media_route(path))
 
 
-@dataclass(frozen=True, slots=True)
-class Piece:
-    """A range that has arrived, and its CRC as computed here."""
-
-    start: int
-    end: int
-    crc: int
-
-
-def read(api: Api, path: ObjectPath, start: int, end: int | None, begin: Callable[[Head], WriteAt]) -> Piece:
-    """Read `[start, end)`, or the last `-start` bytes. `begin` is called once, before any data."""
-    return _Read(api, path, start, end, begin).run()
-
-
-def whole(path: ObjectPath) -> Call:
-    """A plain request for all of an object, whose reply is for `is_intact` to judge."""
-    return _download(path, (), expected=())
-
-
-def is_intact(response: Response, path: ObjectPath) -> bool:
-    """Whether a reply's body is all of the object, and needs no decoding."""
-    headers = response.headers
-    encodings = headers.get("content-encoding"), headers.get("x-goog-stored-content-encoding")
-    if response.status != 200 or any(map(is_gzip, encodings)):
-        return False
-    if path.generation is not None and headers.get("x-goog-generation") != str(path.generation):
-        return False
-    return _stated_crc(response) == crc32c.extend(0, response.body)
-
-
-def changed(path: ObjectPath) -> ObjectChangedError:
-    return failure(ObjectChangedError, path, "The object was replaced or deleted while it was being read")
-
-
-def _download(path: ObjectPath, headers: tuple[str, ...], expected: tuple[int, ...]) -> Call:
-    route, query = "/download" + object_route(path), {"alt": "media", "generation": path.generation}
-    # Accepting gzip gets the stored bytes, which are what ranges and checksums refer to.
-    return Call("download", "GET", route, path, query, None, (*headers, "Accept-Encoding: gzip"), expected)
-
-
-def _stated_crc(response: Response) -> int | None:
-    crc = _CRC.search(response.headers.get("x-goog-hash", ""))
-    return crc32c.decode(crc[1]) if crc else None
-
-
-class _Unpinned(Exception):
-    """The reply does not say which generation it holds, as when a gateway drops Google's headers."""
+class _AskAgain(Exception):
+    """The reply is no use, but the path now names the generation to ask for."""
 
 
 class _Read:
+    """One range, resumed mid-body from the generation that it began with. It is the sink of its own requests."""
+
+    _head: Head | None = None
+    _lookup: Task[ObjectInfo] | None = None
+    _chose_generation = False
+    _arriving = 0  # the offset of the next byte on the wire
+    _ends_at: int | None = None  # and of the end of this reply
+    _crc = 0
+
     def __init__(
-        self, api: Api, path: ObjectPath, start: int, end: int | None, begin: Callable[[Head], WriteAt]
+        self, bucket: MediaCalls, path: ObjectPath, start: int, end: int | None, begin: Callable[[Head], Target]
     ) -> None:
-        self._api = api
+        self._bucket = bucket
         self._path = path
         self._position = start
         self._end = end
         self._begin = begin
-        self._head: Head | None = None
-        self._arriving = 0  # the offset of the next byte on the wire
-        self._crc = 0
 
-    def run(self) -> Piece:
-        retries = self._api.retries(self._path)
-        while True:
-            before = self._position
-            try:
-                response = self._api.attempt(self._call(), retries)
-                head = self._head or self._start(self._past_the_end(response))
-                if self._position < head.end and not head.transcoded:
-                    raise Transient("the reply ended early")
-                return Piece(head.start, self._position, self._crc)
-            except _Unpinned:
-                self._path = self._path.at(objects.stat(self._api, self._path).generation)
-            except FileNotFoundError:
-                if self._head is None:
-                    raise
-                raise changed(self._path) from None
-            except Transient as fault:
-                if self._head and self._position >= self._head.end:
-                    return Piece(self._head.start, self._position, self._crc)
-                if self._position > before:
-                    retries.progressed()
-                retries.wait(fault)
+    async def run(self) -> Piece:
+        retries = self._bucket.client.retries(self._path)
+        if self._bucket.state.edge_cached and self._path.generation is None:
+            self._lookup = spawn(self._bucket.stat(self._path))  # so that it costs no round trip of its own
+        try:
+            while True:
+                before = self._position
+                try:
+                    response = await self._bucket.attempt(self._call(), retries)
+                    head = self._head or self._start(await self._past_the_end(response))
+                    if self._position < head.end and not head.transcoded:
+                        raise Transient("the reply ended early")
+                    return Piece(head.start, self._position, self._crc)
+                except _AskAgain:
+                    pass
+                except FileNotFoundError:
+                    if self._head is None and not self._chose_generation:
+                        raise
+                    raise changed(self._path) from None
+                except Transient as fault:
+                    if self._head and self._position >= self._head.end:
+                        return Piece(self._head.start, self._position, self._crc)
+                    if self._position > before:
+                        retries.progressed()
+                    await retries.wait(fault)
+        finally:
+            if self._lookup:
+                self._lookup.cancel()
+
+    def write(self, data: Bytes) -> None:
+        # A server may ignore the range and send from the start.
+        skip, self._arriving = self._position - self._arriving, self._arriving + len(data)
+        if skip or self._arriving > (self._end or 0):
+            data = memoryview(data)[skip : skip + (self._end or 0) - self._position]
+        if data:
+            self._target.write(self._position, data)
+            self.filled(data)
+
+    def lend(self) -> memoryview | None:
+        exact = self._arriving == self._position and self._ends_at == self._end
+        return self._target.view(self._position, self._end) if exact and self._end else None
+
+    def filled(self, data: Bytes) -> None:
+        self._crc = crc32c.extend(self._crc, data)
+        self._position += len(data)
 
     def _call(self) -> Call:
-        last = "" if self._end is None else self._end - 1
+        path, last = self._path, "" if self._end is None else self._end - 1
         span = self._position if self._position < 0 else f"{self._position}-{last}"
-        call = _download(self._path, (f"Range: bytes={span}",), expected=(416,))
-        call.open_sink = self._open
-        return call
+        # Accepting gzip gets the stored bytes, which are what ranges and checksums refer to.
+        headers = f"Range: bytes={span}", "Accept-Encoding: gzip"
+        route, query = _media_route(path)
+        return Call("download", "GET", route, path, query, None, headers, (416,), open_sink=self._open)
 
-    def _open(self, response: Response) -> Sink:
-        head, self._arriving = self._describe(response)
-        if self._path.generation not in (None, head.generation):
+    async def _open(self, response: Response) -> Sink:
+        generation = int(response.headers.get("x-goog-generation") or self._path.generation or 0)
+        head = self._describe(response, generation)
+        if self._path.generation is None:
+            cached = self._bucket.state.edge_cached = head.size <= _LARGEST_CACHED and _may_be_cached(response)
+            # A gateway may drop Google's headers. The edge cache may serve a generation that is gone.
+            if (cached or not generation) and generation != (await self._live()).generation:
+                raise _AskAgain
+        elif self._path.generation != generation:
             raise changed(self._path)
         if self._head is None:
             self._start(head)
-        return self._take
+        return self
+
+    async def _live(self) -> ObjectInfo:
+        lookup, self._lookup = self._lookup, None
+        info = await (lookup or self._bucket.stat(self._path))
+        self._path, self._chose_generation = self._path.at(info.generation), True
+        return info
 
     def _start(self, head: Head) -> Head:
         self._head, self._path = head, self._path.at(head.generation)
         self._position, self._end = head.start, head.end
-        self._write = self._begin(head)
+        self._target = self._begin(head)
         return head
 
-    def _take(self, data: memoryview) -> None:
-        # A server may ignore the range and send from the start.
-        skip, self._arriving = self._position - self._arriving, self._arriving + len(data)
-        with data[skip : skip + (self._end or 0) - self._position] as wanted:
-            if wanted:
-                self._write(self._position, wanted)
-                self._crc = crc32c.extend(self._crc, wanted)
-                self._position += len(wanted)
-
-    def _describe(self, response: Response) -> tuple[Head, int]:
-        """The head, and the offset at which this reply's body starts."""
+    def _describe(self, response: Response, generation: int) -> Head:
         headers = response.headers
-        generation = int(headers.get("x-goog-generation") or self._path.generation or 0)
-        if not generation:
-            raise _Unpinned
-        sent_gzip = is_gzip(headers.get("content-encoding"))
-        stored_size = int(headers.get("x-goog-stored-content-length") or headers.get("content-length") or 0)
+        sent_gzip, length = is_gzip(headers.get("content-encoding")), headers.get("content-length")
+        stored_size = int(headers.get("x-goog-stored-content-length") or length or 0)
         if is_gzip(headers.get("x-goog-stored-content-encoding")) and not sent_gzip:
-            return Head(generation, stored_size, 0, _ENDLESS, gzip=True, transcoded=True), 0
+            self._arriving, self._ends_at = 0, None
+            return Head(generation, stored_size, 0, _ENDLESS, gzip=True, transcoded=True)
         ranged = _CONTENT_RANGE.match(headers.get("content-range", ""))
-        offset, size = (int(ranged[1]), int(ranged[3])) if ranged else (0, stored_size)
+        self._arriving, size = (int(ranged[1]), int(ranged[3])) if ranged else (0, stored_size)
+        self._ends_at = self._arriving + int(length) if length else None
         start, end, _ = slice(self._position, self._end).indices(size)
-        if offset > start:
+        if self._arriving > start:
             raise failure(OSError, self._path, "The reply holds another range than was asked for")
-        return Head(generation, size, start, end, _stated_crc(response), sent_gzip), offset
+        crc = _CRC.search(headers.get("x-goog-hash", ""))
+        return Head(generation, size, start, end, crc32c.decode(crc[1]) if crc else None, sent_gzip)
 
-    def _past_the_end(self, response: Response) -> Head:
-        if response.headers.get("content-range") == "bytes */0":
+    async def _past_the_end(self, response: Response) -> Head:
+        if response.headers.get("content-range") == "bytes */0" and not _may_be_cached(response):
             return Head(self._path.generation, 0, 0, 0, crc=0)
         # A 416 does not say whether the object is gzip, in which case decoded bytes may lie there.
-        info = objects.stat(self._api, self._path)
+        pinned, info = self._path.generation is not None, await self._live()
         if info.size > max(self._position, 0):
-            raise Transient("the object grew between two requests")
+            raise Transient("a range inside the object was refused") if pinned else _AskAgain
         return Head(info.generation, info.size, info.size, info.size, info.crc, info.gzip)
+
+
+def _media_route(path: ObjectPath) -> tuple[str, Json]:
+    return "/download" + object_route(path), {"alt": "media", "generation": path.generation}
+
+
+def _may_be_cached(response: Response) -> bool:
+    control = response.headers.get("cache-control", "")
+    return "age" in response.headers or ("public" in control and not _NEVER_STALE.search(control))

@@ -4,96 +4,87 @@ from __future__ import annotations
 
 import errno
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urljoin
 
 from stitchfs import crc32c
 from stitchfs.errors import ChecksumError, failure
-from stitchfs.gcs.json.api import Api, Call, once, parse_json
-from stitchfs.gcs.resources import Destination, ObjectInfo, bucket_route
+from stitchfs.gcs.bucket import CHUNK_ALIGNMENT, OnSent, SessionLost, UploadSession
+from stitchfs.gcs.json.api import Api, Call, bucket_route, once, parse_json
+from stitchfs.gcs.resources import Destination, ObjectInfo
+from stitchfs.http.messages import Transient
 from stitchfs.http.payload import Payload
-from stitchfs.http.retry import Transient
 from stitchfs.runtime.forking import unique_hex
-from stitchfs.runtime.tasks import shielded
-
-CHUNK_ALIGNMENT = 256 * 1024
-
-OnSent = Callable[[int], object]
+from stitchfs.runtime.futures import shielded
 
 
-class SessionLost(OSError):
-    """The service has forgotten an upload session, and the bytes that it held."""
+class UploadCalls(Api):
+    async def insert(self, to: Destination, payload: Payload, on_sent: OnSent | None = None) -> ObjectInfo:
+        boundary, crc = unique_hex(), await payload.checksum()
+        to.attempts.content = payload.size, crc
+        resource = json.dumps({**to.fields, "name": to.path.key, "crc32c": crc32c.encode(crc)})
+        opening = (
+            f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n{resource}\r\n"
+            f"--{boundary}\r\nContent-Type: {to.fields.get('contentType', 'application/octet-stream')}\r\n\r\n"
+        )
+        call = Call(
+            "upload",
+            "POST",
+            f"/upload{bucket_route(self.name)}/o",
+            to.path,
+            {"uploadType": "multipart", **to.query()},
+            Payload([opening.encode(), *payload.pieces, f"\r\n--{boundary}--\r\n".encode()]),
+            (f"Content-Type: multipart/related; boundary={boundary}", *once()),
+            attempts=to.attempts,
+            linger=to.temporary,
+            streams=to.streams,
+            on_sent=on_sent and (lambda sent: on_sent(min(sent, payload.size))),
+        )
+        return ObjectInfo(self.name, await self.json(call))
+
+    async def open_session(self, to: Destination, url: str | None = None) -> UploadSession:
+        if url:
+            return _Session(self, to, url, is_new=False)
+        route, query = f"/upload{bucket_route(self.name)}/o", {"uploadType": "resumable", **to.query()}
+        call = Call("start_upload", "POST", route, to.path, query, {**to.fields, "name": to.path.key})
+        if not (url := (await self.send(call)).headers.get("location")):
+            raise failure(OSError, to.path, "The service opened no upload session")
+        return _Session(self, to, urljoin(self.client.url, url), is_new=True)
 
 
-def insert(api: Api, to: Destination, payload: Payload, on_sent: OnSent | None = None) -> ObjectInfo:
-    return ObjectInfo(to.path.bucket, api.json(insertion(to, payload, on_sent)))
+class _Session:
+    """A resumable upload, which goes on from however much the service says that it holds."""
 
-
-def insertion(to: Destination, payload: Payload, on_sent: OnSent | None = None) -> Call:
-    boundary = unique_hex()
-    to.attempts.content = payload.size, payload.crc
-    resource = json.dumps({**to.fields, "name": to.path.key, "crc32c": crc32c.encode(payload.crc)})
-    opening = (
-        f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n{resource}\r\n"
-        f"--{boundary}\r\nContent-Type: {to.fields.get('contentType', 'application/octet-stream')}\r\n\r\n"
-    )
-    return Call(
-        "upload",
-        "POST",
-        f"/upload{bucket_route(to.path.bucket)}/o",
-        to.path,
-        {"uploadType": "multipart", **to.query()},
-        Payload([opening.encode(), *payload.pieces, f"\r\n--{boundary}--\r\n".encode()]),
-        (f"Content-Type: multipart/related; boundary={boundary}", *once()),
-        attempts=to.attempts,
-        linger=to.temporary,
-        on_sent=on_sent and (lambda sent: on_sent(min(sent, payload.size))),
-    )
-
-
-class Session:
-    """A resumable upload. Its URL is a credential: it goes in no message."""
-
-    def __init__(self, api: Api, to: Destination, url: str | None = None) -> None:
+    def __init__(self, api: Api, to: Destination, url: str, *, is_new: bool) -> None:
         self._api = api
         self._to = to
-        self.url = url or self._start()
+        self.url = url
         self.offset = 0  # how much the service has said that it holds
-        self._in_step = url is None  # whether that is still so
+        self._in_step = is_new  # whether that is still so
         self._result: ObjectInfo | None = None
 
-    def send(self, payload: Payload, start: int, on_sent: OnSent | None = None) -> None:
-        """Have the service keep `payload`, which lies at `start`. Both are whole multiples of 256 KiB."""
-        self._persist(payload, start, None, on_sent)
+    async def send(self, payload: Payload, start: int, on_sent: OnSent | None = None) -> None:
+        await self._persist(payload, start, None, on_sent)
 
-    def finish(self, payload: Payload, start: int, crc: int, on_sent: OnSent | None = None) -> ObjectInfo:
-        """Send the last bytes, and commit if the whole has this CRC."""
-        self._persist(payload, start, crc, on_sent)
+    async def finish(self, payload: Payload, start: int, crc: int, on_sent: OnSent | None = None) -> ObjectInfo:
+        await self._persist(payload, start, crc, on_sent)
         assert self._result is not None
         return self._result
 
-    def cancel(self) -> None:
+    async def cancel(self) -> None:
+        brief = type(self._api)(self._api.client.with_timeout(1), self._api.name)
         with suppress(OSError), shielded():  # an abandoned session costs nothing, and expires in a week
-            self._api.with_timeout(1).send(Call("cancel_upload", "DELETE", self.url, self._to.path, body=Payload()))
+            await brief.send(Call("cancel_upload", "DELETE", self.url, self._to.path, body=Payload()))
 
-    def _start(self) -> str:
-        to = self._to
-        route, query = f"/upload{bucket_route(to.path.bucket)}/o", {"uploadType": "resumable", **to.query()}
-        call = Call("start_upload", "POST", route, to.path, query, {**to.fields, "name": to.path.key})
-        if not (url := self._api.send(call).headers.get("location")):
-            raise failure(OSError, to.path, "The service opened no upload session")
-        return urljoin(self._api.url, url)
-
-    def _persist(self, payload: Payload, start: int, crc: int | None, on_sent: OnSent | None) -> None:
+    async def _persist(self, payload: Payload, start: int, crc: int | None, on_sent: OnSent | None) -> None:
         end = start + payload.size
-        retries = self._api.retries(self._to.path)
+        retries = self._api.client.retries(self._to.path)
         while self._result is None and (crc is not None or self.offset < end):
             before, sending = self.offset, self._in_step
             call = self._chunk(payload, start, crc, on_sent) if sending else self._put("*/*", Payload())
             try:
                 self._in_step = False
-                response = self._api.attempt(call, retries)
+                response = await self._api.attempt(call, retries)
                 if response.status in (404, 410, 499):
                     raise self._lost()
                 if response.status != 308:
@@ -110,7 +101,7 @@ class Session:
             except Transient as fault:
                 if fault.corrupt:  # the damage is in bytes that the session has kept
                     raise failure(ChecksumError, self._to.path, str(fault)) from None
-                retries.wait(fault)
+                await retries.wait(fault)
 
     def _chunk(self, payload: Payload, start: int, crc: int | None, on_sent: OnSent | None) -> Call:
         end = start + payload.size

@@ -9,14 +9,15 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from stitchfs.errors import ConflictError, failure
-from stitchfs.gcs.json.batch import MAX_BATCH_SIZE, Deletion
+from stitchfs.gcs.bucket import MAX_BATCH_SIZE, Deletion
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import directories, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import deleting, temporaries
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import FILES
+from stitchfs.runtime.tasks import as_completed
+from stitchfs.runtime.threads import on_threads
 
 Outcome = tuple[ObjectPath, OSError | None]
 
@@ -40,9 +41,9 @@ def remove(store: Store, entries: Iterable[Entry | ObjectPath]) -> Generator[Out
                     folders.append(entry)
                 yield from (Deletion(marker.path, marker.generation) for marker in entry.markers)
 
-    def send(some: list[Deletion]) -> list[Outcome]:
+    async def send(some: list[Deletion]) -> list[Outcome]:
         try:
-            errors = deleting.delete_batch(store.api, some)
+            errors = await deleting.delete_batch(store, some)
         finally:
             for deletion in some:
                 store.forget(deletion.path)
@@ -50,7 +51,7 @@ def remove(store: Store, entries: Iterable[Entry | ObjectPath]) -> Generator[Out
 
     pending = deletions()
     batches = iter(lambda: list(islice(pending, MAX_BATCH_SIZE)), [])
-    with closing(FILES.each(send, batches, store.options.concurrency)) as results:
+    with closing(as_completed(send, batches, store.options.concurrency)) as results:
         for outcomes in results:
             yield from outcomes
     yield from _remove_folders(store, folders)
@@ -69,7 +70,8 @@ def remove_names(store: Store, names: Sequence[ObjectPath]) -> Iterator[Outcome]
         return outcome
 
     yield from (outcome for outcome in outcomes if outcome[1] is None)
-    yield from FILES.gather(as_directory, [outcome for outcome in outcomes if outcome[1]], store.options.jobs)
+    failed = [outcome for outcome in outcomes if outcome[1]]
+    yield from on_threads(as_directory, failed, store.options.jobs)
 
 
 def _remove_if_empty(store: Store, directory: ObjectPath) -> OSError | None:
@@ -128,4 +130,4 @@ def _remove_folders(store: Store, folders: list[Directory]) -> Iterator[Outcome]
 
     for depth in sorted({folder.key.count("/") for folder in folders}, reverse=True):
         level = [folder for folder in folders if folder.key.count("/") == depth]
-        yield from FILES.gather(remove_one, level, store.options.concurrency)
+        yield from on_threads(remove_one, level, store.options.concurrency)

@@ -5,18 +5,16 @@ from __future__ import annotations
 import errno
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
 
 from stitchfs.errors import Refused, failure
-from stitchfs.gcs.json import buckets, uploads
-from stitchfs.gcs.json.api import Attempts, Json
-from stitchfs.gcs.resources import Destination, ObjectInfo
+from stitchfs.gcs.resources import Attempts, Destination, Json, ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.ops.namespace import listing, remnants, tree
 from stitchfs.ops.namespace.tree import Directory
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing, deleting, temporaries
 from stitchfs.paths import ObjectPath, checked
+from stitchfs.runtime.tasks import block_on
 
 
 def make(store: Store, path: ObjectPath) -> None:
@@ -33,9 +31,9 @@ def mark(store: Store, path: ObjectPath) -> bool:
     to = Destination(directory, if_generation=0)
     try:
         if store.has_folders(path.bucket):
-            buckets.create_folder(store.api, directory)
+            block_on(store.bucket(directory).create_folder(directory))
         else:
-            committing.commit(store, to, partial(uploads.insert, store.api, to, Payload()))
+            block_on(committing.commit(store, to, store.bucket(directory).insert(to, Payload())))
     except FileExistsError:
         return False
     return True
@@ -72,7 +70,7 @@ def remove_folder(store: Store, directory: Directory) -> None:
             remnants.remove_managed_folder(store, directory.path)
         if store.has_folders(directory.path.bucket):
             with suppress(*[FileNotFoundError] if directory.markers else []):
-                buckets.delete_folder(store.api, directory.path)
+                block_on(store.bucket(directory.path).delete_folder(directory.path))
     except Refused as error:
         raise (not_empty(directory.path) if error.status == 409 else error) from None
 
@@ -92,7 +90,7 @@ def _remove(store: Store, directory: Directory) -> None:
         raise tree.not_found(directory.path)
     for marker in directory.markers:
         with suppress(FileNotFoundError):  # a move may have taken it as an object
-            deleting.delete(store.api, marker.path, marker.generation)
+            block_on(deleting.delete(store, marker.path, marker.generation))
         store.forget(marker.path)
     remove_folder(store, directory)
 
@@ -106,7 +104,7 @@ def rename(store: Store, source: ObjectPath, target: ObjectPath) -> bool:
         mark(store, ObjectPath(target.bucket, parent))
     attempts = Attempts()
     try:
-        buckets.rename_folder(store.api, source, target, attempts)
+        block_on(store.bucket(source).rename_folder(source, target, attempts))
     except (FileNotFoundError, PermissionError, Refused):
         # If our first request did it, its resend finds no source.
         return attempts.maybe_committed and not tree.is_directory(store, source) and tree.is_directory(store, target)
@@ -123,17 +121,19 @@ def make_bucket(store: Store, bucket: str, fields: Json, query: Json) -> None:
         if tree.is_directory(store, path):
             raise failure(FileExistsError, path, "File exists")
     store.forget(path)
-    buckets.create(store.api, bucket, fields, query)
+    block_on(store.bucket(path).create(fields, query))
 
 
 def remove_bucket(store: Store, bucket: str) -> None:
     path = ObjectPath(bucket)
     if store.has_folders(bucket):  # the folder of temporaries outlives them
         with suppress(OSError):
-            buckets.delete_folder(store.api, ObjectPath(bucket, store.options.temp_prefix + temporaries.FOLDER))
+            block_on(
+                store.bucket(path).delete_folder(ObjectPath(bucket, store.options.temp_prefix + temporaries.FOLDER))
+            )
     store.forget(path)
     try:
-        buckets.delete(store.api, bucket)
+        block_on(store.bucket(path).remove())
     except Refused as error:
         raise (not_empty(path) if error.status == 409 else error) from None
 

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import pickle
-import queue
 from collections.abc import Generator
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 
-from stitchfs.gcs.json import objects
-from stitchfs.gcs.json.api import Json
-from stitchfs.gcs.json.objects import Page
-from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.gcs.bucket import Page
+from stitchfs.gcs.resources import Json, ObjectInfo
 from stitchfs.ops.namespace import key_ranges
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import temporaries
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import RANGES, Task, next_finished, stop
+from stitchfs.runtime.tasks import Scheduler, TaskGroup, block_on, gather
 
 # Which fields of each object to ask for. Short replies list faster.
 NAMES = "name"
@@ -77,7 +73,7 @@ class _PageRequest:
     end: str | None = None
     token: str | None = None
     after: str = ""  # everything up to this name has been listed
-    task: Task[Page] | None = None
+    started: bool = False
     page: Page | None = None
     packed: bytes | None = None  # the page's items, while it is far from the front
 
@@ -86,50 +82,56 @@ class _Scan:
     """One listing. It splits the keys that remain into ranges, fetches those at once, and yields pages in order."""
 
     def __init__(self, store: Store, prefix: ObjectPath, query: Json) -> None:
-        self._api = store.api
+        self._bucket = store.bucket(prefix)
         self._prefix = prefix
         self._query = query
         self._steps: list[_PageRequest] = []
-        self._finished: queue.SimpleQueue[Task[Page]] = queue.SimpleQueue()
         self._folders: list[str] | None = None
         self._spare_requests = 32  # that may yet be spent on ranges that prove empty
 
     def pages(self) -> Generator[Page, None, None]:
-        first = self._fetch(_PageRequest())
+        first = block_on(self._fetch(_PageRequest()))
         if not first.token:
             yield first
             return
         steps = self._steps = [_PageRequest(page=first), _PageRequest(token=first.token)]
+        scheduler = Scheduler()
+        fetches = TaskGroup[tuple[_PageRequest, Page]](scheduler)
+
+        async def fetch(step: _PageRequest) -> tuple[_PageRequest, Page]:
+            return step, await self._fetch(step)
+
         try:
             while steps:
                 for step in steps[:_AHEAD]:
-                    if step.page is None and step.task is None:
-                        step.task = RANGES.submit(partial(self._fetch, step), self._finished.put)
-                if steps[0].task and self._finished.empty():
-                    steps[0].task.run()  # if it is still queued: every thread of the pool may be in here
-                if steps[0].page is None or not self._finished.empty():
-                    self._collect(next_finished(self._finished))
+                    if step.page is None and not step.started:
+                        step.started = True
+                        fetches.start(fetch(step))
+                scheduler.run_ready()
+                if fetches.finished:
+                    self._collect(*fetches.finished.popleft().result())
+                elif steps[0].page is None:
+                    fetches.wait()
                 else:
                     yield self._unpacked(steps.pop(0))
         finally:
-            stop(step.task for step in steps if step.task)
+            scheduler.stop()
 
-    def _fetch(self, step: _PageRequest) -> Page:
+    async def _fetch(self, step: _PageRequest) -> Page:
         bounds = {"startOffset": step.start, "endOffset": step.end, "pageToken": step.token}
-        page = objects.list_page(self._api, self._prefix, {**self._query, **bounds})
+        page = await self._bucket.list_page(self._prefix, {**self._query, **bounds})
         if not step.after:
             return page
         items = [item for item in page.items if item.key > step.after]
         return Page(items, [key for key in page.prefixes if key > step.after], page.token)
 
-    def _collect(self, task: Task[Page]) -> None:
-        index, step = next((index, step) for index, step in enumerate(self._steps) if step.task is task)
-        page = step.page = task.result()
+    def _collect(self, step: _PageRequest, page: Page) -> None:
+        index, step.page = self._steps.index(step), page
         self._spare_requests += len(page.items) + len(page.prefixes) >= _FULL_PAGE and 2
         if page.token:
             self._steps[index + 1 : index + 1] = self._continuation(step, page)
         if index >= _PARSED_AHEAD:  # splits push pages back, and parsed they are several times larger
-            step.task, step.packed = None, pickle.dumps([item.resource for item in page.items])
+            step.packed = pickle.dumps([item.resource for item in page.items])
             step.page = Page([], page.prefixes, page.token)
 
     def _unpacked(self, step: _PageRequest) -> Page:
@@ -163,8 +165,8 @@ class _Scan:
         root = self._prefix.key
         levels = [root, *(key[: at + 1] for at in range(len(root), len(key)) if key[at] == "/")][:-1][:4]
 
-        def beside(level: str) -> list[str]:
+        async def beside(level: str) -> list[str]:
             query = {"delimiter": "/", "fields": "prefixes"}
-            return objects.list_page(self._api, ObjectPath(self._prefix.bucket, level), query).prefixes
+            return (await self._bucket.list_page(ObjectPath(self._prefix.bucket, level), query)).prefixes
 
-        return sorted(key for keys in RANGES.gather(beside, levels, len(levels)) for key in keys)
+        return sorted(key for keys in block_on(gather(beside, levels, len(levels))) for key in keys)

@@ -10,13 +10,13 @@ from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from stitchfs.gcs.json import buckets, objects
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath, checked
-from stitchfs.runtime.tasks import RANGES, stop
+from stitchfs.runtime.tasks import block_on, stop
+from stitchfs.runtime.threads import in_background
 
 logger = logging.getLogger("stitchfs")
 
@@ -35,32 +35,32 @@ class Remnants:
     """The remnants of one directory and of those under it. They are asked for at once, in the background."""
 
     def __init__(self, store: Store, directory: ObjectPath) -> None:
-        self._store = store
+        self._bucket = store.bucket(directory)
         self._directory = directory
-        self._managed = RANGES.submit(self._list_managed)
-        self._marker = RANGES.submit(self._stat_marker)
+        self._managed = in_background(self._list_managed)
+        self._marker = in_background(self._stat_marker)
 
     def added_to(self, entry: Directory) -> Directory:
-        marker = self._marker.result() if entry.path == self._directory else None
+        marker = block_on(self._marker) if entry.path == self._directory else None
         return replace(entry, hadoop_marker=marker, managed=entry.key in self.managed())
 
     def managed(self) -> set[str]:
-        return self._managed.result()
+        return block_on(self._managed)
 
     def close(self) -> None:
-        stop([self._managed, self._marker])
+        block_on(stop([self._managed, self._marker]))
 
-    def _list_managed(self) -> set[str]:
+    async def _list_managed(self) -> set[str]:
         try:
-            return {folder.key for folder in buckets.list_managed_folders(self._store.api, self._directory)}
+            return {folder.key for folder in await self._bucket.list_folders(self._directory, managed=True)}
         except PermissionError as error:
             logger.debug("Managed folders cannot be listed: %s", error)  # most roles that lack this meet none
             return set()
 
-    def _stat_marker(self) -> ObjectInfo | None:
+    async def _stat_marker(self) -> ObjectInfo | None:
         bucket, name = self._directory.bucket, self._directory.key.removesuffix("/")
         with suppress(FileNotFoundError, PermissionError, ValueError):  # the last, for a name too long to have one
-            info = name and objects.stat(self._store.api, checked(bucket, name + HADOOP_SUFFIX))
+            info = name and await self._bucket.stat(checked(bucket, name + HADOOP_SUFFIX))
             return info if info and marked_by(info) else None
         return None
 
@@ -90,6 +90,6 @@ def remove_managed_folder(store: Store, folder: ObjectPath) -> None:
     """As in gcloud, a role that may not do this is only warned."""
     try:
         with suppress(FileNotFoundError):
-            buckets.delete_managed_folder(store.api, folder)
+            block_on(store.bucket(folder).delete_folder(folder, managed=True))
     except PermissionError as error:
         logger.warning("The managed folder %r stays: %s", str(folder), error.strerror)

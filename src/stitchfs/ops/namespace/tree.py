@@ -10,14 +10,14 @@ from itertools import chain, takewhile
 from typing import TypeVar
 
 from stitchfs.errors import failure
-from stitchfs.gcs.json import buckets, objects
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import listing
 from stitchfs.ops.namespace.listing import EVERYTHING
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import temporaries
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import RANGES
+from stitchfs.runtime.tasks import block_on, wait_briefly
+from stitchfs.runtime.threads import in_thread
 
 _Result = TypeVar("_Result")
 
@@ -68,7 +68,7 @@ def is_directory(store: Store, path: ObjectPath) -> bool:
     query["fields"] = "items(name),prefixes,nextPageToken"
     try:
         while True:
-            page = objects.list_page(store.api, directory, query)
+            page = block_on(store.bucket(directory).list_page(directory, query))
             if page.items or page.prefixes or not directory.key:
                 return True
             if not page.token:
@@ -114,7 +114,7 @@ def children(
 ) -> Generator[Entry, None, None]:
     """One level of what starts with `prefix.key`. A directory that has a marker comes first itself."""
     if not prefix.bucket:
-        yield from (Directory(ObjectPath(bucket["name"])) for bucket in buckets.list_all(store.api))
+        yield from (Directory(ObjectPath(name)) for name in block_on(store.bucket(prefix).list_buckets()))
         return
     for page in listing.pages(store, prefix, recursive=False, fields=fields, versions=versions):
         entries: list[Entry] = [Directory(item.path, item) if item.key[-1] == "/" else item for item in page.items]
@@ -170,23 +170,23 @@ def find(
     under = descendants(store, directory, maxdepth=maxdepth, fields=fields, versions=versions, hidden=hidden)
     with closing(under):
         first = partial(next, under, None) if path.could_be_directory else lambda: None
-        file = RANGES.submit(partial(file_at, store, path)) if path.could_be_file and not versions else None
-        kind = RANGES.submit(partial(store.has_folders, path.bucket)) if folders else None
+        file = in_thread(file_at, store, path) if path.could_be_file and not versions else None
+        kind = in_thread(store.has_folders, path.bucket) if folders else None
         head = None
         try:
             head = first()
         except FileNotFoundError:
             return
         except PermissionError:  # a role that can only get still finds a file
-            if not (file and file.result()):
+            if not (file and block_on(file)):
                 raise
         with suppress(*[PermissionError] if head else []):
-            if found := file and file.result():
+            if found := file and block_on(file):
                 yield found
         if not path.key:
             yield Directory(path)
         entries = chain([head], under) if head else iter(())
-        yield from (with_empty_folders(store, directory, entries, maxdepth) if kind and kind.result() else entries)
+        yield from (with_empty_folders(store, directory, entries, maxdepth) if kind and block_on(kind) else entries)
 
 
 def versions_of(store: Store, path: ObjectPath) -> list[ObjectInfo]:
@@ -202,21 +202,21 @@ def _either(
     """Try a name as a file and as a directory. A denial stands unless the other reading finds something."""
     if not path.could_be_file:
         return None, as_directory()
-    other = RANGES.submit(as_directory) if eager and path.could_be_directory else None
+    other = in_thread(as_directory) if eager and path.could_be_directory else None
     try:
         try:
             file = file_at(store, path)
         except PermissionError:
             with suppress(PermissionError):
-                found = other.result() if other else as_directory()
+                found = block_on(other) if other else as_directory()
                 if found not in (None, False):
                     return None, found
             raise
         if file:
             if other:
-                other.wait(0.05)  # it is about to finish, and cancelling would cost its connection
+                wait_briefly(other, 0.05)  # it is about to finish, and cancelling would cost its connection
             return file, None
-        return None, other.result() if other else as_directory()
+        return None, block_on(other) if other else as_directory()
     finally:
         if other:
             other.cancel()
@@ -238,7 +238,7 @@ def _is_empty_folder(store: Store, directory: ObjectPath) -> bool:
     if not store.has_folders(directory.bucket):
         return False
     with suppress(FileNotFoundError):
-        return bool(buckets.get_folder(store.api, directory))
+        return bool(block_on(store.bucket(directory).get_folder(directory)))
     return False
 
 
@@ -282,7 +282,7 @@ def with_empty_folders(
         if isinstance(entry, Directory):
             implied.add(entry.key)
         yield entry
-    for folder in buckets.list_folders(store.api, directory):
+    for folder in block_on(store.bucket(directory).list_folders(directory)):
         shallow = maxdepth is None or folder.key.count("/", len(directory.key)) <= maxdepth
         if shallow and folder.key not in implied and not temporaries.is_reserved(folder.key):
             yield Directory(folder)

@@ -54,9 +54,6 @@ class DecodedReader(ForkAware):
             self.check_held(decoded.tell())
         return decoded.getvalue()
 
-    def read_all(self, offset: int) -> bytes:
-        return self.read_at(offset, 2**63)
-
     def check_held(self, size: int) -> None:
         """A few kilobytes of gzip can decode to more than the machine has."""
         limit = self.snapshot.store.options.max_decoded_size

@@ -5,16 +5,18 @@ from __future__ import annotations
 from contextlib import closing
 
 from stitchfs import metrics
+from stitchfs.crc32c import Bytes
 from stitchfs.errors import ChecksumError, ObjectChangedError
-from stitchfs.gcs.json import media
-from stitchfs.gcs.json.media import Head, Piece, WriteAt
+from stitchfs.gcs.bucket import Head, Piece, Target
 from stitchfs.http.retry import CHECKSUM_ATTEMPTS
 from stitchfs.ops.read.opening import RESTARTS, Opening
-from stitchfs.ops.read.snapshot import MiB, Snapshot, Span
-from stitchfs.ops.read.targets import MemoryTarget, Target
+from stitchfs.ops.read.snapshot import MiB, Snapshot
+from stitchfs.ops.read.targets import DownloadTarget, MemoryTarget
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import Lanes
+from stitchfs.runtime.futures import Task
+from stitchfs.runtime.tasks import spawn, stop
+from stitchfs.runtime.threads import in_thread
 
 _FIRST_SLICE = 8 * MiB
 
@@ -26,25 +28,26 @@ class TooLarge(Exception):
         self.snapshot = snapshot
 
 
-def read_bytes(
+async def read_bytes(
     store: Store, path: ObjectPath, start: int | None = None, end: int | None = None, *, raw: bool = False
-) -> bytes:
-    """`start` and `end` mean what they do in a slice."""
-    if store.blocks.enabled and not (info := store.stat(path)).gzip:
+) -> tuple[bytes, Snapshot]:
+    """The bytes, and the generation that they are from. `start` and `end` mean what they do in a slice."""
+    if store.blocks.enabled and not (info := await in_thread(store.stat, path)).gzip:
         first, last, _ = slice(start, end).indices(info.size)
         try:
-            return Snapshot.of(store, info, cached=True).read(first, last)
+            snapshot = Snapshot.of(store, info, cached=True)
+            return await snapshot.read(first, last), snapshot
         except ObjectChangedError:
             pass  # the stat was stale
     target = MemoryTarget()
-    download(store, path, target, start, end, raw=raw)
-    return target.take()
+    snapshot = await download(store, path, target, start, end, raw=raw)
+    return target.take(), snapshot
 
 
-def download(
+async def download(
     store: Store,
     path: ObjectPath,
-    target: Target,
+    target: DownloadTarget,
     start: int | None = None,
     end: int | None = None,
     *,
@@ -56,7 +59,7 @@ def download(
     while True:
         attempt = _Download(store, path, target, start or 0, end, raw, limit)
         try:
-            return attempt.run()
+            return await attempt.run()
         except ObjectChangedError:
             if (changes := changes + 1) > RESTARTS:
                 raise
@@ -64,14 +67,24 @@ def download(
             # Stored bytes have been fetched again by now. Decoded ones cannot be mended in place.
             if not attempt.decodes or (damages := damages + 1) >= CHECKSUM_ATTEMPTS:
                 raise
-        metrics.count(store.api.metrics, "retries")
+        metrics.count(store.client.metrics, "retries")
 
 
 class _Download:
-    """The other slices start as soon as the first reply's headers give the size."""
+    """One attempt. The other slices start as soon as the first reply's headers give the size."""
+
+    _opening: Opening | None = None
+    _rest: Task[list[Piece]] | None = None
 
     def __init__(
-        self, store: Store, path: ObjectPath, target: Target, start: int, end: int | None, raw: bool, limit: int | None
+        self,
+        store: Store,
+        path: ObjectPath,
+        target: DownloadTarget,
+        start: int,
+        end: int | None,
+        raw: bool,
+        limit: int | None,
     ) -> None:
         self._store = store
         self._path = path
@@ -80,25 +93,33 @@ class _Download:
         self._end = end
         self._raw = raw
         self._limit = limit
-        self._opening: Opening | None = None
-        self._rest: Lanes[Span, Piece] | None = None
 
     @property
     def decodes(self) -> bool:
         return self._opening is not None
 
-    def run(self) -> Snapshot:
+    async def run(self) -> Snapshot:
         try:
-            pieces = [media.read(self._store.api, self._path, *self._first_request(), self._begin)]
-            pieces += self._rest.results() if self._rest else []
-        finally:
-            if self._rest:
-                self._rest.stop()
+            pieces = [await self._store.bucket(self._path).read(self._path, *self._first_request(), self._begin)]
+            pieces += await self._rest if self._rest else []
+        except GeneratorExit:
+            raise
+        except BaseException:
+            await stop([self._rest] if self._rest else [])
+            raise
         if self._opening:
-            return self._decode(self._opening)
+            return await in_thread(self._decode, self._opening)
         if self._last - self._first == self._snapshot.size:
-            self._snapshot.fill(self._write, pieces)
+            await self._snapshot.verify(self._target, pieces)
         return self._snapshot
+
+    def write(self, offset: int, data: Bytes) -> None:
+        """As the target's, for a first request that reached too far, being made before the size was known."""
+        if offset < self._last:
+            self._target.write(offset, data[: self._last - offset])
+
+    def view(self, start: int, end: int) -> None:
+        return None
 
     def _first_request(self) -> tuple[int, int | None]:
         if self._start < 0:
@@ -107,7 +128,7 @@ class _Download:
         # An empty range still has to learn whether the object exists.
         return self._start, self._start + max(1, min(size, _FIRST_SLICE))
 
-    def _begin(self, head: Head) -> WriteAt:
+    def _begin(self, head: Head) -> Target:
         if head.transcoded or (head.gzip and not self._raw):
             self._opening = Opening(self._store, self._path, raw=self._raw)
             return self._opening.begin(head)
@@ -116,27 +137,23 @@ class _Download:
             raise TooLarge(self._snapshot)
         first, last, _ = slice(self._start, self._end).indices(head.size)
         self._first, self._last = first, max(first, last)
-        self._target.reserve(self._last - first)
+        self._target.reserve(first, self._last)
         if first < head.start or head.end < last:
             if last - first == head.size:
                 self._snapshot.expect_to_verify()
-            self._rest = self._snapshot.start([(first, min(head.start, last)), (head.end, last)], self._write)
-        return self._write
-
-    def _write(self, offset: int, data: memoryview) -> None:
-        if offset < self._last:  # the first request was made before the size was known
-            self._target.write(offset - self._first, data[: self._last - offset])
+            self._rest = spawn(self._snapshot.fetch([(first, min(head.start, last)), (head.end, last)], self._target))
+        return self._target if head.end <= self._last else self
 
     def _decode(self, opening: Opening) -> Snapshot:
         with closing(opening.decoded()) as reader:
             start, end = self._start, 2**63 if self._end is None else self._end
             if start < 0 or end < 0:
                 start, end, _ = slice(start, end).indices(reader.size)
-            self._target.reserve(None)
+            self._target.reserve(start, None)
             position = start
             while position < end and (data := reader.block(position, 1).data[: end - position]):
                 if isinstance(self._target, MemoryTarget):
                     reader.check_held(position - start + len(data))
-                self._target.write(position - start, data)
+                self._target.write(position, data)
                 position += len(data)
         return opening.snapshot

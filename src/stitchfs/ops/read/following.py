@@ -6,11 +6,13 @@ from typing import TypeVar
 
 from stitchfs import crc32c
 from stitchfs.errors import ObjectChangedError, failure
-from stitchfs.gcs.json import media, objects
-from stitchfs.http.retry import CHECKSUM_ATTEMPTS, Transient
+from stitchfs.gcs.bucket import Target, changed
+from stitchfs.http.messages import Transient
+from stitchfs.http.retry import CHECKSUM_ATTEMPTS
 from stitchfs.ops.read.reader import Block, StoredReader
 from stitchfs.ops.read.snapshot import MiB, Snapshot, joined_crc
-from stitchfs.ops.read.targets import MemoryTarget
+from stitchfs.ops.read.targets import MemoryTarget, NoTarget
+from stitchfs.runtime.tasks import block_on
 
 _Result = TypeVar("_Result")
 
@@ -22,7 +24,7 @@ class FollowingReader(StoredReader):
 
     def __init__(self, snapshot: Snapshot, held: Block) -> None:
         super().__init__(snapshot, held)
-        snapshot.crc()  # once the generation is gone, so is its checksum
+        block_on(snapshot.crc())  # once the generation is gone, so is its checksum
 
     @property
     def size(self) -> int:
@@ -35,8 +37,8 @@ class FollowingReader(StoredReader):
     def read_at(self, offset: int, size: int) -> bytes:
         return self._following(offset + size, partial(super().read_at, offset, size))
 
-    def read_all(self, offset: int) -> None:
-        return None
+    def read_into(self, offset: int, size: int, target: Target) -> None:
+        self._following(offset + size, partial(super().read_into, offset, size, target))
 
     def _following(self, end: int, read: Callable[[], _Result]) -> _Result:
         if end > self.snapshot.size:
@@ -53,43 +55,38 @@ class FollowingReader(StoredReader):
     def _catch_up(self) -> None:
         with self._lock:
             old = self.snapshot
-            retries = old.store.api.retries(old.path)
+            retries = old.store.client.retries(old.path)
             while True:
-                info = objects.stat_if_exists(old.store.api, old.path.at(None))
+                info = block_on(old.store.bucket(old.path).stat_if_exists(old.path.at(None)))
                 if info is None:
-                    raise media.changed(old.path)
+                    raise changed(old.path)
                 if info.generation == old.path.generation:
                     return
                 new = Snapshot.of(old.store, info)
                 try:
-                    held = added_bytes(old, new)
+                    held = block_on(added_bytes(old, new))
                     break
                 except ObjectChangedError:
-                    retries.wait(Transient("the object changes faster than it can be read"))
+                    block_on(retries.wait(Transient("the object changes faster than it can be read")))
             if held is None:
                 raise failure(ObjectChangedError, old.path, "The object was replaced, not appended to")
-            self.close()
-            self.snapshot, self._held = new, held
+            self._stop_reading_ahead()
+            self.snapshot = new
+            self._hold(held)
 
 
-def added_bytes(old: Snapshot, new: Snapshot) -> Block | None:
+async def added_bytes(old: Snapshot, new: Snapshot) -> Block | None:
     """The added bytes (if few), provided that the old CRC extended over them is the new one."""
-    old_size, old_crc = old.size, old.crc()
+    old_size, old_crc = old.size, await old.crc()
     added = new.size - old_size
-    if added < 0 or new.gzip != old.gzip or old_crc is None or new.crc() is None:
+    if added < 0 or new.gzip != old.gzip or old_crc is None or await new.crc() is None:
         return None
-    keep = added <= _LARGEST_HELD_TAIL
-    tail = MemoryTarget(added if keep else 0)
-
-    def write(offset: int, data: memoryview) -> None:
-        if keep:
-            tail.write(offset - old_size, data)
-
+    tail = MemoryTarget(old_size, new.size) if added <= _LARGEST_HELD_TAIL else None
     previous = None
     for _ in range(CHECKSUM_ATTEMPTS):
-        crc = crc32c.combine(old_crc, joined_crc(new.fetch([(old_size, new.size)], write)), added)
-        if crc == new.crc():
-            return Block(old_size, tail.take())
+        crc = crc32c.combine(old_crc, joined_crc(await new.fetch([(old_size, new.size)], tail or NoTarget())), added)
+        if crc == await new.crc():
+            return Block(old_size, tail.take() if tail else b"")
         if crc == previous:  # the same twice over, so it was not damaged on the way
             break
         previous = crc

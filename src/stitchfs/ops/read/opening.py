@@ -8,9 +8,9 @@ from typing import IO
 
 from stitchfs import crc32c
 from stitchfs.errors import ObjectChangedError, failure
-from stitchfs.gcs.json import media
-from stitchfs.gcs.json.media import Head, WriteAt
+from stitchfs.gcs.bucket import Head, Target, changed
 from stitchfs.ops.namespace import tree
+from stitchfs.ops.read import readahead
 from stitchfs.ops.read.decoding import DecodedReader
 from stitchfs.ops.read.following import FollowingReader
 from stitchfs.ops.read.reader import Block, Reader, StoredReader
@@ -18,11 +18,13 @@ from stitchfs.ops.read.snapshot import MiB, Snapshot, always_decoded
 from stitchfs.ops.read.targets import MemoryTarget, TemporaryTarget
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime import budget
+from stitchfs.runtime.tasks import block_on
 
 # How often a read that has handed nothing over starts again because the object changed under it.
 RESTARTS = 8
 
-_HEAD = (0, MiB)  # adds about a quarter to the time of the smallest request
+_HEAD = MiB  # adds about a quarter to the time of the smallest request
 _FOOTER = (-64 * 1024, None)
 _LAST_BYTE = (-1, None)
 _READ_FROM_THE_END = (".parquet", ".parq", ".pq", ".orc", ".zip", ".npz")
@@ -57,7 +59,7 @@ def reopen_reader(store: Store, path: ObjectPath, head: Head, *, raw: bool, foll
     try:
         return open_reader(store, path)
     except FileNotFoundError:
-        raise media.changed(path) from None
+        raise changed(path) from None
 
 
 def _open(store: Store, path: ObjectPath, raw: bool, follow: bool) -> Reader:
@@ -67,8 +69,8 @@ def _open(store: Store, path: ObjectPath, raw: bool, follow: bool) -> Reader:
     from_the_end = path.key.lower().endswith(_READ_FROM_THE_END)
     if from_the_end and not follow:
         return _open_at_the_end(store, path, opening)
-    start, end = _FOOTER if from_the_end else _HEAD
-    media.read(store.api, path, start, end, opening.begin)
+    start, end = _FOOTER if from_the_end else (0, _head_size(store, path))
+    block_on(store.bucket(path).read(path, start, end, opening.begin))
     if not follow:
         return opening.reader()
     if opening.snapshot.gzip:
@@ -76,11 +78,18 @@ def _open(store: Store, path: ObjectPath, raw: bool, follow: bool) -> Reader:
     return FollowingReader(opening.snapshot, opening.held())
 
 
+def _head_size(store: Store, path: ObjectPath) -> int:
+    """Less where it has been going to waste, or where open files hold much already."""
+    if path in store.sampled:
+        return readahead.SAMPLE
+    return readahead.SMALLEST_FETCH if budget.is_crowded() else _HEAD
+
+
 def _open_at_the_end(store: Store, path: ObjectPath, opening: Opening) -> Reader:
     """pyarrow opens a file twice running. The second time, it is enough to learn that it is the same generation."""
     last, store.last_footer = store.last_footer, None
     again = last is not None and last[0].name == path.name
-    media.read(store.api, path, *(_LAST_BYTE if again else _FOOTER), opening.begin)
+    block_on(store.bucket(path).read(path, *(_LAST_BYTE if again else _FOOTER), opening.begin))
     snapshot = opening.snapshot
     if snapshot.gzip:
         return opening.reader()
@@ -103,21 +112,21 @@ class Opening:
         self._raw = raw
         self._transcoded: IO[bytes] | None = None
 
-    def begin(self, head: Head) -> WriteAt:
+    def begin(self, head: Head) -> Target:
         self.snapshot = Snapshot(self._store, self._path, head)
         if head.transcoded:
             if self._raw:
                 raise always_decoded(self._path)
             target = TemporaryTarget()
             self._transcoded = target.file  # the reader closes it
-            return target.write
-        self._start, self._first = head.start, MemoryTarget(head.end - head.start)
-        return lambda offset, data: self._first.write(offset - head.start, data)
+            return target
+        self._start, self._first = head.start, MemoryTarget(head.start, head.end)
+        return self._first
 
     def held(self) -> Block:
         data, snapshot = self._first.take(), self.snapshot
-        if len(data) == snapshot.size and not snapshot.matches(crc32c.extend(0, data)):
-            data = snapshot.read(0, snapshot.size)
+        if len(data) == snapshot.size and not block_on(snapshot.matches(crc32c.extend(0, data))):
+            data = block_on(snapshot.read(0, snapshot.size))
         return Block(self._start, data)
 
     def reader(self) -> Reader:

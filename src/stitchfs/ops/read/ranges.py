@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from stitchfs.gcs.bucket import changed
 from stitchfs.ops.read.download import read_bytes
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import FILES
+from stitchfs.runtime.tasks import gather
 
 # Ranges run in parallel anyway, so merging saves requests rather than time, and a wide gap is not worth it.
 DEFAULT_MAX_GAP = 64 * 1024
@@ -46,25 +47,36 @@ def merge(ranges: Sequence[Range], max_gap: int) -> list[Merged]:
     return merged + alone
 
 
-def read_ranges(
+async def read_ranges(
     store: Store, ranges: Sequence[Range], *, max_gap: int, limit: int, raw: bool, keep_going: bool
 ) -> list[bytes | Exception]:
+    """All the ranges of one object are from one generation."""
     results: list[bytes | Exception] = [b""] * len(ranges)
+    requests = merge(ranges, max_gap)
 
-    def read(merged: Merged) -> None:
+    async def read(merged: Merged, generation: int | None = None) -> int | None:
+        """Returns the generation that it read."""
         data: bytes | Exception
+        path = merged.path.at(generation) if generation else merged.path
         try:
-            data = read_bytes(store, merged.path.as_file(), merged.start, merged.end, raw=raw)
+            data, snapshot = await read_bytes(store, path.as_file(), merged.start, merged.end, raw=raw)
+            generation = snapshot.path.generation or 0  # an empty object's is not told
         except Exception as error:
+            data = changed(path) if generation and isinstance(error, FileNotFoundError) else error
             if not keep_going:
-                raise
-            data = error
+                raise data from data.__cause__
         for index in merged.members:
             _, start, end = ranges[index]
             if isinstance(data, bytes) and len(merged.members) > 1:
                 results[index] = data[(start or 0) - merged.start : (end or 0) - merged.start]
             else:
                 results[index] = data
+        return generation
 
-    FILES.gather(read, merge(ranges, max_gap), limit)
+    seen = [each for each in zip(requests, await gather(read, requests, limit), strict=True) if each[1] is not None]
+    newest: dict[ObjectPath, int] = {}
+    for merged, generation in seen:
+        newest[merged.path] = max(newest.get(merged.path, 0), generation or 0)
+    behind = [merged for merged, generation in seen if generation != newest[merged.path]]
+    await gather(lambda merged: read(merged, newest[merged.path]), behind, limit)
     return results

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 KiB, MiB = 2**10, 2**20
 
+SAMPLE = 4 * KiB
 SMALLEST_FETCH = 64 * KiB
 LARGEST_BLOCK = 8 * MiB
 _LARGEST_WINDOW = 128 * MiB

@@ -14,12 +14,13 @@ from typing import IO
 from stitchfs import metrics
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ObjectChangedError
-from stitchfs.gcs.json import media
+from stitchfs.gcs.bucket import Target, changed
 from stitchfs.ops.read.download import download
 from stitchfs.ops.read.opening import RESTARTS
-from stitchfs.ops.read.targets import FileTarget, MemoryTarget, Target, TemporaryTarget
+from stitchfs.ops.read.targets import FileTarget, MemoryTarget, TemporaryTarget
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import block_on
 
 _LARGEST_ON_HEAP = 8 * 2**20
 
@@ -29,7 +30,7 @@ def load(store: Store, path: ObjectPath, start: int, end: int | None, *, raw: bo
         return _load_shared(store, path, start, end, raw, Path(store.options.cache_dir))
     with ExitStack() as files:
         backing = _Backing(files)
-        download(store, path, backing, start, end, raw=raw)
+        block_on(download(store, path, backing, start, end, raw=raw))
         return _mapped(backing.file) if backing.file else backing.memory.take()
 
 
@@ -37,22 +38,26 @@ class _Backing:
     def __init__(self, files: ExitStack) -> None:
         self._files = files
 
-    def reserve(self, size: int | None) -> None:
-        small = size is not None and size <= _LARGEST_ON_HEAP
-        self.memory = MemoryTarget(size or 0 if small else 0)
-        disk = None if small else TemporaryTarget()
+    def reserve(self, start: int, end: int | None) -> None:
+        self.memory = MemoryTarget()
+        disk = None if end is not None and end - start <= _LARGEST_ON_HEAP else TemporaryTarget()
         self.file = self._files.enter_context(disk.file) if disk else None
-        self._target: Target = disk or self.memory
+        target = disk or self.memory
+        target.reserve(start, end)
+        self._target: Target = target
 
     def write(self, offset: int, data: Bytes) -> None:
         self._target.write(offset, data)
+
+    def view(self, start: int, end: int) -> memoryview | None:
+        return self._target.view(start, end)
 
 
 def _load_shared(
     store: Store, path: ObjectPath, start: int, end: int | None, raw: bool, cache: Path
 ) -> bytes | mmap.mmap:
     """`<cache>/<hash of the name>/<generation>.<range>`. Whoever holds the folder's lock downloads."""
-    folder = cache / hashlib.sha256(f"{store.api.url}/{path.name}".encode()).hexdigest()[:32]
+    folder = cache / hashlib.sha256(f"{store.client.url}/{path.name}".encode()).hexdigest()[:32]
     for _ in range(RESTARTS):
         info = store.stat(path)
         if info.gzip and not raw:
@@ -66,7 +71,7 @@ def _load_shared(
             with _locked(folder):
                 if (found := _cached(store, file, size)) is not None:
                     return found
-                metrics.count(store.api.metrics, "region_cache_misses")
+                metrics.count(store.client.metrics, "region_cache_misses")
                 _fill(store, info.pinned, start, end, raw, file)
                 if path.generation is None:
                     _evict_older(folder, info.generation)
@@ -74,14 +79,14 @@ def _load_shared(
                     return _mapped(opened)
         except (FileNotFoundError, ObjectChangedError):
             store.forget(path)
-    raise media.changed(path)
+    raise changed(path)
 
 
 def _cached(store: Store, file: Path, size: int | None) -> bytes | mmap.mmap | None:
     """A file gets its name only when whole, so this needs no lock, and no right to write."""
     with suppress(FileNotFoundError), file.open("rb") as opened:
         if size in (None, os.fstat(opened.fileno()).st_size):
-            metrics.count(store.api.metrics, "region_cache_hits")
+            metrics.count(store.client.metrics, "region_cache_hits")
             return _mapped(opened)
     return None
 
@@ -101,7 +106,7 @@ def _fill(store: Store, path: ObjectPath, start: int, end: int | None, raw: bool
     partial = file.with_name("partial")
     try:
         with partial.open("wb") as opened:
-            download(store, path, FileTarget(opened.fileno()), start, end, raw=raw)
+            block_on(download(store, path, FileTarget(opened.fileno()), start, end, raw=raw))
             os.fsync(opened.fileno())  # it is trusted from now on, across a power cut too
         partial.replace(file)
     finally:

@@ -9,14 +9,16 @@ from mmap import mmap
 
 from stitchfs import crc32c, metrics
 from stitchfs.errors import ChecksumError, failure
-from stitchfs.gcs.json import media, objects
-from stitchfs.gcs.json.media import Head, Piece, WriteAt
+from stitchfs.gcs.bucket import Head, Piece, Target, changed
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.http.retry import CHECKSUM_ATTEMPTS
-from stitchfs.ops.read.targets import MappedTarget, MemoryTarget
+from stitchfs.ops.read.targets import BufferTarget, MemoryTarget
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import RANGES, Lanes, Task, shielded
+from stitchfs.runtime import system
+from stitchfs.runtime.futures import Task
+from stitchfs.runtime.tasks import block_on, gather
+from stitchfs.runtime.threads import in_background, in_thread
 
 MiB = 2**20
 Span = tuple[int, int]
@@ -49,6 +51,8 @@ def joined_crc(pieces: Iterable[Piece]) -> int:
 
 
 class Snapshot:
+    """One generation of an object. Every read of it gives those stored bytes, or `ObjectChangedError`."""
+
     def __init__(self, store: Store, path: ObjectPath, head: Head, *, cached: bool = False) -> None:
         self.store = store
         self.path = path.at(head.generation)
@@ -72,26 +76,25 @@ class Snapshot:
         crc = self._info.crc if self._info else self._crc
         return Head(self.path.generation, self.size, 0, 0, crc, self.gzip)
 
-    def info(self) -> ObjectInfo:
+    async def info(self) -> ObjectInfo:
         if self._info is None:
             lookup, self._lookup = self._lookup, None
-            self._info = lookup.adopted_result() if lookup else self._stat()
+            self._info = await (lookup or self._stat())
         return self._info
 
-    def crc(self) -> int | None:
-        return self.info().crc if self._crc is None else self._crc
+    async def crc(self) -> int | None:
+        return (await self.info()).crc if self._crc is None else self._crc
 
     def expect_to_verify(self) -> None:
         """A partial range comes with no checksum, so ask for it while the data is on its way."""
         if self._crc is None and self._info is None and self._lookup is None:
-            with shielded():
-                self._lookup = RANGES.submit(self._stat)
+            self._lookup = in_background(self._stat)
 
     def forget_lookup(self) -> None:
         self._lookup = None
 
-    def matches(self, crc: int) -> bool:
-        if self.crc() in (None, crc):
+    async def matches(self, crc: int) -> bool:
+        if await self.crc() in (None, crc):
             return True
         self.store.blocks.forget(self.path)
         return False
@@ -99,81 +102,78 @@ class Snapshot:
     def corrupt(self) -> ChecksumError:
         return failure(ChecksumError, self.path, "The downloaded bytes do not match the object's CRC32C")
 
-    def start(self, spans: Iterable[Span], write: WriteAt) -> Lanes[Span, Piece]:
+    async def fetch(self, spans: Iterable[Span], target: Target) -> list[Piece]:
         streams = self.store.options.concurrency
-        return Lanes(RANGES, partial(self._fetch, write), slices(spans, streams), streams)
+        return await gather(partial(self._fetch, target), slices(spans, streams), streams)
 
-    def fetch(self, spans: Iterable[Span], write: WriteAt) -> list[Piece]:
-        streams = self.store.options.concurrency
-        return RANGES.gather(partial(self._fetch, write), slices(spans, streams), streams)
-
-    def fill(self, write: WriteAt, have: Sequence[Piece] = ()) -> None:
-        """Write all of the object that is not in `have`, and check the whole. Damage starts it over."""
+    async def fill(self, target: Target, have: Sequence[Piece] = ()) -> None:
+        """Write all of the object that is not in `have`, and check the whole."""
         self.expect_to_verify()
-        for _ in range(CHECKSUM_ATTEMPTS):
-            if self.matches(joined_crc([*have, *self.fetch(gaps(have, self.size), write)])):
-                return
-            metrics.count(self.store.api.metrics, "retries")
-            have = ()
-        raise self.corrupt()
+        await self.verify(target, [*have, *await self.fetch(gaps(have, self.size), target)])
 
-    def read(self, start: int, end: int) -> bytes:
+    async def verify(self, target: Target, pieces: Sequence[Piece]) -> None:
+        """Check pieces that make up the whole object. Damage has all of it fetched again."""
+        attempts = 1
+        while not await self.matches(joined_crc(pieces)):
+            if (attempts := attempts + 1) > CHECKSUM_ATTEMPTS:
+                raise self.corrupt()
+            metrics.count(self.store.client.metrics, "retries")
+            pieces = await self.fetch([(0, self.size)], target)
+
+    async def read(self, start: int, end: int) -> bytes:
         end = min(end, self.size)
         if start >= end:
             return b""
-        target = MemoryTarget(end - start)
-
-        def write(offset: int, data: memoryview) -> None:
-            target.write(offset - start, data)
-
-        if end - start == self.size:
-            self.fill(write)
-        else:
-            self.fetch([(start, end)], write)
+        target = MemoryTarget(start, end)
+        await (self.fill(target) if end - start == self.size else self.fetch([(start, end)], target))
         return target.take()
 
-    def read_block(self, start: int, end: int) -> bytes | mmap:
+    async def read_block(self, start: int, end: int) -> bytes | mmap:
         """For read-ahead, which does its own splitting."""
         if end - start < _WORTH_MAPPING or end - start == self.size:
-            return self.read(start, end)
-        target = MappedTarget(end - start)
-        self._fetch(lambda offset, data: target.write(offset - start, data), (start, end))
-        return target.memory
+            return await self.read(start, end)
+        memory = system.private_memory(end - start)
+        await self._fetch(BufferTarget(memoryview(memory), start), (start, end))
+        return memory
 
-    def _fetch(self, write: WriteAt, span: Span) -> Piece:
+    async def _fetch(self, target: Target, span: Span) -> Piece:
         if self._cached:
-            return self._fetch_from_cache(write, *span)
+            return await self._fetch_from_cache(target, *span)
 
-        def begin(head: Head) -> WriteAt:
+        def begin(head: Head) -> Target:
             if head.transcoded:
                 raise always_decoded(self.path)
-            return write
+            return target
 
         try:
-            return media.read(self.store.api, self.path, *span, begin)
+            return await self.store.bucket(self.path).read(self.path, *span, begin)
         except FileNotFoundError:
             raise self._gone() from None
 
-    def _fetch_from_cache(self, write: WriteAt, start: int, end: int) -> Piece:
+    async def _fetch_from_cache(self, target: Target, start: int, end: int) -> Piece:
         cache, crc = self.store.blocks, 0
-        direct = Snapshot.of(self.store, self.info())
-        for first in range(start - start % cache.block_size, end, cache.block_size):
+        direct = Snapshot.of(self.store, await self.info())
+
+        def load(first: int) -> bytes:
             last = min(first + cache.block_size, self.size)
-            block = cache.get(self.path, first, last, partial(direct.read, first, last))
+            return cache.get(self.path, first, last, lambda: block_on(direct.read(first, last)))
+
+        for first in range(start - start % cache.block_size, end, cache.block_size):
+            block = await in_thread(load, first)  # it may wait for another thread's load
             wanted = memoryview(block)[max(start - first, 0) : end - first]
-            write(max(start, first), wanted)
+            target.write(max(start, first), wanted)
             crc = crc32c.extend(crc, wanted)
         return Piece(start, end, crc)
 
-    def _stat(self) -> ObjectInfo:
+    async def _stat(self) -> ObjectInfo:
         try:
-            return objects.stat(self.store.api, self.path)
+            return await self.store.bucket(self.path).stat(self.path)
         except FileNotFoundError:
             raise self._gone() from None
 
     def _gone(self) -> OSError:
         self.store.stats.forget(self.path)
-        return media.changed(self.path)
+        return changed(self.path)
 
 
 def always_decoded(path: ObjectPath) -> OSError:

@@ -1,82 +1,95 @@
-"""Where downloaded bytes land. Slices are written in place, from several threads and in any order."""
+"""Where downloaded bytes go. Slices are written in place, in any order, at their offsets in the object."""
 
-import ctypes
 import io
-import mmap
 import os
 import tempfile
-from contextlib import suppress
 from typing import Protocol
 
 from stitchfs.crc32c import Bytes
+from stitchfs.gcs.bucket import Target
+from stitchfs.runtime import system
 from stitchfs.runtime.scratch import in_temporary_folder
 
-_WORTH_HUGE_PAGES = 32 * 2**20  # smaller buffers come from the heap, where the advice would outlive them
+
+class DownloadTarget(Target, Protocol):
+    """A target that learns its extent from the first reply."""
+
+    def reserve(self, start: int, end: int | None) -> None:
+        """Start, or start again. With no end, writes come in order."""
 
 
-class Target(Protocol):
-    def reserve(self, size: int | None) -> None:
-        """Start, or start again. With no size, writes come in order from one thread."""
+class BufferTarget:
+    """Memory that the caller owns, whose first byte is the object's byte `start`."""
 
-    def write(self, offset: int, data: Bytes) -> None: ...
+    def __init__(self, buffer: memoryview, start: int) -> None:
+        self._buffer = buffer
+        self._start = start
+
+    def write(self, offset: int, data: Bytes) -> None:
+        self.view(offset, offset + len(data))[:] = data
+
+    def view(self, start: int, end: int) -> memoryview:
+        return self._buffer[start - self._start : end - self._start]
 
 
 class MemoryTarget:
     """Fills a `bytes` object in place, so that returning it costs no second copy."""
 
-    def __init__(self, size: int = 0) -> None:
-        self.reserve(size)
+    def __init__(self, start: int = 0, end: int | None = 0) -> None:
+        self.reserve(start, end)
 
-    def reserve(self, size: int | None) -> None:
-        self._buffer = io.BytesIO(bytes(size or 0))
-        self._growing = size is None
-        if size and size >= _WORTH_HUGE_PAGES and hasattr(mmap, "MADV_HUGEPAGE"):
-            self._ask_for_huge_pages(size)
+    def reserve(self, start: int, end: int | None) -> None:
+        self._start, self._size = start, None if end is None else end - start
+        self._whole = b""  # a small object comes in one piece, which can be kept as it is
+        self._buffer: io.BytesIO | None = io.BytesIO() if end is None else None
+        self._views: list[memoryview] = []
 
     def write(self, offset: int, data: Bytes) -> None:
-        if self._growing:
+        if self._buffer is None and len(data) == self._size:
+            self._whole = bytes(data)
+        elif self._buffer and self._size is None:
             self._buffer.write(data)
         else:
-            with self._buffer.getbuffer() as view:
-                view[offset : offset + len(data)] = data
+            with self._allocated().getbuffer() as view:
+                view[offset - self._start : offset - self._start + len(data)] = data
+
+    def view(self, start: int, end: int) -> memoryview:
+        with self._allocated().getbuffer() as view:
+            self._views.append(view[start - self._start : end - self._start])
+        return self._views[-1]
 
     def take(self) -> bytes:
-        buffer, self._buffer = self._buffer, io.BytesIO()
-        return buffer.getvalue()
+        for view in self._views:  # one that is still alive would force a copy
+            view.release()
+        data = self._buffer.getvalue() if self._buffer else self._whole
+        self.reserve(0, 0)
+        return data
 
-    def _ask_for_huge_pages(self, size: int) -> None:
-        """Faulting fresh memory in 4 KiB at a time costs more than receiving the bytes that fill it."""
-        with self._buffer.getbuffer() as view:
-            address = ctypes.addressof(ctypes.c_char.from_buffer(view))
-        skip = -address % mmap.PAGESIZE
-        ctypes.pythonapi.madvise(ctypes.c_void_p(address + skip), ctypes.c_size_t(size - skip), mmap.MADV_HUGEPAGE)
-
-
-class MappedTarget:
-    """For a block that is read and dropped. The heap would keep such memory, a block or two for each thread."""
-
-    def __init__(self, size: int) -> None:
-        self.memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-        if hasattr(mmap, "MADV_HUGEPAGE"):
-            with suppress(OSError):  # the kernel has none
-                self.memory.madvise(mmap.MADV_HUGEPAGE)
-
-    def write(self, offset: int, data: Bytes) -> None:
-        self.memory[offset : offset + len(data)] = data
+    def _allocated(self) -> io.BytesIO:
+        if self._buffer is None:
+            self._buffer = io.BytesIO(bytes(self._size or 0))
+            with self._buffer.getbuffer() as view:
+                system.ask_for_huge_pages(view)
+        return self._buffer
 
 
 class FileTarget:
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+    """An open file, whose first byte is the object's byte `start`."""
 
-    def reserve(self, size: int | None) -> None:
+    def __init__(self, descriptor: int, start: int = 0) -> None:
+        self._descriptor = descriptor
+        self._start = start
+
+    def reserve(self, start: int, end: int | None) -> None:
+        self._start = start
         if os.fstat(self._descriptor).st_size:
             os.ftruncate(self._descriptor, 0)
 
     def write(self, offset: int, data: Bytes) -> None:
-        written = os.pwrite(self._descriptor, data, offset)
-        while written < len(data):  # a filling disk takes part, and refuses only the next write
-            written += os.pwrite(self._descriptor, data[written:], offset + written)
+        system.write_at(self._descriptor, data, offset - self._start)
+
+    def view(self, start: int, end: int) -> None:
+        return None
 
 
 class TemporaryTarget(FileTarget):
@@ -90,3 +103,13 @@ class TemporaryTarget(FileTarget):
     def write(self, offset: int, data: Bytes) -> None:
         with in_temporary_folder():
             super().write(offset, data)
+
+
+class NoTarget:
+    """For bytes that are wanted only for their CRC."""
+
+    def write(self, offset: int, data: Bytes) -> None:
+        pass
+
+    def view(self, start: int, end: int) -> None:
+        return None

@@ -9,13 +9,11 @@ from datetime import UTC, datetime
 
 from stitchfs import metrics
 from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, Refused, failure
-from stitchfs.gcs.json import objects
-from stitchfs.gcs.json.api import Attempts
-from stitchfs.gcs.json.objects import MAX_COMPOSE_SOURCES
-from stitchfs.gcs.json.uploads import SessionLost
-from stitchfs.gcs.resources import Destination, ObjectInfo, is_gzip
+from stitchfs.gcs.bucket import MAX_COMPOSE_SOURCES, SessionLost
+from stitchfs.gcs.resources import Attempts, Destination, ObjectInfo, is_gzip
+from stitchfs.http.messages import Transient
 from stitchfs.http.payload import Payload
-from stitchfs.http.retry import CHECKSUM_ATTEMPTS, Transient, jitter
+from stitchfs.http.retry import CHECKSUM_ATTEMPTS, jitter
 from stitchfs.ops.progress import Meter
 from stitchfs.ops.read.following import added_bytes
 from stitchfs.ops.read.reader import Block, StoredReader
@@ -24,10 +22,12 @@ from stitchfs.ops.store import Store
 from stitchfs.ops.write import append_policy, commits, committing, composite, destinations
 from stitchfs.ops.write.composite import Parts
 from stitchfs.ops.write.streaming import Stream, wait_to_restart
-from stitchfs.ops.write.temporaries import ComposeEligibility
+from stitchfs.ops.write.temporaries import ComposeEligibility, compose_eligibility
 from stitchfs.options import AppendMode, WriteOptions
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import Task
+from stitchfs.runtime.futures import Task, shielded
+from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.threads import in_background
 
 logger = logging.getLogger("stitchfs")
 
@@ -51,11 +51,11 @@ class Appender:
         self.live: ObjectInfo | None = None
         self.own: ObjectInfo | None = None  # in mode `w`: the start of the file, which must still be there
         self.required = options.if_generation_match  # binds the first publication only
-        self._survey: ComposeEligibility | None = None
+        self._eligibility: ComposeEligibility | None = None
         self._removals: list[Task[None]] = []
 
     def look(self) -> ObjectInfo | None:
-        self.live = objects.stat_if_exists(self.store.api, self.path)
+        self.live = block_on(self.store.bucket(self.path).stat_if_exists(self.path))
         return self.live
 
     def check(self) -> None:
@@ -81,7 +81,7 @@ class Appender:
 
     def _keeps_own_bytes(self) -> bool:
         """Whether others have only appended since this writer last published. It may look again."""
-        retries = self.store.api.retries(self.path)
+        retries = self.store.client.retries(self.path)
         while (own := self.own) and (live := self.live) and live.generation != own.generation:
             if commits.only_appends_since(live, own):
                 self.own = live
@@ -89,11 +89,11 @@ class Appender:
             if not own.size:  # the CRC of no bytes proves nothing
                 return len(commits.entries(live.metadata)) >= commits.MAX_ENTRIES
             try:
-                if added_bytes(Snapshot.of(self.store, own), Snapshot.of(self.store, live)) is None:
+                if block_on(added_bytes(Snapshot.of(self.store, own), Snapshot.of(self.store, live))) is None:
                     return False
                 self.own = live
             except ObjectChangedError:
-                retries.wait(Transient("the object changes faster than it can be read"))
+                block_on(retries.wait(Transient("the object changes faster than it can be read")))
                 self.look()
         return not self.own or self.live is not None
 
@@ -109,19 +109,17 @@ class Appender:
             return mode
         if not append_policy.might_compose(base):
             return AppendMode.REWRITE
-        survey, self._survey = self._survey or ComposeEligibility(self.store, self.path), None
-        mode = append_policy.choose(base, survey.bucket(), survey.permitted())
-        self._survey = survey  # kept only once it has answered
-        return mode
+        self._eligibility = self._eligibility or block_on(compose_eligibility(self.store, self.path))
+        return append_policy.choose(base, *self._eligibility)
 
     def remove_later(self, parts: Parts) -> None:
         self._removals = [removal for removal in self._removals if not removal.done]
-        if removal := parts.temporaries.remove():
-            self._removals.append(removal)
+        self._removals.append(in_background(parts.temporaries.remove))
 
     def close(self) -> None:
         while self._removals:
-            self._removals.pop().result()
+            with shielded():
+                block_on(self._removals.pop())
 
 
 class Publication:
@@ -152,7 +150,7 @@ class Publication:
             self._store.forget(self._path)
         appender.live, appender.own, appender.required = info, appender.own and info, None
         if self._sent:
-            metrics.count(self._store.api.metrics, f"appends_by_{self._strategy}")
+            metrics.count(self._store.client.metrics, f"appends_by_{self._strategy}")
         return info
 
     def close(self) -> None:
@@ -161,7 +159,7 @@ class Publication:
         self._parts, self._tail, self._tail_suits = None, [], None
 
     def _publish(self) -> ObjectInfo:
-        clock, timeout = self._store.api.clock, self._store.api.timeout
+        clock, timeout = self._store.client.clock, self._store.client.timeout
         conflicts = mishaps = 0
         deadline = None
         while True:
@@ -182,11 +180,11 @@ class Publication:
             except (SessionLost, _Damaged) as error:
                 if (mishaps := mishaps + 1) >= CHECKSUM_ATTEMPTS:
                     raise error.__cause__ or error from None
-                wait_to_restart(self._store, error, mishaps)
+                block_on(wait_to_restart(self._store, error, mishaps))
             except (ConflictError, ObjectChangedError, FileNotFoundError) as error:
                 if base is None and isinstance(error, FileNotFoundError):
                     raise  # it is the bucket that is missing
-                metrics.count(self._store.api.metrics, "conflicts")
+                metrics.count(self._store.client.metrics, "conflicts")
                 deadline = deadline or clock.now() + timeout
                 if ours := self._recover(error):  # at once, before other commits push ours off the list
                     return ours
@@ -194,23 +192,23 @@ class Publication:
                     cause = f"Other writers won every attempt to append for {timeout:g} s"
                     raise failure(ConflictError, self._path, cause) from None
                 # The first conflict mostly means that the base was old. The cap keeps losers from starving.
-                clock.sleep(jitter(0, min(0.02 * (2**conflicts - 1), 1.0)))
+                block_on(clock.sleep(jitter(0, min(0.02 * (2**conflicts - 1), 1.0))))
                 conflicts = min(conflicts + 1, 8)
 
     def _recover(self, error: OSError) -> ObjectInfo | None:
-        return committing.recover(self._store, self._sent, error) if self._sent else None
+        return block_on(committing.recover(self._store, self._sent, error)) if self._sent else None
 
     def _commit(self, base: ObjectInfo | None) -> ObjectInfo:
         to = self._sent = self._destination(base)
         self._strategy = self._appender.strategy(base) if base else AppendMode.REWRITE
         if base and self._strategy is AppendMode.COMPOSE:
-            return self._compose(base, to)
+            return block_on(self._compose(base, to))
         try:
             return self._rewrite(base, to)
         except ChecksumError as error:
             raise _Damaged from error
         except Refused as error:
-            raise committing.explained(self._store, self._path, error) from None
+            raise block_on(committing.explained(self._store, self._path, error)) from None
 
     def _destination(self, base: ObjectInfo | None) -> Destination:
         options = self._appender.options
@@ -243,20 +241,20 @@ class Publication:
                         stream.write(old.block(stream.size, composite.PART_SIZE).data[:])
             for chunk in self._data.chunks():
                 stream.write(chunk)
-            return stream.finish()
+            return block_on(stream.finish())
 
-    def _compose(self, base: ObjectInfo, to: Destination) -> ObjectInfo:
+    async def _compose(self, base: ObjectInfo, to: Destination) -> ObjectInfo:
         if to.fields.get("storageClass", base.storage_class) != base.storage_class:
             raise ValueError(f"{str(self._path)!r}: compose cannot change the class from {base.storage_class}")
         suits = (base.storage_class, to.kms_key_name)
         if self._tail_suits != suits:  # the tail survives a conflict, unless the class or key has changed
             self.close()
             self._parts = Parts(self._store, self._path, *suits)
-            self._tail = self._parts.upload_all(self._data, Meter(None))
-            self._parts.fold(self._tail, MAX_COMPOSE_SOURCES - 1)
+            self._tail = await self._parts.upload_all(self._data, Meter(None))
+            await self._parts.fold(self._tail, MAX_COMPOSE_SOURCES - 1)
             self._tail_suits = suits
-        sources = [committing.with_checksum(self._store, base), *self._tail]
-        return composite.compose(self._store, to, sources, consume=not self._appender.options.keep_versions)
+        sources = [await committing.with_checksum(self._store, base), *self._tail]
+        return await composite.compose(self._store, to, sources, consume=not self._appender.options.keep_versions)
 
 
 class _Damaged(Exception):

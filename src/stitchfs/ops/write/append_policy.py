@@ -2,8 +2,7 @@
 
 from datetime import UTC, datetime
 
-from stitchfs.gcs.json.api import Json
-from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.gcs.resources import Json, ObjectInfo
 from stitchfs.ops.write.temporaries import STANDARD_CLASSES, traps_temporaries
 from stitchfs.options import AppendMode
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import errno
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
 from stitchfs import metrics
 from stitchfs.errors import ChecksumError, ConflictError, Refused, UnknownOutcomeError, failure
-from stitchfs.gcs.json import objects
-from stitchfs.gcs.json.api import Api
 from stitchfs.gcs.resources import Content, Destination, ObjectInfo
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import commits, outcome
@@ -24,24 +22,24 @@ _LAST_LOOK_SECONDS = 2.0
 _CLOCK_MARGIN = 1.0  # the service's `Date` and its objects' times come from different servers
 
 
-def commit(store: Store, to: Destination, send: Callable[[], ObjectInfo]) -> ObjectInfo:
-    """The generation that `send` made. A conflict is raised only if ours was certainly not committed."""
+async def commit(store: Store, to: Destination, sending: Awaitable[ObjectInfo]) -> ObjectInfo:
+    """The generation that `sending` made. A conflict is raised only if ours was certainly not committed."""
     try:
-        return send()
+        return await sending
     except Refused as error:
-        raise explained(store, to.path, error) from None
+        raise await explained(store, to.path, error) from None
     except OSError as error:
-        if ours := recover(store, to, error):
+        if ours := await recover(store, to, error):
             return commits.as_committed(ours, to)
         if not isinstance(error, ConflictError):
             raise
-        metrics.count(store.api.metrics, "conflicts")
+        metrics.count(store.client.metrics, "conflicts")
         raise conflict(to) from None
     finally:
         store.forget(to.path)
 
 
-def recover(store: Store, to: Destination, error: OSError | None = None) -> ObjectInfo | None:
+async def recover(store: Store, to: Destination, error: OSError | None = None) -> ObjectInfo | None:
     """The live object if an unanswered request for `to` was committed, and `None` if there is none that was."""
     unreachable = isinstance(error, TimeoutError | ConnectionError)
     if not to.attempts.maybe_committed or isinstance(error, ChecksumError | UnknownOutcomeError):
@@ -50,23 +48,23 @@ def recover(store: Store, to: Destination, error: OSError | None = None) -> Obje
         return None
     if isinstance(error, FileNotFoundError) and to.if_generation is None:  # of a source, or of the bucket
         return None
-    api = store.api.with_timeout(min(store.api.timeout, _LAST_LOOK_SECONDS)) if unreachable else store.api
+    store = store.hurried(_LAST_LOOK_SECONDS) if unreachable else store
     try:
-        live, sent_after = look(api, to.path, to.attempts.started)
+        live, sent_after = await look(store, to.path, to.attempts.started)
     except OSError as unread:
         raise unknown(to.path, "the object cannot be read", error if unreachable else unread) from unread
     return live if is_committed(to, live, error, sent_after) else None
 
 
-def look(api: Api, path: ObjectPath, started: float | None) -> tuple[ObjectInfo | None, datetime | None]:
+async def look(store: Store, path: ObjectPath, started: float | None) -> tuple[ObjectInfo | None, datetime | None]:
     """The live object, and a time before `started` by the service's clock. Ours measures only the interval."""
     try:
-        live, now = objects.stat_with_date(api, path)
+        live, now = await store.bucket(path).stat_with_date(path)
     except FileNotFoundError:
         return None, None
     if now is None or started is None or "updated" not in live.resource:
         return live, None
-    return live, now - timedelta(seconds=api.clock.now() - started + _CLOCK_MARGIN)
+    return live, now - timedelta(seconds=store.client.clock.now() - started + _CLOCK_MARGIN)
 
 
 def is_committed(
@@ -82,17 +80,17 @@ def is_committed(
     return decided is Outcome.COMMITTED
 
 
-def with_checksum(store: Store, info: ObjectInfo) -> ObjectInfo:
+async def with_checksum(store: Store, info: ObjectInfo) -> ObjectInfo:
     """Under a KMS key, listings and some replies have no CRC32C, but a stat has."""
     if info.crc is None:
         with suppress(OSError):  # the write before it may be committed, and must not seem to have failed
-            return objects.stat(store.api, info.pinned)
+            return await store.bucket(info.path).stat(info.pinned)
     return info
 
 
-def verify(store: Store, result: ObjectInfo, content: Content, path: ObjectPath, origin: str) -> ObjectInfo:
+async def verify(store: Store, result: ObjectInfo, content: Content, path: ObjectPath, origin: str) -> ObjectInfo:
     """Check a compose or a copy, for which the service takes no checksum. One that cannot be checked warns."""
-    result = with_checksum(store, result)
+    result = await with_checksum(store, result)
     if result.differs_from(*content):
         raise failure(ChecksumError, path, f"The new object does not match the CRC32C of {origin}")
     if not result.holds(*content):
@@ -111,8 +109,8 @@ def conflict(to: Destination) -> OSError:
     return failure(ConflictError, to.path, f"The object has changed since generation {to.if_generation}")
 
 
-def explained(store: Store, path: ObjectPath, error: Refused) -> OSError:
-    is_zonal = error.status != 412 and store.layout(path.bucket).get("locationType", "").lower() == "zone"
+async def explained(store: Store, path: ObjectPath, error: Refused) -> OSError:
+    is_zonal = error.status != 412 and (await store.layout(path)).get("locationType", "").lower() == "zone"
     return zonal(path) if is_zonal else error
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Awaitable, Sequence
 
 from stitchfs import crc32c
 from stitchfs.errors import ConflictError, UnknownOutcomeError, failure
-from stitchfs.gcs.json import objects, uploads
-from stitchfs.gcs.json.objects import MAX_COMPOSE_SOURCES
+from stitchfs.gcs.bucket import MAX_COMPOSE_SOURCES, OnSent
 from stitchfs.gcs.resources import Content, Destination, ObjectInfo
+from stitchfs.http.congestion import StreamLimit
 from stitchfs.http.payload import Payload
 from stitchfs.ops.journal import Journal
 from stitchfs.ops.progress import Meter
@@ -17,7 +16,7 @@ from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing
 from stitchfs.ops.write.temporaries import Temporaries, is_reserved
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import RANGES
+from stitchfs.runtime.tasks import gather
 
 PART_SIZE = 8 * 2**20
 _LARGEST_PART = 64 * 2**20
@@ -37,10 +36,10 @@ def joined(sources: Sequence[ObjectInfo]) -> Content:
     return size, crc
 
 
-def compose(store: Store, to: Destination, sources: Sequence[ObjectInfo], *, consume: bool) -> ObjectInfo:
+async def compose(store: Store, to: Destination, sources: Sequence[ObjectInfo], *, consume: bool) -> ObjectInfo:
     content = to.attempts.content = joined(sources)
-    result = objects.compose(store.api, to, sources, delete_sources=consume)
-    return committing.verify(store, result, content, to.path, "its parts")
+    result = await store.bucket(to.path).compose(to, sources, delete_sources=consume)
+    return await committing.verify(store, result, content, to.path, "its parts")
 
 
 class Parts:
@@ -59,20 +58,22 @@ class Parts:
         self._consume = consume
         self.temporaries = Temporaries(store, for_path)
         self._store = store
+        self._bucket = store.bucket(for_path)
+        self._streams = StreamLimit()
         self._fields = {"storageClass": storage_class} if storage_class else {}
         self._kms_key_name = kms_key_name
 
-    def upload(
-        self, payload: Payload, path: ObjectPath | None = None, on_sent: uploads.OnSent | None = None
+    async def upload(
+        self, payload: Payload, path: ObjectPath | None = None, on_sent: OnSent | None = None
     ) -> ObjectInfo:
         to = self._destination(path or self.temporaries.new())
         try:
-            return self._create(to, partial(uploads.insert, self._store.api, to, payload, on_sent))
+            return await self._create(to, self._bucket.insert(to, payload, on_sent))
         except PermissionError as error:
             advice = f"it was for the temporary object {to.path.key!r}, which temp_prefix= can move"
             raise failure(PermissionError, to.path, f"{error.strerror}; {advice}") from None
 
-    def upload_all(self, payload: Payload, meter: Meter, journal: Journal | None = None) -> list[ObjectInfo]:
+    async def upload_all(self, payload: Payload, meter: Meter, journal: Journal | None = None) -> list[ObjectInfo]:
         step = part_size(payload.size)
         earlier = {
             record["start"]: record["part"]
@@ -80,66 +81,66 @@ class Parts:
             if record.get("size") == step and is_reserved(record.get("part", ""))
         }
 
-        def send(start: int) -> ObjectInfo:
+        async def send(start: int) -> ObjectInfo:
             part, on_sent = payload.slice(start, start + step), meter.stream(start)
             if start in earlier:
                 path = self.temporaries.adopt(earlier[start])
-                found = objects.stat_if_exists(self._store.api, path)
-                if found and found.holds(part.size, part.crc):
+                found = await self._bucket.stat_if_exists(path)
+                if found and found.holds(part.size, await part.checksum()):
                     if on_sent:
                         on_sent(part.size)
                     return self.temporaries.created(found)
                 if not found:
-                    return self.upload(part, path, on_sent)
+                    return await self.upload(part, path, on_sent)
             path = self.temporaries.new()
             if journal:
                 journal.record(start=start, size=step, part=path.key)
-            return self.upload(part, path, on_sent)
+            return await self.upload(part, path, on_sent)
 
-        return RANGES.gather(send, range(0, payload.size, step), self._store.options.concurrency)
+        return await gather(send, range(0, payload.size, step), self._store.options.concurrency)
 
-    def fold(self, parts: list[ObjectInfo], at_most: int) -> None:
+    async def fold(self, parts: list[ObjectInfo], at_most: int) -> None:
         """Join neighbours until few enough are left. After a failure, the list still holds every byte."""
 
-        def join(group: list[ObjectInfo]) -> None:
-            group[:] = [self._join(group)] if len(group) > 1 else group
+        async def join(group: list[ObjectInfo]) -> None:
+            group[:] = [await self._join(group)] if len(group) > 1 else group
 
         while len(parts) > at_most:
             groups = [parts[at : at + MAX_COMPOSE_SOURCES] for at in range(0, len(parts), MAX_COMPOSE_SOURCES)]
             try:
-                RANGES.gather(join, groups, self._store.options.concurrency)
+                await gather(join, groups, self._store.options.concurrency)
             finally:
                 parts[:] = [part for group in groups for part in group]
 
-    def commit(self, to: Destination, parts: list[ObjectInfo]) -> ObjectInfo:
-        self.fold(parts, MAX_COMPOSE_SOURCES)
-        return self._compose(to, parts)
+    async def commit(self, to: Destination, parts: list[ObjectInfo]) -> ObjectInfo:
+        await self.fold(parts, MAX_COMPOSE_SOURCES)
+        return await self._compose(to, parts)
 
-    def _join(self, group: list[ObjectInfo]) -> ObjectInfo:
+    async def _join(self, group: list[ObjectInfo]) -> ObjectInfo:
         to = self._destination(self.temporaries.new())
-        return self._create(to, partial(self._compose, to, group))
+        return await self._create(to, self._compose(to, group))
 
-    def _compose(self, to: Destination, parts: list[ObjectInfo]) -> ObjectInfo:
+    async def _compose(self, to: Destination, parts: list[ObjectInfo]) -> ObjectInfo:
         try:
-            return compose(self._store, to, parts, consume=self._consume)
+            return await compose(self._store, to, parts, consume=self._consume)
         except FileNotFoundError:
             cause = "An object to be composed is gone: replaced, or swept while still in use"
             raise failure(OSError, to.path, cause) from None
 
-    def _create(self, to: Destination, send: Callable[[], ObjectInfo]) -> ObjectInfo:
+    async def _create(self, to: Destination, sending: Awaitable[ObjectInfo]) -> ObjectInfo:
         try:
-            info = send()
+            info = await sending
         except OSError as error:
             # Nobody else knows the name, so whatever has it is from an earlier call of ours.
             to.attempts.maybe_committed |= isinstance(error, ConflictError)
             try:
-                ours = committing.recover(self._store, to, error)
+                ours = await committing.recover(self._store, to, error)
             except UnknownOutcomeError as unknown:  # of a part only: the user's object is untouched
                 raise failure(OSError, to.path, f"A temporary object is unusable. {unknown.strerror}") from None
             if not ours:
                 raise
             info = ours
-        return self.temporaries.created(committing.with_checksum(self._store, info))
+        return self.temporaries.created(await committing.with_checksum(self._store, info))
 
     def _destination(self, path: ObjectPath) -> Destination:
-        return Destination(path, self._fields, self._kms_key_name, if_generation=0)
+        return Destination(path, self._fields, self._kms_key_name, if_generation=0, streams=self._streams)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import errno
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from stitchfs.errors import ChecksumError, ConflictError, Refused, failure
-from stitchfs.gcs.json import media, objects
+from stitchfs.gcs.bucket import changed
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import commits, committing, deleting, destinations, outcome
@@ -16,19 +15,19 @@ from stitchfs.ops.write.composite import Parts
 from stitchfs.ops.write.outcome import Outcome, Write
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import FILES
+from stitchfs.runtime.tasks import gather
 
 
-def copy(store: Store, source: ObjectInfo | ObjectPath, target: ObjectPath, options: WriteOptions) -> ObjectInfo:
+async def copy(store: Store, source: ObjectInfo | ObjectPath, target: ObjectPath, options: WriteOptions) -> ObjectInfo:
     """An `ObjectInfo` is copied as that generation, and the result is checked against it."""
-    listed = committing.with_checksum(store, source) if isinstance(source, ObjectInfo) else None
+    listed = await committing.with_checksum(store, source) if isinstance(source, ObjectInfo) else None
     path = source.pinned if isinstance(source, ObjectInfo) else source
     if target.generation is not None or not path.is_directory:  # a marker is copied as a marker
         destinations.writable(target)
     fields, condition = {}, options.if_generation_match
     try:
         if options.fields or condition is not None:  # sending any field replaces them all
-            listed = objects.stat(store.api, path)
+            listed = await store.bucket(path).stat(path)
             path, fields = listed.pinned, listed.settable_fields()
             fields.pop("storageClass", None)  # as without fields: the destination bucket's
             fields |= {**options.fields, "metadata": listed.metadata | options.fields.get("metadata", {})}
@@ -36,61 +35,60 @@ def copy(store: Store, source: ObjectInfo | ObjectPath, target: ObjectPath, opti
             fields["metadata"] = commits.recorded(fields["metadata"], condition, commits.new_replacement_id())
         to = Destination(target, fields, options.kms_key_name, options.acl, condition)
         to.attempts.content = (listed.size, listed.crc) if listed else None
-        result = committing.commit(store, to, partial(objects.rewrite, store.api, path, to))
+        result = await committing.commit(store, to, store.bucket(target).rewrite(path, to))
     except FileNotFoundError:
-        if isinstance(source, ObjectInfo) and not objects.stat_if_exists(store.api, path):
-            raise media.changed(path) from None
+        if isinstance(source, ObjectInfo) and not await store.bucket(path).stat_if_exists(path):
+            raise changed(path) from None
         raise
-    return committing.verify(store, result, (listed.size, listed.crc), target, str(path)) if listed else result
+    return await committing.verify(store, result, (listed.size, listed.crc), target, str(path)) if listed else result
 
 
-def move(store: Store, source: ObjectInfo, target: ObjectPath, options: WriteOptions) -> ObjectInfo:
+async def move(store: Store, source: ObjectInfo, target: ObjectPath, options: WriteOptions) -> ObjectInfo:
     """Atomically where the service can. Otherwise only the generation that was copied is deleted."""
     if source.path == target:
         return source
-    plain, source = not options.changes_fields, committing.with_checksum(store, source)
+    plain, source = not options.changes_fields, await committing.with_checksum(store, source)
     try:
-        if plain and source.bucket == target.bucket and (moved := _rename(store, source, target, options)):
+        if plain and source.bucket == target.bucket and (moved := await _rename(store, source, target, options)):
             return moved
-        copied = copy(store, source, target, options)
+        copied = await copy(store, source, target, options)
         if not copied.holds(source.size, source.crc):
             raise failure(ChecksumError, source.path, f"Its copy {target} cannot be verified, so it is not deleted")
         with suppress(FileNotFoundError, ConflictError):  # a newcomer under the old name is not ours to delete
-            deleting.delete(store.api, source.path, source.generation)
+            await deleting.delete(store, source.path, source.generation)
         return copied
     finally:
         store.forget(source.path)
         store.forget(target)
 
 
-def _rename(store: Store, source: ObjectInfo, target: ObjectPath, options: WriteOptions) -> ObjectInfo | None:
+async def _rename(store: Store, source: ObjectInfo, target: ObjectPath, options: WriteOptions) -> ObjectInfo | None:
     """`None` if the source is untouched. Copying then either works, or gives the right error."""
     if not source.path.is_directory:
         destinations.writable(target)
     to = Destination(target, if_generation=options.if_generation_match)
     to.attempts.content = source.size, source.crc
     try:
-        return objects.move(store.api, source, to)
+        return await store.bucket(target).move(source, to)
     except (FileNotFoundError, ConflictError, Refused) as error:
         if isinstance(error, Refused) and error.status == 412:
             raise
-        live = objects.stat_if_exists(store.api, source.path)
+        live = await store.bucket(target).stat_if_exists(source.path)
     if outcome.decide(Write(source.generation, deletes=True), live) is Outcome.NOT_YET:
         return None
     # With the source gone, only its bytes under the new name show what happened.
-    if arrived := committing.recover(store, replace(to, if_generation=None)):
+    if arrived := await committing.recover(store, replace(to, if_generation=None)):
         return arrived
-    raise media.changed(source.path)
+    raise changed(source.path)
 
 
-def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, options: WriteOptions) -> ObjectInfo:
+async def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, options: WriteOptions) -> ObjectInfo:
     """Concatenate any number of objects of one bucket. The sources stay."""
     if not sources:
         raise ValueError("merge needs at least one source")
     if strangers := [source for source in sources if source.bucket != target.bucket]:
         raise ValueError(f"{str(strangers[0])!r}: only objects of the destination's bucket can be merged")
-    stat = partial(objects.stat, store.api)
-    infos = FILES.gather(stat, [source.as_file() for source in sources], store.options.jobs)
+    infos = await gather(store.bucket(target).stat, [source.as_file() for source in sources], store.options.jobs)
     if own := next((info for info in infos if info.path == target), None):
         # Merging an object into itself must not happen twice, nor undo another writer's change.
         if options.if_generation_match not in (None, own.generation):
@@ -105,7 +103,6 @@ def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, options: 
     to = destinations.plan(target, options)
     parts = Parts(store, target, infos[0].storage_class, to.kms_key_name, consume=False)
     try:
-        return committing.commit(store, to, partial(parts.commit, to, infos))
+        return await committing.commit(store, to, parts.commit(to, infos))
     finally:
-        if removal := parts.temporaries.remove():
-            removal.result()
+        await parts.temporaries.remove()

@@ -3,46 +3,47 @@
 from collections.abc import Sequence
 
 from stitchfs.errors import ConflictError, UnknownOutcomeError
-from stitchfs.gcs.json import batch
-from stitchfs.gcs.json.api import Api
-from stitchfs.gcs.json.batch import Deletion
+from stitchfs.gcs.bucket import Deletion
+from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing, outcome
 from stitchfs.ops.write.outcome import Outcome, Write
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import RANGES
+from stitchfs.runtime.tasks import gather
 
 _NO_SUCH_GENERATION = 1
 
 
-def delete(api: Api, path: ObjectPath, if_generation: int | None = None) -> None:
-    if error := delete_batch(api, [Deletion(path, if_generation)])[0]:
+async def delete(store: Store, path: ObjectPath, if_generation: int | None = None) -> None:
+    if error := (await delete_batch(store, [Deletion(path, if_generation)]))[0]:
         raise error
 
 
-def delete_batch(api: Api, deletions: Sequence[Deletion]) -> list[OSError | None]:
+async def delete_batch(store: Store, deletions: Sequence[Deletion]) -> list[OSError | None]:
     """The error of each deletion, in order."""
-    started = api.clock.now()
-    errors = batch.delete(api, deletions)
+    started = store.client.clock.now()
+    errors = await store.bucket(deletions[0].path).delete(deletions)
 
-    def recover(index: int) -> None:
+    async def recover(index: int) -> None:
         try:
-            _recover(api, deletions[index], errors[index], started)
+            await _recover(store, deletions[index], errors[index], started)
             errors[index] = None
         except OSError as error:
             errors[index] = error
 
     unclear = [index for index, error in enumerate(errors) if error and deletions[index].attempts.maybe_committed]
-    RANGES.gather(recover, unclear, 16)
+    await gather(recover, unclear, 16)
     return errors
 
 
-def _recover(api: Api, deletion: Deletion, error: OSError | None, started: float) -> None:
+async def _recover(store: Store, deletion: Deletion, error: OSError | None, started: float) -> None:
     path, live, sent_after = deletion.path, None, None
     if isinstance(error, UnknownOutcomeError):  # it names no generation, so it was not sent again
         try:
-            live, sent_after = committing.look(api, path, started)
+            live, sent_after = await committing.look(store, path, started)
+        except TimeoutError:
+            raise
         except OSError as denial:
-            if not (isinstance(denial, PermissionError) and _is_absent(api, path)):
+            if not (isinstance(denial, PermissionError) and await _is_absent(store, path)):
                 raise committing.unknown(path, "the object cannot be read", denial) from denial
     elif error and not isinstance(error, FileNotFoundError | ConflictError):  # else the generation is gone
         raise error
@@ -53,9 +54,10 @@ def _recover(api: Api, deletion: Deletion, error: OSError | None, started: float
         raise committing.unknown(path, "the object that has the name now may be a newer one, so it stays", error)
     if decided is Outcome.NOT_YET and live:
         again = Deletion(path, live.generation, deletion.attempts)
-        _recover(api, again, batch.delete(api, [again])[0], started)
+        await _recover(store, again, (await store.bucket(path).delete([again]))[0], started)
 
 
-def _is_absent(api: Api, path: ObjectPath) -> bool:
+async def _is_absent(store: Store, path: ObjectPath) -> bool:
     """For a role without `get`: a delete that cannot succeed still tells a missing object from another."""
-    return isinstance(batch.delete(api, [Deletion(path, _NO_SUCH_GENERATION)])[0], FileNotFoundError)
+    (error,) = await store.bucket(path).delete([Deletion(path, _NO_SUCH_GENERATION)])
+    return isinstance(error, FileNotFoundError)

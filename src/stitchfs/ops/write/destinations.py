@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import mimetypes
 
-from stitchfs.gcs.json.api import Json
-from stitchfs.gcs.resources import Destination
+from stitchfs.gcs.resources import Destination, Json
 from stitchfs.ops.write import commits
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath

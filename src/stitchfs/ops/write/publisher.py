@@ -8,7 +8,6 @@ from collections import deque
 from contextlib import ExitStack, suppress
 
 from stitchfs.crc32c import Bytes
-from stitchfs.gcs.json import objects
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import jitter
@@ -19,6 +18,7 @@ from stitchfs.ops.write.spool import Spool
 from stitchfs.ops.write.streaming import Stream
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import block_on
 
 logger = logging.getLogger("stitchfs")
 
@@ -70,9 +70,9 @@ class Publisher:
         self._sealed: deque[Stream | _Tail] = deque()
         self._state = threading.RLock()
         self._woken = threading.Condition(self._state)
-        self._turn = threading.RLock()  # held while publishing
+        self._publishing = threading.RLock()  # held while publishing
         self._background: threading.Thread | None = None
-        self._next_turn = 0.0
+        self._not_before = 0.0
         self._hurry = False
         self._failure: Exception | None = None
         self._draft: Stream | _Tail
@@ -84,7 +84,7 @@ class Publisher:
             to = destinations.plan(path, options)
             if options.if_generation_match == 0:
                 with suppress(PermissionError):  # a role that can only create finds out at the commit
-                    if objects.stat_if_exists(store.api, path):
+                    if block_on(store.bucket(path).stat_if_exists(path)):
                         raise committing.conflict(to)
             self._draft = Stream(store, to, parallel=options.parallel_uploads)
 
@@ -155,7 +155,7 @@ class Publisher:
             self._draft = _Tail(self._appender)
 
     def _drain(self) -> None:
-        with self._turn:
+        with self._publishing:
             while self._sealed:
                 self._publish_oldest()
 
@@ -170,17 +170,17 @@ class Publisher:
         self._sealed.popleft().close()
 
     def _publish_at(self, interval: float) -> None:
-        clock = self._store.api.clock
+        clock = self._store.client.clock
         while True:
             with self._state:
                 if not self._sealed or self._failure:
                     self._background = None
                     return
-                if clock.now() < self._next_turn and not self._hurry and threading.main_thread().is_alive():
+                if clock.now() < self._not_before and not self._hurry and threading.main_thread().is_alive():
                     self._woken.wait(min(0.05, interval))
                     continue
             try:
-                with self._turn:
+                with self._publishing:
                     if self._sealed:
                         self._publish_oldest()
             except Exception as error:
@@ -188,7 +188,7 @@ class Publisher:
                 if not threading.main_thread().is_alive():  # there will be no next call to raise it
                     logger.error("Flushed bytes were not published: %s", error)
             # Writers that kept exactly to the service's one write a second would shut others out.
-            self._next_turn = clock.now() + interval * jitter(1, 1.25)
+            self._not_before = clock.now() + interval * jitter(1, 1.25)
 
     def _join_background(self) -> None:
         with self._state:
@@ -198,7 +198,7 @@ class Publisher:
             thread.join()
 
     def _release(self) -> None:
-        with self._turn, ExitStack() as stack:
+        with self._publishing, ExitStack() as stack:
             stack.callback(self._appender.close)
             stack.callback(self._draft.close)
             while self._sealed:

@@ -11,34 +11,33 @@ from typing import Generic, TypeVar
 from stitchfs import crc32c, metrics
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import failure
-from stitchfs.gcs.json import uploads
-from stitchfs.gcs.json.uploads import CHUNK_ALIGNMENT, Session, SessionLost
+from stitchfs.gcs.bucket import CHUNK_ALIGNMENT, SessionLost
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import jitter
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing
 from stitchfs.ops.write.composite import PART_SIZE, Parts
-from stitchfs.ops.write.temporaries import STANDARD_CLASSES, ComposeEligibility, suits_parallel_uploads
+from stitchfs.ops.write.temporaries import STANDARD_CLASSES, compose_eligibility, suits_parallel_uploads
 from stitchfs.options.filesystem import ParallelUploads
 from stitchfs.runtime.budget import Account
-from stitchfs.runtime.tasks import RANGES, Task, shielded, stop
+from stitchfs.runtime.futures import Task, shielded
+from stitchfs.runtime.tasks import Work, block_on, stop
+from stitchfs.runtime.threads import in_background
 
 logger = logging.getLogger("stitchfs")
 
 _Result = TypeVar("_Result")
 
 ONE_REQUEST_SIZE = 16 * 2**20
-_SMALLEST_SHIPMENT = 2**20  # what a file may buffer even when the budget is spent
 _LARGEST_CHUNK = 64 * 2**20
 _WORTH_KEEPING = 64 * 1024
 
 
-def goes_in_parts(store: Store, to: Destination, parallel: ParallelUploads) -> bool:
+async def goes_in_parts(store: Store, to: Destination, parallel: ParallelUploads) -> bool:
     if not parallel or to.fields.get("storageClass", "STANDARD") not in STANDARD_CLASSES:
         return False
-    eligibility = ComposeEligibility(store, to.path)
-    bucket, permitted = eligibility.bucket(), eligibility.permitted()
+    bucket, permitted = await compose_eligibility(store, to.path)
     if bucket is not None:
         return permitted and suits_parallel_uploads(bucket)
     if permitted and parallel != "always" and store.first_time("parallel hint"):
@@ -50,11 +49,11 @@ def goes_in_parts(store: Store, to: Destination, parallel: ParallelUploads) -> b
     return permitted and parallel == "always"
 
 
-def wait_to_restart(store: Store, error: Exception, failures: int) -> None:
+async def wait_to_restart(store: Store, error: Exception, failures: int) -> None:
     """A lost session can be the limit of one write a second to a name, so the wait is of that order."""
-    metrics.count(store.api.metrics, "retries")
+    metrics.count(store.client.metrics, "retries")
     if isinstance(error, SessionLost):
-        store.api.clock.sleep(jitter(0.25, 0.5) * 2**failures)
+        await store.client.clock.sleep(jitter(0.25, 0.5) * 2**failures)
 
 
 class Stream:
@@ -91,18 +90,21 @@ class Stream:
             raise
 
     def publish(self) -> ObjectInfo:
-        return committing.commit(self._store, self._to, self.finish)
+        return block_on(committing.commit(self._store, self._to, self.finish()))
 
-    def finish(self) -> ObjectInfo:
+    async def finish(self) -> ObjectInfo:
         """Commit, leaving a refused precondition to the caller."""
         if self._broken:
             raise failure(OSError, self._to.path, "An earlier write failed, so the file is not published")
         rest = Payload([*self._pieces, bytes(self._small)])
-        return self._route.finish(rest) if self._route else uploads.insert(self._store.api, self._to, rest)
+        return await (
+            self._route.finish(rest) if self._route else self._store.bucket(self._to.path).insert(self._to, rest)
+        )
 
     def close(self) -> None:
         if self._route:
-            self._route.close()
+            with shielded():
+                block_on(self._route.close())
         self._route, self._pieces, self._broken = None, [], True
         self._account.add(-self._account.held)
 
@@ -115,39 +117,38 @@ class Stream:
         self._pieces.append(piece)
         self._buffered += len(piece)
         self._account.add(len(piece))
-        # Half the share, so that one shipment can fill while another travels.
-        most = max(_SMALLEST_SHIPMENT, self._account.limit // 2)
-        while self._buffered > min(most, self._route.shipment if self._route else ONE_REQUEST_SIZE):
+        # Half the share, so that one chunk can fill while another is sent.
+        most = max(CHUNK_ALIGNMENT, self._account.limit // 2)
+        while self._buffered > min(most, self._route.chunk_size if self._route else ONE_REQUEST_SIZE):
             self._route = self._route or self._choose_route()
-            size = min(most, self._route.shipment) // CHUNK_ALIGNMENT * CHUNK_ALIGNMENT
+            size = min(most, self._route.chunk_size) // CHUNK_ALIGNMENT * CHUNK_ALIGNMENT
             buffered = Payload(self._pieces)
             self._pieces = [piece for piece in buffered.slice(size).pieces if isinstance(piece, memoryview)]
             self._buffered -= size
-            self._route.ship(buffered.slice(0, size))
+            self._route.send(buffered.slice(0, size))
 
     def _choose_route(self) -> _InParts | _InSession:
         store, to = self._store, self._to
-        if goes_in_parts(store, to, self._parallel):
+        if block_on(goes_in_parts(store, to, self._parallel)):
             return _InParts(store, to, self._account)
         return _InSession(store, to, self._account)
 
 
-class _Shipment(Generic[_Result]):
+class _Chunk(Generic[_Result]):
     """Bytes on their way. They are held until they have arrived, so that a failure can be tried again."""
 
-    def __init__(self, send: Callable[[], _Result], size: int, account: Account) -> None:
-        self._send: Callable[[], _Result] | None = send
+    def __init__(self, send: Callable[[], Work[_Result]], size: int, account: Account) -> None:
+        self._send: Callable[[], Work[_Result]] | None = send
         self._size = size
         self._account = account
         self._start()
 
     def _start(self) -> None:
-        with shielded():
-            self.task: Task[_Result] = RANGES.submit(self._run)
+        self.task: Task[_Result] = in_background(self._run)
 
-    def _run(self) -> _Result:
+    async def _run(self) -> _Result:
         assert self._send is not None
-        result, self._send = self._send(), None
+        result, self._send = await self._send(), None
         self._account.add(-self._size)
         return result
 
@@ -158,7 +159,9 @@ class _Shipment(Generic[_Result]):
 
 
 class _InParts:
-    shipment = PART_SIZE
+    """Each chunk is a temporary object, and several are sent at once."""
+
+    chunk_size = PART_SIZE
 
     def __init__(self, store: Store, to: Destination, account: Account) -> None:
         self._to = to
@@ -166,72 +169,69 @@ class _InParts:
         self._streams = 2 * store.options.concurrency
         self._parts = Parts(store, to.path, to.fields.get("storageClass"), to.kms_key_name)
         self._arrived: list[ObjectInfo] = []
-        self._travelling: deque[_Shipment[ObjectInfo]] = deque()
+        self._sending: deque[_Chunk[ObjectInfo]] = deque()
         self._ended = False
 
-    def ship(self, payload: Payload) -> None:
-        self._send(payload)
-        travelling, account = self._travelling, self._account
-        while travelling and (
-            travelling[0].task.done or len(travelling) >= self._streams or account.held > account.limit
-        ):
-            self._collect()
+    def send(self, payload: Payload) -> None:
+        self._start(payload)
+        sending, account = self._sending, self._account
+        while sending and (sending[0].task.done or len(sending) >= self._streams or account.held > account.limit):
+            block_on(self._collect())
 
-    def finish(self, rest: Payload) -> ObjectInfo:
+    async def finish(self, rest: Payload) -> ObjectInfo:
         if self._ended:
-            for shipment in self._travelling:
-                shipment.resume()
+            for chunk in self._sending:
+                chunk.resume()
         elif rest.size:
-            self._send(rest)
+            self._start(rest)
         self._ended = True
-        while self._travelling:
-            self._collect()
-        return self._parts.commit(self._to, self._arrived)
+        while self._sending:
+            await self._collect()
+        return await self._parts.commit(self._to, self._arrived)
 
-    def close(self) -> None:
-        stop(shipment.task for shipment in self._travelling)
-        if removal := self._parts.temporaries.remove():
-            removal.result()
+    async def close(self) -> None:
+        await stop(chunk.task for chunk in self._sending)
+        await self._parts.temporaries.remove()
 
-    def _send(self, payload: Payload) -> None:
+    def _start(self, payload: Payload) -> None:
         upload = partial(self._parts.upload, payload, self._parts.temporaries.new())
-        self._travelling.append(_Shipment(upload, payload.size, self._account))
+        self._sending.append(_Chunk(upload, payload.size, self._account))
 
-    def _collect(self) -> None:
-        self._arrived.append(self._travelling[0].task.result())
-        self._travelling.popleft()
+    async def _collect(self) -> None:
+        self._arrived.append(await self._sending[0].task)
+        self._sending.popleft()
 
 
 class _InSession:
-    """One resumable stream. The next chunk fills while the last one travels."""
+    """One resumable stream. The next chunk fills while the last one is sent."""
 
     def __init__(self, store: Store, to: Destination, account: Account) -> None:
-        self.shipment = PART_SIZE
+        self.chunk_size = PART_SIZE
         self._account = account
-        self._session = Session(store.api, to)
-        self._travelling: _Shipment[None] | None = None
+        self._session = block_on(store.bucket(to.path).open_session(to))
+        self._sending: _Chunk[None] | None = None
         self._offset = 0
         self._crc = 0
         self._committed = False
 
-    def ship(self, payload: Payload) -> None:
+    def send(self, payload: Payload) -> None:
         self._crc = crc32c.combine(self._crc, payload.crc, payload.size)
-        if self._travelling:
-            self._travelling.task.result()
+        if self._sending:
+            block_on(self._sending.task)
         send = partial(self._session.send, payload, self._offset)
-        self._travelling = _Shipment(send, payload.size, self._account)
+        self._sending = _Chunk(send, payload.size, self._account)
         self._offset += payload.size
-        self.shipment = max(PART_SIZE, min(self._offset, _LARGEST_CHUNK))
+        self.chunk_size = max(PART_SIZE, min(self._offset, _LARGEST_CHUNK))
 
-    def finish(self, rest: Payload) -> ObjectInfo:
-        if self._travelling:
-            self._travelling.resume()
-            self._travelling.task.result()
-        info = self._session.finish(rest, self._offset, crc32c.combine(self._crc, rest.crc, rest.size))
+    async def finish(self, rest: Payload) -> ObjectInfo:
+        if self._sending:
+            self._sending.resume()
+            await self._sending.task
+        info = await self._session.finish(rest, self._offset, crc32c.combine(self._crc, rest.crc, rest.size))
         self._committed = True
         return info
 
-    def close(self) -> None:
-        stop([self._travelling.task] if self._travelling else [])
+    async def close(self) -> None:
+        await stop([self._sending.task] if self._sending else [])
         if not self._committed:
-            self._session.cancel()
+            await self._session.cancel()

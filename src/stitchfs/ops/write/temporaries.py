@@ -8,18 +8,17 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from functools import partial
+from typing import NamedTuple
 
 from stitchfs.errors import Refused
-from stitchfs.gcs.json import batch, buckets, objects
-from stitchfs.gcs.json.api import Json
-from stitchfs.gcs.json.batch import MAX_BATCH_SIZE, Deletion
-from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.gcs.bucket import MAX_BATCH_SIZE, Deletion
+from stitchfs.gcs.resources import Json, ObjectInfo
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import RANGES, Task, shielded
+from stitchfs.runtime.futures import shielded
+from stitchfs.runtime.tasks import gather
 
 logger = logging.getLogger("stitchfs")
 
@@ -49,34 +48,35 @@ def suits_parallel_uploads(bucket: Json) -> bool:
     return standard and not traps_temporaries(bucket)
 
 
-class ComposeEligibility:
-    """Asks, all at once and in the background, what decides whether temporaries are safe to make."""
+class ComposeEligibility(NamedTuple):
+    """What decides whether temporaries are safe to make."""
 
-    def __init__(self, store: Store, for_path: ObjectPath) -> None:
-        api, absent = store.api, new_path(store, for_path)
-        with shielded():
-            self._bucket = RANGES.submit(partial(buckets.get, api, for_path.bucket))
-            # On a name that cannot exist, a 404 shows the permission without using it.
-            self._probes = [
-                RANGES.submit(partial(_is_allowed, partial(call, api, absent)))
-                for call in (objects.stat, objects.delete)
-            ]
-
-    def bucket(self) -> Json | None:
-        try:
-            return self._bucket.result()
-        except (PermissionError, FileNotFoundError, Refused):
-            return None
-
-    def permitted(self) -> bool:
-        """Whether we may read temporaries, as compose does, and delete them."""
-        return all([probe.result() for probe in self._probes])  # noqa: C419 - leave no probe in flight
+    bucket: Json | None  # its settings, if the role may read them
+    permitted: bool  # to read temporaries, as compose does, and to delete them
 
 
-def _is_allowed(call: Callable[[], object]) -> bool:
+async def compose_eligibility(store: Store, for_path: ObjectPath) -> ComposeEligibility:
+    """It takes three requests, side by side."""
+    bucket, absent = store.bucket(for_path), new_path(store, for_path)
+    settings = None
+
+    async def read_settings() -> None:
+        nonlocal settings
+        settings = await bucket.settings()
+
+    async def delete() -> None:
+        if error := (await bucket.delete([Deletion(absent, private_name=True)]))[0]:
+            raise error
+
+    # On a name that cannot exist, a 404 shows the permission without using it.
+    _, may_read, may_delete = await gather(_is_allowed, [read_settings, lambda: bucket.stat(absent), delete], 3)
+    return ComposeEligibility(settings, may_read and may_delete)
+
+
+async def _is_allowed(call: Callable[[], Awaitable[object]]) -> bool:
     try:
         with suppress(FileNotFoundError):
-            call()
+            await call()
     except (PermissionError, Refused):
         return False
     return True
@@ -101,23 +101,18 @@ class Temporaries:
         self._generations[info.key] = info.generation
         return info
 
-    def remove(self) -> Task[None] | None:
-        """Delete them all, in the background. That can warn, but not fail."""
-        doomed, self._generations = self._generations, {}
-        if not doomed:
-            return None
-        with shielded():
-            return RANGES.submit(partial(self._delete, doomed))
-
-    def _delete(self, generations: dict[str, int | None]) -> None:
-        api = self._store.api.with_timeout(min(self._store.api.timeout, _CLEAN_UP_TIMEOUT))
+    async def remove(self) -> None:
+        """Delete them all, even for a task that is cancelled. That can warn, but not fail."""
+        generations, self._generations = self._generations, {}
+        delete = self._store.hurried(_CLEAN_UP_TIMEOUT).bucket(self._for_path).delete
         # By generation where it is known, or a versioned bucket would keep them as old versions.
         bucket = self._for_path.bucket
         deletions = [Deletion(ObjectPath(bucket, *named), private_name=True) for named in generations.items()]
         batches = [deletions[at : at + MAX_BATCH_SIZE] for at in range(0, len(deletions), MAX_BATCH_SIZE)]
         errors: Iterable[OSError | None]
         try:
-            errors = [error for some in RANGES.gather(partial(batch.delete, api), batches, 8) for error in some]
+            with shielded():
+                errors = [error for some in await gather(delete, batches, 8) for error in some]
         except OSError as error:
             errors = [error]
         if stuck := next((error for error in errors if error and not isinstance(error, FileNotFoundError)), None):

@@ -8,7 +8,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from stitchfs.errors import ConflictError, failure
-from stitchfs.gcs.json import objects
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.payload import FileSpan, Payload
 from stitchfs.ops.namespace import tree
@@ -18,6 +17,7 @@ from stitchfs.ops.store import Store
 from stitchfs.ops.write import append_policy, commits, committing, destinations, upload
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import block_on
 
 
 class Staging:
@@ -26,7 +26,7 @@ class Staging:
         self._store = store
         self._path = destinations.writable(path)
         self._options = options
-        self.info = base = objects.stat_if_exists(store.api, path)
+        self.info = base = block_on(store.bucket(path).stat_if_exists(path))
         self._inherit = mode in "ra"
         self._unanswered: list[Destination] = []  # failed syncs over `info` that may have been committed, or may yet
         if base is None and mode == "r":
@@ -40,7 +40,7 @@ class Staging:
         self.file = self.target.file
         try:
             if base and self._inherit:
-                Snapshot.of(store, base).fill(self.target.write)
+                block_on(Snapshot.of(store, base).fill(self.target))
         except BaseException:
             self.file.close()
             raise
@@ -64,7 +64,7 @@ class Staging:
     def _adopt_earlier_sync(self) -> bool:
         """Build on a sync that failed but was committed, rather than take it for another writer's change."""
         for to in self._unanswered:
-            if live := committing.recover(self._store, to):
+            if live := block_on(committing.recover(self._store, to)):
                 self.info, self._inherit, self._unanswered = commits.as_committed(live, to), True, []
                 return True
         return False
@@ -83,7 +83,7 @@ class Staging:
         payload = Payload([FileSpan(descriptor, str(self._path), 0, os.fstat(descriptor).st_size)])
         to = destinations.plan(self._path, options)
         try:
-            return upload.to_destination(self._store, to, payload, options.parallel_uploads)
+            return block_on(upload.to_destination(self._store, to, payload, options.parallel_uploads))
         finally:
             if to.attempts.maybe_committed:
                 self._unanswered.append(to)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 from stitchfs.errors import ChecksumError
-from stitchfs.gcs.json import uploads
-from stitchfs.gcs.json.uploads import Session, SessionLost
+from stitchfs.gcs.bucket import SessionLost
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import CHECKSUM_ATTEMPTS
@@ -20,13 +18,13 @@ from stitchfs.ops.write.streaming import ONE_REQUEST_SIZE, Stream, goes_in_parts
 from stitchfs.options import WriteOptions
 from stitchfs.options.filesystem import ParallelUploads
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import Cancelled
+from stitchfs.runtime.futures import Cancelled
 
 _FIRST_CHUNK = 8 * 2**20
 _LARGEST_CHUNK = 64 * 2**20
 
 
-def from_payload(
+async def from_payload(
     store: Store,
     path: ObjectPath,
     options: WriteOptions,
@@ -38,15 +36,15 @@ def from_payload(
     """`check_source` runs just before the commit. With a `journal`, an interrupted upload keeps its parts."""
     to, meter = destinations.plan(path, options), Meter(report)
     upload = _Upload(store, to, payload, meter, journal, check_source)
-    info = committing.commit(store, to, partial(upload.run, options.parallel_uploads))
+    info = await committing.commit(store, to, upload.run(options.parallel_uploads))
     meter.finish(payload.size)
     return info
 
 
-def to_destination(store: Store, to: Destination, payload: Payload, parallel: ParallelUploads) -> ObjectInfo:
+async def to_destination(store: Store, to: Destination, payload: Payload, parallel: ParallelUploads) -> ObjectInfo:
     """For a caller that keeps `to`, to ask later what became of a failed upload."""
     upload = _Upload(store, to, payload, Meter(None), None, lambda: None)
-    return committing.commit(store, to, partial(upload.run, parallel))
+    return await committing.commit(store, to, upload.run(parallel))
 
 
 def from_stream(
@@ -68,6 +66,8 @@ def from_stream(
 
 
 class _Upload:
+    """One payload on its way to one destination, in one request, in parts or in a session."""
+
     def __init__(
         self,
         store: Store,
@@ -84,67 +84,64 @@ class _Upload:
         self._journal = journal
         self._check_source = check_source
 
-    def run(self, parallel: ParallelUploads) -> ObjectInfo:
+    async def run(self, parallel: ParallelUploads) -> ObjectInfo:
         try:
             if self._payload.size <= ONE_REQUEST_SIZE:
-                return self._in_one_request()
-            if goes_in_parts(self._store, self._to, parallel):
-                return self._in_parts()
-            return self._resumably()
+                return await self._in_one_request()
+            if await goes_in_parts(self._store, self._to, parallel):
+                return await self._in_parts()
+            return await self._resumably()
         except ChecksumError:
             self._check_source()  # the likelier cause, if it is so
             raise
 
-    def _in_one_request(self) -> ObjectInfo:
+    async def _in_one_request(self) -> ObjectInfo:
         # From here on the service guards the source: bytes that change no longer match this CRC.
-        _ = self._payload.crc
+        await self._payload.checksum()
         self._check_source()
-        return uploads.insert(self._store.api, self._to, self._payload, self._meter.stream())
+        return await self._store.bucket(self._to.path).insert(self._to, self._payload, self._meter.stream())
 
-    def _in_parts(self) -> ObjectInfo:
+    async def _in_parts(self) -> ObjectInfo:
         to, keep = self._to, False
         parts = Parts(self._store, to.path, to.fields.get("storageClass"), to.kms_key_name)
         try:
-            uploaded = parts.upload_all(self._payload, self._meter, self._journal)
+            uploaded = await parts.upload_all(self._payload, self._meter, self._journal)
             self._check_source()
-            return parts.commit(to, uploaded)
+            return await parts.commit(to, uploaded)
         except (KeyboardInterrupt, Cancelled, TimeoutError):
             keep = self._journal is not None
             raise
         finally:
-            if not keep and (removal := parts.temporaries.remove()):
-                removal.result()
+            if not keep:
+                await parts.temporaries.remove()
 
-    def _resumably(self) -> ObjectInfo:
+    async def _resumably(self) -> ObjectInfo:
         records = self._journal.records if self._journal else ()
         url = next((record["session"] for record in reversed(records) if "session" in record), None)
         for failures in range(1, CHECKSUM_ATTEMPTS):
             try:
-                return self._through_session(url)
+                return await self._through_session(url)
             except (SessionLost, ChecksumError) as error:
                 self._check_source()
-                wait_to_restart(self._store, error, failures)
+                await wait_to_restart(self._store, error, failures)
                 url = None
-        return self._through_session(None)
+        return await self._through_session(None)
 
-    def _through_session(self, url: str | None) -> ObjectInfo:
-        session, payload, on_sent = (
-            Session(self._store.api, self._to, url),
-            self._payload,
-            self._meter.stream(),
-        )
+    async def _through_session(self, url: str | None) -> ObjectInfo:
+        session = await self._store.bucket(self._to.path).open_session(self._to, url)
+        payload, on_sent = self._payload, self._meter.stream()
         if self._journal and not url:
             self._journal.record(session=session.url)
         try:
             # Chunks grow: small ones lose little to an early interruption, large ones little to latency.
             start, step = 0, _FIRST_CHUNK
             while start + step < payload.size:
-                session.send(payload.slice(start, start + step), start, on_sent)
+                await session.send(payload.slice(start, start + step), start, on_sent)
                 start, step = start + step, min(start + step, _LARGEST_CHUNK)
-            crc = payload.crc
+            crc = await payload.checksum()
             self._check_source()
-            return session.finish(payload.slice(start), start, crc, on_sent)
+            return await session.finish(payload.slice(start), start, crc, on_sent)
         except BaseException as error:
             if not (self._journal and isinstance(error, KeyboardInterrupt | Cancelled | TimeoutError)):
-                session.cancel()
+                await session.cancel()
             raise

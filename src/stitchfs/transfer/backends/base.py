@@ -11,7 +11,7 @@ from stitchfs import crc32c
 from stitchfs.ops.namespace import patterns
 from stitchfs.ops.namespace.patterns import WILDCARD
 from stitchfs.ops.progress import Progress
-from stitchfs.runtime.tasks import check_cancelled
+from stitchfs.runtime.futures import check_cancelled
 from stitchfs.transfer.backends.items import Item, as_folder, stem
 from stitchfs.transfer.job import Job
 

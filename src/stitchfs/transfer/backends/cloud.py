@@ -11,7 +11,8 @@ from typing import Any
 
 from stitchfs import paths
 from stitchfs.errors import ConflictError
-from stitchfs.gcs.json import media, objects
+from stitchfs.gcs.bucket import changed
+from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops import local_files
 from stitchfs.ops.namespace import delete, directories, globbing, remnants, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
@@ -22,6 +23,7 @@ from stitchfs.ops.write.spool import Spool
 from stitchfs.ops.write.streaming import Stream
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer import mtimes
 from stitchfs.transfer.backends.base import Backend, Write
 from stitchfs.transfer.backends.items import Item, as_folder
@@ -43,7 +45,7 @@ class Cloud(Backend):
     has_real_folders = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = replace(self.store.options, timeout=self.store.api.timeout)
+        options = replace(self.store.options, timeout=self.store.client.timeout)
         return _unpickle, (pickle.dumps(options), self.raw)
 
     def show(self, name: str) -> str:
@@ -75,16 +77,16 @@ class Cloud(Backend):
 
     def pinned(self, item: Item) -> Item:
         """With all that a listing would have said."""
-        return item if item.info else _item(objects.stat(self.store.api, path_of(item)), item.generation)
+        return item if item.info else _item(self._stat(path_of(item)), item.generation)
 
     def with_checksum(self, item: Item) -> Item:
         """As `pinned`, and with the CRC32C, which a listing leaves out for an object with a KMS key."""
         if item.info is None or item.info.crc is not None:
             return self.pinned(item)
         try:
-            return replace(item, info=objects.stat(self.store.api, item.info.pinned))
+            return replace(item, info=self._stat(item.info.pinned))
         except FileNotFoundError:
-            raise media.changed(item.info.path) from None
+            raise changed(item.info.path) from None
 
     def is_folder(self, name: str) -> bool:
         path, found = self.store.parse(name), False
@@ -151,7 +153,7 @@ class Cloud(Backend):
         path = path_of(item)
         try:
             with suppress(FileNotFoundError):
-                deleting.delete(self.store.api, path, None if item.generation else item.info.generation)
+                block_on(deleting.delete(self.store, path, None if item.generation else item.info.generation))
         except ConflictError:
             raise delete.replaced(path) from None
         finally:
@@ -159,6 +161,9 @@ class Cloud(Backend):
 
     def prune(self, folder: Item) -> None:
         directories.prune(self.store, folder.directory or Directory(path_of(folder), folder.info))
+
+    def _stat(self, path: ObjectPath) -> ObjectInfo:
+        return block_on(self.store.bucket(path).stat(path))
 
 
 def path_of(thing: Item | str) -> ObjectPath:

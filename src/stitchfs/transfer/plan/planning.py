@@ -12,7 +12,9 @@ from itertools import chain
 from stitchfs.errors import failure
 from stitchfs.ops.namespace import directories
 from stitchfs.ops.namespace.remnants import HADOOP_SUFFIX
-from stitchfs.runtime.tasks import FILES, Task, stop
+from stitchfs.runtime.futures import Task
+from stitchfs.runtime.tasks import block_on, stop
+from stitchfs.runtime.threads import in_thread
 from stitchfs.transfer.backends.base import Backend, Location
 from stitchfs.transfer.backends.cloud import Cloud, path_of
 from stitchfs.transfer.backends.items import Item, as_folder, last_part, noting_empty_folders, stem
@@ -180,16 +182,16 @@ def chained(plans: Iterable[Iterator[Step]], *, slow_to_start: bool) -> Iterator
 
     def oldest() -> Iterator[Step]:
         task, rest = begun[0]
-        first = task.result()
+        first = block_on(task)
         begun.popleft()
         return chain([first] if first else [], rest)
 
     try:
         for plan in plans:
-            begun.append((FILES.submit(partial(next, plan, None)), plan))
+            begun.append((in_thread(partial(next, plan, None)), plan))
             if len(begun) >= _LISTINGS_AT_ONCE:
                 yield from oldest()
         while begun:
             yield from oldest()
     finally:
-        stop(task for task, _ in begun)
+        block_on(stop(task for task, _ in begun))

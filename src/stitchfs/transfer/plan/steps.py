@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 
-from stitchfs.ops.small_objects import SmallWrite
 from stitchfs.transfer.backends.base import Backend
 from stitchfs.transfer.backends.items import Item
 
@@ -59,13 +58,6 @@ class Copy:
     name: str
     named: int  # how much of `name` the user gave; the rest comes from a listing, and is not trusted
     existing: Item | None = None  # what is there now, if only its contents can show whether to replace it
-    content: bytes | None = field(default=None, repr=False)  # if it has been fetched and verified already
-    upload: SmallWrite | None = None  # if it has had a first attempt
-
-    @property
-    def is_transferred(self) -> bool:
-        """Whether all that is left to do is on the local disk."""
-        return self.content is not None or (self.upload is not None and self.upload.settled)
 
     @property
     def one_at_a_time(self) -> bool:

@@ -16,10 +16,12 @@ from stitchfs.transfer.plan import compare
 from stitchfs.transfer.plan.steps import NOT_A_FILE, SAME, Copy, Result, Status
 from stitchfs.transfer.run import routes
 
+_LARGEST_LIGHT_FILE = 128 * 1024
 
-def execute(job: Job, step: Copy, progress: Progress | None = None) -> Result:
+
+async def execute(job: Job, step: Copy, progress: Progress | None = None) -> Result:
     try:
-        return _execute(job, step, _ByteCounter(progress))
+        return await _execute(job, step, _ByteCounter(progress))
     except Exception as error:
         try:
             return _recover(job, step, error) or step.failed(error)
@@ -27,11 +29,24 @@ def execute(job: Job, step: Copy, progress: Progress | None = None) -> Result:
             return step.failed(error)
 
 
+def is_light(job: Job, step: Copy) -> bool:
+    """Whether `execute` awaits all its requests, and does little else. Such steps can share a thread."""
+    item, source, destination = step.item, step.source_backend, step.destination_backend
+    if step.existing or item.is_folder or item.size is None or job.append or job.cluster_run:
+        return False
+    if job.dry_run:
+        return not job.exclusive
+    if source == LOCAL:
+        return isinstance(destination, Cloud) and item.size <= _LARGEST_LIGHT_FILE
+    downloads = destination == LOCAL and item.size <= _LARGEST_LIGHT_FILE
+    return isinstance(source, Cloud) and not job.move and (downloads or isinstance(destination, Cloud))
+
+
 def success(job: Job) -> Status:
     return Status.MOVED if job.move else Status.APPENDED if job.append else Status.COPIED
 
 
-def _execute(job: Job, step: Copy, counter: _ByteCounter) -> Result:
+async def _execute(job: Job, step: Copy, counter: _ByteCounter) -> Result:
     source, destination = step.source_backend, step.destination_backend
     if _is_own_destination(job, step):
         return step.result(Status.SKIPPED, reason=SAME)
@@ -41,7 +56,7 @@ def _execute(job: Job, step: Copy, counter: _ByteCounter) -> Result:
         return _dry_run(job, step)
     destination.prepare(step.name, step.named)
     if step.item.is_folder:
-        _make_folder(job, step)
+        await _make_folder(job, step)
         return step.result(success(job))
     if destination == LOCAL and os.path.isdir(step.name):
         raise failure(IsADirectoryError, step.name, "A folder has the name that a file needs")
@@ -51,19 +66,19 @@ def _execute(job: Job, step: Copy, counter: _ByteCounter) -> Result:
         step.item = source.with_checksum(step.item)
     elif isinstance(source, Cloud) and job.keep_mtime:
         step.item = source.pinned(step.item)
-    return step.result(success(job), _transfer(job, step, counter))
+    return step.result(success(job), await _transfer(job, step, counter))
 
 
-def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
+async def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
     """Returns the size. Every route verifies the copy before it returns."""
     source, item, destination = step.source_backend, step.item, step.destination_backend
     if isinstance(source, Cloud) and isinstance(destination, Cloud) and not job.append:
-        return _between_buckets(job, destination, step, counter)
+        return await _between_buckets(job, destination, step, counter)
     mtime_ns = mtimes.to_keep(job, item)
     if isinstance(source, Cloud) and destination == LOCAL:
-        routes.download(job, source, step, mtime_ns, counter)
+        await routes.download(job, source, step, mtime_ns, counter)
     elif source == LOCAL and isinstance(destination, Cloud) and not job.append:
-        counter.size = routes.upload(job, destination, step, mtime_ns, counter)
+        counter.size = await routes.upload(job, destination, step, mtime_ns, counter)
     else:
         counter.set_size(item.size)
         with destination.receive(step.name, job, mtime_ns) as write:
@@ -75,12 +90,12 @@ def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
     return counter.size
 
 
-def _between_buckets(job: Job, cloud: Cloud, step: Copy, counter: _ByteCounter) -> int:
+async def _between_buckets(job: Job, cloud: Cloud, step: Copy, counter: _ByteCounter) -> int:
     item, target = step.item, path_of(step.name)
     if job.move and item.info and item.generation is None:
-        size = copy.move(cloud.store, item.info, target, job.write).size
+        size = (await copy.move(cloud.store, item.info, target, job.write)).size
     else:
-        size = copy.copy(cloud.store, item.info or path_of(item), target, job.write).size
+        size = (await copy.copy(cloud.store, item.info or path_of(item), target, job.write)).size
         if job.move:
             cloud.remove(item)
     counter.set_size(size)
@@ -88,10 +103,10 @@ def _between_buckets(job: Job, cloud: Cloud, step: Copy, counter: _ByteCounter) 
     return size
 
 
-def _make_folder(job: Job, step: Copy) -> None:
+async def _make_folder(job: Job, step: Copy) -> None:
     marker = step.item.info
     if marker and marker.size and isinstance(step.destination_backend, Cloud) and path_of(step.name).key:
-        _between_buckets(job, step.destination_backend, step, _ByteCounter(None))
+        await _between_buckets(job, step.destination_backend, step, _ByteCounter(None))
         return
     step.destination_backend.make_folder(step.name)
 

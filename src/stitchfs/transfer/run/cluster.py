@@ -7,11 +7,13 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from stitchfs.ops.local_files import is_partial
-from stitchfs.runtime.tasks import FILES, next_finished
+from stitchfs.runtime.futures import check_cancelled
+from stitchfs.runtime.tasks import WAKE_SECONDS, block_on
+from stitchfs.runtime.threads import on_threads
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan.steps import Copy, Result
@@ -33,7 +35,9 @@ class _Batch:
 
     def run(self) -> list[Result]:
         serial = any(step.one_at_a_time for step in self.steps)
-        return FILES.gather(partial(actions.execute, self.job), self.steps, 1 if serial else self.jobs)
+        return on_threads(
+            lambda step: block_on(actions.execute(self.job, step)), self.steps, 1 if serial else self.jobs
+        )
 
 
 def run(
@@ -53,7 +57,11 @@ def run(
 
     def collect(leave: int) -> Iterator[Result]:
         while len(running) > leave or not finished.empty():
-            future = next_finished(finished)
+            try:
+                future = finished.get(timeout=WAKE_SECONDS)
+            except Empty:
+                check_cancelled()
+                continue
             if future.cancelled():  # so would every later batch be
                 raise ConnectionError(errno.ECONNABORTED, "The Dask scheduler was lost, or has cancelled the copy")
             batch = running.pop(future)

@@ -7,31 +7,27 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from functools import partial
 from itertools import groupby, islice
-from queue import SimpleQueue
 from typing import IO, Any
 
-from stitchfs.http.connection import TICK_MS
-from stitchfs.ops import small_objects
 from stitchfs.ops.namespace import delete
 from stitchfs.ops.progress import Progress
 from stitchfs.options.filesystem import USUAL_JOBS
+from stitchfs.runtime.futures import check_cancelled
 from stitchfs.runtime.scratch import in_temporary_folder
-from stitchfs.runtime.tasks import FILES, Task, check_cancelled, next_finished, stop
+from stitchfs.runtime.system import most_open_files
+from stitchfs.runtime.tasks import as_completed, block_on
+from stitchfs.runtime.threads import in_background, in_thread
 from stitchfs.transfer.backends.base import Backend
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan.steps import Cleanup, Copy, Delete, Prune, Result, Status, Step, failed
 from stitchfs.transfer.run import actions
-from stitchfs.transfer.run.pace import Pace
-from stitchfs.transfer.run.prefetch import prefetched
-from stitchfs.transfer.run.sending import Sender
+from stitchfs.transfer.run.disk_timer import DiskTimer
 
 _MAX_PLANNED_AHEAD = 50_000
 _STRIDE = 1000
-_GLANCE_MS = 2  # a thread that finishes does not end the wait for replies
 
 
 class Watcher:
@@ -54,7 +50,7 @@ def run(
     job: Job, plan: Iterable[Step], jobs: int | None, watcher: Watcher | None = None, client: Any = None
 ) -> Generator[Result, None, None]:
     """A result for every file, as they come. Closing the generator stops the work."""
-    watcher, width, jobs = watcher or Watcher(), jobs or small_objects.WIDTH, jobs or USUAL_JOBS
+    watcher, jobs = watcher or Watcher(), min(jobs or USUAL_JOBS, most_open_files())
     clean, emptied, unmoved = True, [], set()
     cleanups: list[Cleanup] = []
     with closing(_PendingDeletes()) as deletes:
@@ -75,8 +71,7 @@ def run(
                             emptied.append(Prune(step.source_backend, step.item))
                     yield step
 
-        steps = prefetched(job, copies(), width) if client is None else copies()
-        with closing(steps), closing(_copy_all(job, steps, jobs, watcher, client)) as results:
+        with closing(copies()) as steps, closing(_copy_all(job, steps, jobs, watcher, client)) as results:
             for result in results:
                 clean &= result.status is not Status.FAILED
                 if job.move and result.is_folder and result.status is not Status.MOVED:
@@ -96,58 +91,28 @@ def run(
 def _copy_all(
     job: Job, steps: Iterable[Copy | Result], jobs: int, watcher: Watcher, client: Any
 ) -> Generator[Result, None, None]:
-    def work(step: Copy) -> Result:
+    disk = DiskTimer()
+
+    async def execute(step: Copy) -> Result:
         with watcher.watch(step) as progress:
-            return actions.execute(job, step, progress)
+            return await actions.execute(job, step, progress)
+
+    async def work(step: Copy | Result) -> Result:
+        if isinstance(step, Result):
+            return step
+        if jobs == 1 or step.one_at_a_time:
+            return block_on(execute(step))
+        # Threads cost more than a small file does. But this one stands still while its plan waits for a source.
+        if disk.keeps_up and not job.streamed_sources and actions.is_light(job, step):
+            return await disk.timed(execute(step))
+        return await in_background(execute, step)
 
     if client is not None and not job.dry_run:
         from stitchfs.transfer.run import cluster
 
         yield from cluster.run(job, steps, jobs, client, watcher.done_elsewhere)
-        return
-    finished: SimpleQueue[Task[Result]] = SimpleQueue()
-    running: set[Task[Result]] = set()
-
-    disk, sender = Pace(), Sender(job, jobs)
-
-    def start(step: Copy) -> Iterator[Result]:
-        if disk and step.is_transferred:
-            with disk:
-                result = work(step)
-            yield result
-        else:
-            running.add(FILES.submit(partial(work, step), finished.put))
-
-    def collect(leave: int) -> Iterator[Result]:
-        wait_ms = 0
-        while True:
-            for step in sender.landed(wait_ms):
-                yield from start(step)
-            while not finished.empty() or (len(running) > leave and not sender):
-                running.remove(task := next_finished(finished))
-                yield task.result()
-            if len(running) + len(sender) <= leave:
-                return
-            wait_ms = _GLANCE_MS if running else TICK_MS
-
-    try:
-        with closing(sender):
-            for step in steps:
-                if isinstance(step, Result):
-                    yield step
-                elif jobs == 1 or _stays_on_this_thread(job, step):
-                    yield work(step)
-                elif not sender.takes(step):
-                    yield from start(step)
-                yield from collect(jobs - 1)
-            yield from collect(0)
-    finally:
-        stop(running)
-
-
-def _stays_on_this_thread(job: Job, step: Copy) -> bool:
-    instant = job.dry_run and step.item.size is not None and not (step.existing or job.exclusive)
-    return instant or step.one_at_a_time
+    else:
+        yield from as_completed(work, steps, jobs)
 
 
 def _counted(plan: Iterable[Step], watcher: Watcher) -> Iterator[Step]:
@@ -217,12 +182,12 @@ def _prune_all(folders: list[Prune], jobs: int) -> Iterator[Result]:
     def height(step: Prune) -> int:
         return -step.item.name.count("/")
 
-    def prune(step: Prune) -> Result:
-        return _attempt(step.backend.prune, step.backend, step.item)
+    async def prune(step: Prune) -> Result:
+        return await in_thread(_attempt, step.backend.prune, step.backend, step.item)
 
     limit = 1 if any(step.backend.one_at_a_time for step in folders) else jobs
     for _, level in groupby(sorted(folders, key=height), height):
-        yield from (result for result in FILES.each(prune, level, limit) if result.error)
+        yield from (result for result in as_completed(prune, level, limit) if result.error)
 
 
 def _attempt(remove: Callable[[Item], None], backend: Backend, item: Item) -> Result:

@@ -1,0 +1,104 @@
+"""What all the requests of one filesystem share."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from stitchfs import metrics
+from stitchfs.errors import failure
+from stitchfs.gcs import endpoint
+from stitchfs.gcs.auth import CredentialsError, Identity
+from stitchfs.gcs.endpoint import Endpoint
+from stitchfs.http.congestion import Window
+from stitchfs.http.retry import Clock, RetryState
+from stitchfs.options import Options
+from stitchfs.runtime.forking import ForkAware
+from stitchfs.runtime.threads import in_thread
+
+
+@dataclass(slots=True)
+class BucketState:
+    """What the replies so far have shown about one bucket."""
+
+    window: Window = field(default_factory=Window)
+    edge_cached: bool = False  # whether the last object that was read may have come from the edge cache
+
+
+class Client:
+    """Credentials, endpoint, timeout and metrics, whichever protocol a bucket speaks. Making one sends no request."""
+
+    def __init__(self, options: Options) -> None:
+        self.timeout = options.timeout
+        self.requester_pays = bool(options.requester_pays)
+        self.identity = Identity(options)
+        self.metrics = metrics.Metrics()
+        self.clock = Clock()
+        self._shared = _Shared(options, self.identity)
+
+    def with_timeout(self, timeout: float) -> Client:
+        """The same credentials and state, with another bound on time without progress."""
+        twin = copy.copy(self)
+        twin.timeout = timeout
+        return twin
+
+    @property
+    def endpoint(self) -> Endpoint:
+        if found := self._shared.endpoint:
+            return found
+        with signing_in("gs://"):
+            return self._shared.resolve()
+
+    @property
+    def url(self) -> str:
+        return self.endpoint.url
+
+    @property
+    def project(self) -> str | None:
+        with signing_in("gs://"):
+            return self.identity.find().project
+
+    def state_of(self, bucket: str) -> BucketState:
+        states = self._shared.buckets
+        return states.get(bucket) or states.setdefault(bucket, BucketState())
+
+    def retries(self, subject: object) -> RetryState:
+        return RetryState(subject, self.timeout, self.clock, self.metrics)
+
+    async def credentials(self, timeout: float) -> tuple[str, ...]:
+        """As headers. Finding or refreshing them blocks, so that takes a thread."""
+        headers = self.identity.headers_at_hand()
+        return await in_thread(self._sign_in, timeout) if headers is None or not self._shared.endpoint else headers
+
+    def _sign_in(self, timeout: float) -> tuple[str, ...]:
+        headers = self.identity.headers(timeout)
+        self._shared.resolve()
+        return headers
+
+
+class _Shared(ForkAware):
+    def __init__(self, options: Options, identity: Identity) -> None:
+        self._options = options
+        self._identity = identity
+        self.endpoint: Endpoint | None = None
+        super().__init__()
+
+    def _renew(self) -> None:
+        self._lock = threading.RLock()
+        self.buckets: dict[str, BucketState] = {}
+
+    def resolve(self) -> Endpoint:
+        with self._lock:
+            self.endpoint = self.endpoint or endpoint.resolve(self._options, self._identity)
+            return self.endpoint
+
+
+@contextmanager
+def signing_in(subject: object) -> Iterator[None]:
+    try:
+        yield
+    except CredentialsError as error:
+        raise failure(PermissionError, subject, str(error)) from None
