@@ -45,10 +45,12 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'stitchfs' has no attribute {name!r}")
-    return getattr(import_module(f"stitchfs.{_HOMES[name]}"), name)
+if not TYPE_CHECKING:  # a checker that saw this would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'stitchfs' has no attribute {name!r}")
+        return getattr(import_module(f"stitchfs.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

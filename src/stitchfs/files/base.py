@@ -4,13 +4,22 @@ import errno
 import io
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, AnyStr
+from typing import TYPE_CHECKING, Any, AnyStr, BinaryIO
 
 from stitchfs.files.info import Info
 from stitchfs.paths import ObjectPath
 
+if TYPE_CHECKING:  # so that a file is accepted wherever one from the built-in `open` is
 
-class ObjectFile(io.BufferedIOBase):
+    class BinaryFile(io.BufferedIOBase, BinaryIO): ...
+
+else:
+    BinaryFile = io.BufferedIOBase
+
+
+class ObjectFile(BinaryFile):
+    name: str
+    mode: str
     # A plain attribute, which `blockcache::` assigns. True until a constructor has got this far.
     closed = True
 

@@ -114,10 +114,14 @@ class TextFile(io.TextIOWrapper):
     def __del__(self) -> None:
         """Being collected is not being closed."""
 
-    def __getattr__(self, name: str) -> Any:
-        if name in ("sync", "commit", "discard"):
-            return getattr(self._file, name)
-        raise AttributeError(name)
+    def sync(self) -> None:
+        self._file.sync()
+
+    def commit(self) -> None:
+        self._file.commit()
+
+    def discard(self) -> None:
+        self._file.discard()
 
     def seekable(self) -> bool:
         return self._file.seekable()

@@ -4,19 +4,15 @@ from fsspec import FSMap
 
 from stitchfs.filesystem.asynchronous import AsyncMethods
 from stitchfs.filesystem.attributes import AttributeMethods
-from stitchfs.filesystem.browsing import BrowsingMethods
 from stitchfs.filesystem.bulk import BulkMethods
 from stitchfs.filesystem.namespace import NamespaceMethods
-from stitchfs.filesystem.opening import OpeningMethods
 
 
 class GCSFileSystem(
     AsyncMethods,
     AttributeMethods,
-    BrowsingMethods,
     BulkMethods,
     NamespaceMethods,
-    OpeningMethods,
 ):
     """Google Cloud Storage as an fsspec filesystem.
 

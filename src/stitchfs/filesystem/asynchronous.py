@@ -5,8 +5,10 @@ from __future__ import annotations
 import io
 from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
+from stitchfs.filesystem import keywords
+from stitchfs.filesystem.browsing import BrowsingMethods
 from stitchfs.filesystem.contents import ContentMethods
 from stitchfs.http.payload import Payload
 from stitchfs.ops.write import upload
@@ -36,7 +38,7 @@ def _twin(name: str) -> _Method:
     return method
 
 
-class AsyncMethods(ContentMethods):
+class AsyncMethods(BrowsingMethods, ContentMethods):
     _append = _twin("append")
     _cat = _twin("cat")
     _cat_ranges = _twin("cat_ranges")
@@ -74,13 +76,17 @@ class AsyncMethods(ContentMethods):
     _touch = _twin("touch")
 
     # zarr makes so many of these two that they are spared the thread, unless a subclass has its own plain method.
-    async def _cat_file(self, path: PathLike, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
+    async def _cat_file(
+        self, path: PathLike, start: int | None = None, end: int | None = None, **kwargs: Unpack[keywords.Read]
+    ) -> bytes:
         """`cat_file`, without blocking the event loop."""
         if self._overrides("cat_file"):
             return await offload(partial(self.cat_file, path, start, end, **kwargs))
         return (await on_event_loop(self._reading(path, start, end, kwargs)))[0]
 
-    async def _pipe_file(self, path: PathLike, value: Any = None, mode: str = "overwrite", **kwargs: Any) -> None:
+    async def _pipe_file(
+        self, path: PathLike, value: Any = None, mode: str = "overwrite", **kwargs: Unpack[keywords.PipeFile]
+    ) -> None:
         """`pipe_file`, without blocking the event loop."""
         parsed = self._store.parse(path)
         unusual = type(value) is not bytes or parsed.is_directory or self._intrans or kwargs
@@ -99,7 +105,7 @@ class AsyncMethods(ContentMethods):
         while level := await offload(partial(next, levels, None)):
             yield level
 
-    async def open_async(self, path: PathLike, mode: str = "rb", **kwargs: Any) -> AsyncFile:
+    async def open_async(self, path: PathLike, mode: str = "rb", **kwargs: Unpack[keywords.Text]) -> AsyncFile:
         if "b" not in mode or kwargs.get("compression"):
             raise ValueError("open_async takes binary modes, and no compression")
         return AsyncFile(await offload(partial(self.open, path, mode, **kwargs)))

@@ -6,15 +6,16 @@ import asyncio
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
-from fsspec.asyn import AsyncFileSystem, get_loop
+from fsspec.asyn import get_loop
 from fsspec.implementations.local import make_path_posix
 from fsspec.spec import AbstractFileSystem
 from fsspec.utils import stringify_path
 
 from stitchfs import paths
-from stitchfs.filesystem import made_folders
+from stitchfs.filesystem import keywords, made_folders
+from stitchfs.filesystem.inherited import Inherited
 from stitchfs.filesystem.instances import CredentialsHandle, Instances, as_json
 from stitchfs.filesystem.login import Login
 from stitchfs.metrics import Metrics
@@ -51,15 +52,15 @@ _OPTIONAL = frozenset({
 })  # fmt: skip
 
 
-class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
+class Base(Inherited, metaclass=Instances):
     protocol = paths.PROTOCOLS
     mirror_sync_methods = False  # the core is synchronous; it is the coroutines that wrap it
     _extra_tokenize_attributes = ("_environment",)
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        if len(args) > len(_POSITIONAL) or options.keys() & _POSITIONAL[: len(args)]:
+    def __init__(self, *args: Any, **named: Unpack[keywords.Constructor]) -> None:
+        if len(args) > len(_POSITIONAL) or named.keys() & _POSITIONAL[: len(args)]:
             raise TypeError("GCSFileSystem got too many arguments, or one of them twice")
-        options = {**dict(zip(_POSITIONAL, args, strict=False)), **options}
+        options: dict[str, Any] = {**dict(zip(_POSITIONAL, args, strict=False)), **named}
         others = {name: value for name, value in options.items() if name not in NAMES}
         unknown.review(others, NAMES, _OF_FILES, "GCSFileSystem", _FOR_ONE_FILE)
         if isinstance(token := options.get("token"), CredentialsHandle):
@@ -89,7 +90,7 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
         return self._store.options.requester_pays
 
     @property
-    def append_mode(self) -> str:
+    def append_mode(self) -> keywords.AppendModeName:
         return self._store.options.append_mode.value
 
     @property
@@ -155,7 +156,7 @@ class Base(AsyncFileSystem, metaclass=Instances):  # type: ignore[misc]
             **{name: saved(name, value) for name, value in self.storage_options.items()},
         }
 
-    def _call(self, method: str, given: dict[str, Any], *known: Collection[str]) -> Store:
+    def _call(self, method: str, given: Any, *known: Collection[str]) -> Store:
         """Tidy one call's options in place, and give the store that carries its timeout and concurrency."""
         if not given:
             return self._store

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, Unpack
 
 from stitchfs.files import callers
 from stitchfs.files.info import Info, as_info, entry_name
+from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base, as_list
 from stitchfs.ops.namespace import globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
@@ -22,7 +23,7 @@ from stitchfs.runtime.threads import on_threads
 
 
 class BrowsingMethods(Base):
-    def info(self, path: PathLike, generation: Any = None, **kwargs: Any) -> Info:
+    def info(self, path: PathLike, generation: Any = None, **kwargs: Unpack[keywords.Call]) -> Info:
         store = self._call("info", kwargs)
         entry = self._lookup(store, store.parse(path, generation))
         if not isinstance(entry, Directory) and entry.gzip and callers.splitting_by_size():
@@ -36,7 +37,7 @@ class BrowsingMethods(Base):
                 return as_info(entry) | block_on(store.bucket(entry.path).settings())
         return as_info(entry)
 
-    def exists(self, path: PathLike, generation: Any = None, **kwargs: Any) -> bool:
+    def exists(self, path: PathLike, generation: Any = None, **kwargs: Unpack[keywords.Call]) -> bool:
         store = self._call("exists", kwargs)
         with suppress(FileNotFoundError):
             return bool(self._lookup(store, store.parse(path, generation)))
@@ -61,7 +62,12 @@ class BrowsingMethods(Base):
         return on_threads(self.size, as_list(paths), self._jobs({"batch_size": batch_size}))
 
     def ls(
-        self, path: PathLike, detail: bool = False, prefix: str = "", versions: bool = False, **kwargs: Any
+        self,
+        path: PathLike,
+        detail: bool = False,
+        prefix: str = "",
+        versions: bool = False,
+        **kwargs: Unpack[keywords.Call],
     ) -> list[Any]:
         store = self._call("ls", kwargs)
         parsed = store.parse(path)
@@ -87,7 +93,7 @@ class BrowsingMethods(Base):
         detail: bool = False,
         prefix: str = "",
         versions: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[keywords.Find],
     ) -> Any:
         maxdepth = checks.depth(maxdepth)
         store = self._call("find", kwargs, ["on_error"])  # fsspec hands it to `walk`; here a denial always raises
@@ -105,7 +111,7 @@ class BrowsingMethods(Base):
             found = chain(self._folders.under(parsed, maxdepth), found)
         return _collected(found, withdirs, detail, versions or parsed.generation is not None)
 
-    def glob(self, path: PathLike, maxdepth: int | None = None, **kwargs: Any) -> Any:
+    def glob(self, path: PathLike, maxdepth: int | None = None, **kwargs: Unpack[keywords.Glob]) -> Any:
         maxdepth = checks.depth(maxdepth)
         store, detail = self._call("glob", kwargs, ["detail", "withdirs", "versions"]), kwargs.get("detail", False)
         withdirs, versions = kwargs.get("withdirs", True), kwargs.get("versions", False)
@@ -120,7 +126,7 @@ class BrowsingMethods(Base):
         recursive: bool = False,
         maxdepth: int | None = None,
         assume_literal: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[keywords.Call],
     ) -> list[str]:
         maxdepth = checks.depth(maxdepth)
         store, names, recursive = self._store, set(), checks.truth("recursive", recursive)
@@ -144,7 +150,7 @@ class BrowsingMethods(Base):
         total: bool = True,
         maxdepth: int | None = None,
         withdirs: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[keywords.Call],
     ) -> Any:
         maxdepth = checks.depth(maxdepth)
         store = self._call("du", kwargs)
@@ -160,7 +166,7 @@ class BrowsingMethods(Base):
         maxdepth: int | None = None,
         topdown: bool = True,
         on_error: str | Callable[[OSError], object] = "omit",
-        **kwargs: Any,
+        **kwargs: Unpack[keywords.Walk],
     ) -> Iterator[tuple[str, Any, Any]]:
         """As fsspec's, but `on_error="omit"` omits only what does not exist."""
         maxdepth = checks.depth(maxdepth)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 from fsspec.callbacks import NoOpCallback
 from fsspec.utils import stringify_path
 
 from stitchfs import paths
 from stitchfs.errors import failure
+from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base, as_list, is_list, local_path
 from stitchfs.gcs.refusals import NO_BUCKET
 from stitchfs.ops.progress import Progress
@@ -48,7 +49,7 @@ class BulkMethods(Base):
         recursive: bool = False,
         callback: Any = None,
         maxdepth: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[keywords.Get],
     ) -> None:
         """Download files, patterns or trees. Nothing is ever written outside `lpath`."""
         cloud = self._cloud("get", kwargs, ["generation", "raw"])
@@ -61,7 +62,7 @@ class BulkMethods(Base):
         recursive: bool = False,
         callback: Any = None,
         maxdepth: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[keywords.Put],
     ) -> None:
         """Upload files, patterns or trees, with the write options of `open`."""
         cloud = self._cloud("put", kwargs, WriteOptions.NAMES)
@@ -75,13 +76,20 @@ class BulkMethods(Base):
         recursive: bool = False,
         maxdepth: int | None = None,
         on_error: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[keywords.Copy],
     ) -> None:
         """Copy inside the service. A missing source is an error, even with `recursive`."""
         cloud = self._cloud("copy", kwargs, [*WriteOptions.NAMES, "generation"])
         self._transfer(cloud, path1, cloud, path2, recursive, maxdepth, {**kwargs, "on_error": on_error})
 
-    def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
+    def mv(
+        self,
+        path1: Any,
+        path2: Any,
+        recursive: bool = False,
+        maxdepth: int | None = None,
+        **kwargs: Unpack[keywords.Mv],
+    ) -> None:
         """Move atomically where the service can. Otherwise only a generation that was copied is deleted."""
         cloud = self._cloud("mv", kwargs, WriteOptions.NAMES)
         path1 = as_list(path1) if is_list(path1) else path1
@@ -90,7 +98,7 @@ class BulkMethods(Base):
             for each in as_list(path1):
                 self._folders.remove(self._strip_protocol(each))
 
-    def _cloud(self, method: str, given: dict[str, Any], known: Iterable[str]) -> Callable[[Any], Location]:
+    def _cloud(self, method: str, given: Mapping[str, Any], known: Iterable[str]) -> Callable[[Any], Location]:
         cloud = Cloud(self._call(method, given, _SHARED, list(known)), bool(given.get("raw")), given.get("generation"))
         return lambda path: Location(cloud, paths.strip_scheme(path))
 
@@ -102,7 +110,7 @@ class BulkMethods(Base):
         destination: Any,
         recursive: bool,
         maxdepth: int | None,
-        given: dict[str, Any],
+        given: Mapping[str, Any],
         *,
         move: bool = False,
     ) -> None:

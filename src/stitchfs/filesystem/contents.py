@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Unpack
 
 from fsspec.utils import isfilelike
 
-from stitchfs.filesystem.base import Base, as_list, is_list, local_path
+from stitchfs.filesystem import keywords
+from stitchfs.filesystem.base import as_list, is_list, local_path
+from stitchfs.filesystem.opening import OpeningMethods
 from stitchfs.http.payload import Payload, byte_view
 from stitchfs.ops import local_files
 from stitchfs.ops.namespace import directories, globbing, listing, tree
@@ -25,11 +27,13 @@ from stitchfs.runtime.tasks import Work, block_on, gather
 READ_OPTIONS = ("generation", "raw")
 
 
-class ContentMethods(Base):
-    def cat_file(self, path: PathLike, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
+class ContentMethods(OpeningMethods):
+    def cat_file(
+        self, path: PathLike, start: int | None = None, end: int | None = None, **kwargs: Unpack[keywords.Read]
+    ) -> bytes:
         return block_on(self._reading(path, start, end, kwargs))[0]
 
-    def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
+    def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Unpack[keywords.Cat]) -> Any:
         """The bytes of one file, or a dict of them by name for a list, a pattern or a directory."""
         store = self._call("cat", kwargs, READ_OPTIONS, ["start", "end"])
         on_error = checks.choice("on_error", on_error, ("raise", "omit", "return"))
@@ -70,7 +74,7 @@ class ContentMethods(Base):
         ends: Any,
         max_gap: int | None = None,
         on_error: str = "return",
-        **kwargs: Any,
+        **kwargs: Unpack[keywords.Read],
     ) -> list[bytes | Exception]:
         """Ranges of one object that lie within `max_gap` bytes (64 KiB) of each other share a request."""
         store = self._call("cat_ranges", kwargs, READ_OPTIONS)
@@ -101,11 +105,14 @@ class ContentMethods(Base):
     def tail(self, path: PathLike, size: int = 1024) -> bytes:
         return self.cat_file(path, -checks.offset(size), None if size else 0)
 
-    def pipe_file(self, path: PathLike, value: Any = None, mode: str = "overwrite", **kwargs: Any) -> None:
-        value = kwargs.pop("data", None) if value is None else value  # gcsfs's name for it
-        self.pipe([(path, value)], mode=mode, **kwargs)
+    def pipe_file(
+        self, path: PathLike, value: Any = None, mode: str = "overwrite", **kwargs: Unpack[keywords.PipeFile]
+    ) -> None:
+        given: dict[str, Any] = {**kwargs, "mode": mode}
+        value = given.pop("data", None) if value is None else value  # gcsfs's name for it
+        self.pipe([(path, value)], **given)
 
-    def pipe(self, path: Any, value: Any = None, **kwargs: Any) -> None:
+    def pipe(self, path: Any, value: Any = None, **kwargs: Unpack[keywords.Pipe]) -> None:
         """Write one value, or a dict of values by path."""
         store = self._call("pipe", kwargs, WriteOptions.NAMES, ["mode"])
         mode = kwargs.pop("mode", "overwrite")
@@ -123,7 +130,7 @@ class ContentMethods(Base):
         for name, _, data in writes:
             self._stage(name, "xb" if options.if_generation_match == 0 else "wb", data, kwargs)
 
-    def append(self, path: PathLike, data: Any, **kwargs: Any) -> None:
+    def append(self, path: PathLike, data: Any, **kwargs: Unpack[keywords.Write]) -> None:
         """Add bytes to the end of an object, whole and exactly once. A missing object is created."""
         store, flat = self._call("append", kwargs, WriteOptions.NAMES), byte_view(data)
         if self._intrans:
@@ -131,7 +138,7 @@ class ContentMethods(Base):
         else:
             append.append(store, self._file(path), self._write_options(kwargs), Payload([flat]))
 
-    def touch(self, path: PathLike, truncate: bool = True, **kwargs: Any) -> None:
+    def touch(self, path: PathLike, truncate: bool = True, **kwargs: Unpack[keywords.Pipe]) -> None:
         """Make an empty file, or a `dir/` marker. With `truncate=False`, a file only has its modification time set."""
         if checks.truth("truncate", truncate) or self._store.parse(path).is_directory:
             self.pipe_file(path, b"", **kwargs)
@@ -141,11 +148,17 @@ class ContentMethods(Base):
             block_on(self._call("touch", kwargs, WriteOptions.NAMES).bucket(parsed).patch(parsed, {}))
             self._store.stats.forget(parsed)
         except FileNotFoundError:
+            kwargs["mode"] = "create"
             with suppress(FileExistsError):
-                self.pipe_file(path, b"", mode="create", **kwargs)
+                self.pipe_file(path, b"", **kwargs)
 
     def get_file(
-        self, rpath: PathLike, lpath: Any = None, callback: Any = None, outfile: Any = None, **kwargs: Any
+        self,
+        rpath: PathLike,
+        lpath: Any = None,
+        callback: Any = None,
+        outfile: Any = None,
+        **kwargs: Unpack[keywords.GetFile],
     ) -> None:
         store = self._call("get_file", kwargs, READ_OPTIONS)
         path, raw = store.parse(rpath, kwargs.get("generation")), bool(kwargs.get("raw"))
@@ -162,7 +175,12 @@ class ContentMethods(Base):
             os.makedirs(local, exist_ok=True)
 
     def put_file(
-        self, lpath: PathLike, rpath: PathLike, callback: Any = None, mode: str = "overwrite", **kwargs: Any
+        self,
+        lpath: PathLike,
+        rpath: PathLike,
+        callback: Any = None,
+        mode: str = "overwrite",
+        **kwargs: Unpack[keywords.PutFile],
     ) -> None:
         store, options = self._call("put_file", kwargs, WriteOptions.NAMES), self._write_options(kwargs, mode)
         if not os.path.isdir(local := local_path(lpath, is_source=True)):
@@ -170,7 +188,7 @@ class ContentMethods(Base):
         elif (directory := store.parse(rpath)).key:
             directories.mark(store, directory)
 
-    def cp_file(self, path1: PathLike, path2: PathLike, **kwargs: Any) -> None:
+    def cp_file(self, path1: PathLike, path2: PathLike, **kwargs: Unpack[keywords.CpFile]) -> None:
         store = self._call("cp_file", kwargs, WriteOptions.NAMES, ["generation", "mode"])
         source, target = store.parse(path1, kwargs.get("generation")), store.parse(path2)
         try:
@@ -182,19 +200,21 @@ class ContentMethods(Base):
             if target.key:
                 directories.mark(store, target)
 
-    def mv_file(self, path1: PathLike, path2: PathLike, **kwargs: Any) -> None:
+    def mv_file(self, path1: PathLike, path2: PathLike, **kwargs: Unpack[keywords.Pipe]) -> None:
         store = self._call("mv_file", kwargs, WriteOptions.NAMES, ["mode"])
         target, options = self._file(path2), self._write_options(kwargs, kwargs.get("mode", "overwrite"))
         source = self._file(path1)
         block_on(copy.move(store, block_on(store.bucket(source).stat(source)), target, options))
 
-    def merge(self, path: PathLike, paths: Sequence[PathLike], acl: str | None = None, **kwargs: Any) -> None:
+    def merge(
+        self, path: PathLike, paths: Sequence[PathLike], acl: str | None = None, **kwargs: Unpack[keywords.Merge]
+    ) -> None:
         """Concatenate any number of objects of one bucket into `path`, inside the service."""
         store = self._call("merge", kwargs, WriteOptions.NAMES)
         target, options = self._file(path), self._write_options({**kwargs, "acl": acl})
         block_on(copy.merge(store, [store.parse(source) for source in as_list(paths)], target, options))
 
-    def _reading(self, path: PathLike, start: Any, end: Any, given: dict[str, Any]) -> Work[tuple[bytes, object]]:
+    def _reading(self, path: PathLike, start: Any, end: Any, given: Mapping[str, Any]) -> Work[tuple[bytes, object]]:
         store, parsed = self._call("cat_file", given, READ_OPTIONS), self._file(path, given.get("generation"))
         return read_bytes(store, parsed, *checks.bounds(start, end), raw=bool(given.get("raw")))
 

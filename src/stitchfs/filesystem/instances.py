@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 from fsspec.config import apply_config
-from fsspec.spec import _Cached
 
+from stitchfs.filesystem.inherited import Cached
 from stitchfs.options import ENVIRONMENT, checks
 
+_FileSystem = TypeVar("_FileSystem")
 _HANDLE_PREFIX = "credentials-object:"
 
 
@@ -61,14 +62,15 @@ def as_json(option: Any) -> Any:
     return dict(option) if isinstance(option, Mapping) else option
 
 
-class Instances(_Cached):  # type: ignore[misc]
-    def __call__(cls, *args: Any, **options: Any) -> Any:
+class Instances(Cached):
+    def __call__(cls: type[_FileSystem], *args: Any, **options: Any) -> _FileSystem:
         options = apply_config(cls, options)
         for name in options.keys() & {"asynchronous", "skip_instance_cache"}:  # fsspec reads these itself
             options[name] = checks.truth(name, options[name])
         if "token" in options:
             options["token"] = _as_handle(options["token"])
-        return super().__call__(*map(_as_handle, args), **options)
+        made: _FileSystem = Cached.__call__(cls, *map(_as_handle, args), **options)
+        return made
 
     @property
     def _environment(cls) -> tuple[str | None, ...]:

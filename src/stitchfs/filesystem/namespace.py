@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from datetime import timedelta
 from itertools import chain
-from typing import Any
+from typing import Any, Unpack
 
 from stitchfs.errors import failure
-from stitchfs.filesystem import made_folders
+from stitchfs.filesystem import keywords, made_folders
 from stitchfs.filesystem.base import Base, as_list
 from stitchfs.ops.namespace import delete, directories, globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
@@ -28,7 +28,7 @@ _BUCKET_OPTIONS = (
 
 
 class NamespaceMethods(Base):
-    def mkdir(self, path: PathLike, create_parents: bool = True, **kwargs: Any) -> None:
+    def mkdir(self, path: PathLike, create_parents: bool = True, **kwargs: Unpack[keywords.Mkdir]) -> None:
         """Make a directory that lists as empty, or, given a bare bucket name, that bucket."""
         store = self._call("mkdir", kwargs, _BUCKET_OPTIONS, ["mode", "exist_ok"])
         parsed = _named(store.parse(path))
@@ -71,12 +71,14 @@ class NamespaceMethods(Base):
     def make_bucket_requester_pays(self, path: PathLike, state: bool = True) -> None:
         block_on(self._store.bucket(_named(self._store.parse(path))).update({"billing": {"requesterPays": state}}))
 
-    def rm_file(self, path: PathLike, **kwargs: Any) -> None:
+    def rm_file(self, path: PathLike, **kwargs: Unpack[keywords.OneObject]) -> None:
         """Delete the one object of this very name."""
         store = self._call("rm_file", kwargs, ["generation"])
         delete.raise_first(delete.remove_names(store, [_named(store.parse(path, kwargs.get("generation")))]))
 
-    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
+    def rm(
+        self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Unpack[keywords.Call]
+    ) -> None:
         """Delete files, patterns or trees. Everything is tried before the first failure is raised."""
         maxdepth = checks.depth(maxdepth)
         store, recursive = self._call("rm", kwargs), checks.truth("recursive", recursive)
@@ -148,7 +150,7 @@ def _named(path: ObjectPath) -> ObjectPath:
     return path
 
 
-def _bucket_request(store: Store, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _bucket_request(store: Store, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields and query of a new bucket, from gcsfs's options."""
     folders, placement = given.get("enable_hierarchical_namespace"), given.get("placement")
     fields = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from typing import Any
+from typing import Any, Literal, Unpack, overload
 
 from fsspec.compression import compr
 from fsspec.core import get_compression
@@ -15,6 +15,7 @@ from stitchfs.files.region import ReadOnlyRegion
 from stitchfs.files.updatable import UpdatableFile
 from stitchfs.files.wrappers import CompressedFile, DecodedText, NamedText, TextFile
 from stitchfs.files.writable import WritableFile
+from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base
 from stitchfs.ops.read import regions
 from stitchfs.ops.read.opening import open_file
@@ -29,8 +30,71 @@ _TEXT_OPTIONS = ("encoding", "errors", "newline")
 _OPEN_OPTIONS = ("generation", "follow", "flush_interval", "autocommit", "compression", "unclosed", *_TEXT_OPTIONS)
 _GZIP_MAGIC = b"\x1f\x8b"
 
+_UpdateBinary = Literal["r+b", "w+b", "x+b", "a+b", "rb+", "wb+", "xb+", "ab+"]
+_WriteText = Literal["w", "x", "a", "wt", "xt", "at", "r+", "w+", "x+", "a+"]
+
 
 class OpeningMethods(Base):
+    @overload
+    def open(
+        self,
+        path: PathLike,
+        mode: Literal["rb"] = "rb",
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: None = None,
+        **kwargs: Unpack[keywords.Open],
+    ) -> RandomAccessFile: ...
+    @overload
+    def open(
+        self,
+        path: PathLike,
+        mode: Literal["wb", "xb", "ab"],
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: None = None,
+        **kwargs: Unpack[keywords.Open],
+    ) -> WritableFile: ...
+    @overload
+    def open(
+        self,
+        path: PathLike,
+        mode: _UpdateBinary,
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: None = None,
+        **kwargs: Unpack[keywords.Open],
+    ) -> UpdatableFile: ...
+    @overload
+    def open(
+        self,
+        path: PathLike,
+        mode: Literal["r", "rt"],
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: str | None = None,
+        **kwargs: Unpack[keywords.Open],
+    ) -> io.TextIOWrapper: ...
+    @overload
+    def open(
+        self,
+        path: PathLike,
+        mode: _WriteText,
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: str | None = None,
+        **kwargs: Unpack[keywords.Open],
+    ) -> TextFile: ...
+    @overload
+    def open(
+        self,
+        path: PathLike,
+        mode: str = "rb",
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: str | None = None,
+        **kwargs: Unpack[keywords.Open],
+    ) -> Any: ...
     def open(
         self,
         path: PathLike,
@@ -75,7 +139,9 @@ class OpeningMethods(Base):
             self.transaction.files.append(encoded)
         return encoded if binary else TextFile(encoded, mode, **text)
 
-    def open_region(self, path: PathLike, start: int = 0, end: int | None = None, **kwargs: Any) -> ReadOnlyRegion:
+    def open_region(
+        self, path: PathLike, start: int = 0, end: int | None = None, **kwargs: Unpack[keywords.Read]
+    ) -> ReadOnlyRegion:
         """`[start, end)` of one generation, as read-only memory. The bounds mean what they do in a slice."""
         store = self._call("open_region", kwargs, ["generation", "raw"])
         parsed = self._file(path, kwargs.get("generation"))
