@@ -109,6 +109,9 @@ def emulator(
     bucket: Annotated[list[str] | None, Option(metavar="NAME", help="Make this bucket. Repeatable.")] = None,
     latency: Annotated[float, Option(min=0, metavar="SECONDS", help="Added to each request.")] = 0.0,
     bandwidth: Annotated[float | None, Option(min=1, metavar="BYTES", help="A second, for each stream.")] = None,
+    zonal_bucket: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Make this zonal bucket. Repeatable.")
+    ] = None,
 ) -> None:
     """Run an in-memory Cloud Storage on 127.0.0.1.
 
@@ -127,6 +130,8 @@ def emulator(
             server = Emulator(port, latency, bandwidth)
             for name in dict.fromkeys(bucket or ()):
                 server.create_bucket(name)
+            for name in dict.fromkeys(zonal_bucket or ()):
+                server.create_bucket(name, locationType="zone")
         server.requests = _Unlogged()
         with server:
             if command:

@@ -4,6 +4,7 @@ It keeps no logs, and its buckets have no soft delete unless they ask for it. Th
 and are neither counted nor delayed:
 
     GET  /_emulator/counters   -> {"requests", "bytes_in", "bytes_out", "faults", "cpu_seconds"}, since the start
+    GET  /_emulator/grpc       -> {"address": "127.0.0.1:PORT"}, which is served from the first zonal bucket on
     POST /_emulator/settings   {"latency": 0.04, "bandwidth": 1e8}, either or both; -> the settings
     POST /_emulator/seed       {"bucket": "b", "pattern": "dir/{:07d}", "count": 1000, "size": 4096}
     POST /_emulator/reserve    {"size": 2000000000}: touch this much memory now, for uploads to reuse
@@ -11,9 +12,9 @@ and are neither counted nor delayed:
     POST /_emulator/access     {"token": "t"}: only its bearer may do anything; with null, everyone may
     POST /_emulator/reset      forget every bucket
 
-Seeding makes the bucket if need be. The pattern is formatted with each index from "start" (default 0), and
-every object of one call holds the same pseudo-random bytes. Reserve before timing uploads: on a virtual
-machine the first touch of memory can cost more than the upload, and only the first client would pay it.
+Seeding makes the bucket if need be, a zonal one with "zonal": true. The pattern is formatted with each index from
+"start" (default 0), and every object of one call holds the same pseudo-random bytes. Reserve before timing uploads:
+on a virtual machine the first touch of memory can cost more than the upload, and only the first client would pay it.
 A fault has the fields of `Fault`, but lasts unless it names `times`. Each call restarts the same random sequence.
 """
 
@@ -41,6 +42,7 @@ from stitchfs.testing._service import Service
 from stitchfs.testing._store import Settings
 
 _MIB = 2**20
+_ZONAL = {"locationType": "zone"}
 # Not a power of two, so that parts of a seeded object that are swapped do not hold the same bytes.
 _SEED_BLOCK = 4 * _MIB - 3
 
@@ -60,6 +62,7 @@ class _BenchmarkServer(Server):
             return await super().serve(http)
         routes: dict[tuple[str, str], Callable[..., Json]] = {
             ("GET", "counters"): self._counters,
+            ("GET", "grpc"): lambda: {"address": self.grpc.address},
             ("POST", "settings"): self._configure,
             ("POST", "seed"): self._seed,
             ("POST", "reserve"): self._reserve,
@@ -76,9 +79,9 @@ class _BenchmarkServer(Server):
 
     def _counters(self) -> Json:
         return {
-            "requests": self.requests,
-            "bytes_in": self.bytes_in,
-            "bytes_out": self.bytes_out,
+            "requests": self.traffic.requests,
+            "bytes_in": self.traffic.bytes_in,
+            "bytes_out": self.traffic.bytes_out,
             "faults": _CountingSchedule.fired,
             "cpu_seconds": time.process_time(),
         }
@@ -88,9 +91,9 @@ class _BenchmarkServer(Server):
         vars(self.service.settings).update(vars(settings))
         return vars(settings)
 
-    def _seed(self, bucket: str, pattern: str, count: int, size: int, start: int = 0) -> Json:
+    def _seed(self, bucket: str, pattern: str, count: int, size: int, start: int = 0, zonal: bool = False) -> Json:
         store = self.service.store
-        target = store.buckets.get(bucket) or add_bucket(store, bucket, {})
+        target = store.buckets.get(bucket) or add_bucket(store, bucket, _ZONAL if zonal else {})
         block = Content([random.Random(size).randbytes(min(size, _SEED_BLOCK))])
         content = Content.join([*[block] * (size // _SEED_BLOCK), block.slice(0, size % _SEED_BLOCK)])
         md5 = content.md5_base64() if store.settings.md5 else None
@@ -150,6 +153,7 @@ def _main() -> None:
     parser.add_argument("--bandwidth", type=float, metavar="BYTES", help="bytes a second for each stream")
     parser.add_argument("--no-md5", action="store_true", help="give objects no MD5, which saves CPU")
     parser.add_argument("--bucket", action="append", default=[], metavar="NAME", help="a bucket to create")
+    parser.add_argument("--zonal-bucket", action="append", default=[], metavar="NAME", help="a zonal one to create")
     args = parser.parse_args()
     loop_factory = importlib.import_module("uvloop").new_event_loop if find_spec("uvloop") else None
     try:
@@ -157,6 +161,8 @@ def _main() -> None:
         service = Service(settings, seed=0, notifications=None, soft_delete=False)
         for name in args.bucket:
             add_bucket(service.store, name, {})
+        for name in args.zonal_bucket:
+            add_bucket(service.store, name, _ZONAL)
         with contextlib.suppress(KeyboardInterrupt), asyncio.Runner(loop_factory=loop_factory) as runner:
             runner.run(_serve(service, args.port))
     except (ApiError, OSError, OverflowError, ValueError) as error:

@@ -50,6 +50,8 @@ def add_bucket(store: Store, name: str, resource: Json) -> Bucket:
         fields.setdefault("softDeletePolicy", _soft_delete_policy({"retentionDurationSeconds": rules.WEEK}, now))
     bucket = Bucket(name, fields, now, now, store.next_generation())
     _check_combination(bucket, fields)
+    if bucket.zonal:
+        store.note_zonal_bucket()
     store.buckets[name] = bucket
     return bucket
 

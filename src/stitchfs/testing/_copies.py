@@ -92,6 +92,10 @@ def rewrite(store: Store, request: Request) -> Reply:
 
 
 def move(store: Store, request: Request) -> Reply:
+    return copy_reply(request, move_object(store, request))
+
+
+def move_object(store: Store, request: Request) -> Object:
     bucket = store.enter(request, "objects.create", request.name)
     if not store.access.allows(request, "storage.objects.move", request.source_name):
         store.access.require(request, "storage.objects.get", request.source_name)
@@ -107,8 +111,8 @@ def move(store: Store, request: Request) -> Reply:
     store.check_write(bucket, request.name, request.query, store.may_overwrite(request))
     store.note_change(bucket, source.name, "write")
     store.destroy(source)
-    draft = Draft(request.name, source.fields, source.storage_class)
-    return copy_reply(request, store.write(bucket, draft, source.content, source.md5))
+    draft = Draft(request.name, source.fields, source.storage_class, source.appendable)
+    return store.write(bucket, draft, source.content, source.md5)
 
 
 def _compose_source(store: Store, request: Request, bucket: Bucket, entry: object) -> Object:
@@ -129,7 +133,7 @@ def _plan_copy(store: Store, request: Request, generation: int | None) -> tuple[
     source_bucket = store.enter(request, "objects.get", request.source_name, request.source_bucket)
     bucket = store.enter_to_create(request)
     if source_bucket.zonal:
-        raise invalid(f"Bucket {source_bucket.name} is zonal: its objects cannot be rewritten.")
+        raise rules.zonal_refusal(request.op)
     source = source_bucket.find(request.source_name, generation)
     rules.check_preconditions(request.query, source, "ifSource")
     check_customer_key(source, customer_key(request.headers, of_source=True))

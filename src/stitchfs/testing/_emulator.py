@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 from stitchfs.testing import _buckets as buckets
+from stitchfs.testing._appendable import Appendable
 from stitchfs.testing._content import Content
 from stitchfs.testing._drafts import draft_object
 from stitchfs.testing._faults import Fault
@@ -69,7 +70,7 @@ class Emulator(Settings):
         self._port, self._ssl_context = port, ssl_context
         self._service = Service(self, seed, self.notifications, soft_delete=True)
         self._running: tuple[Server, asyncio.AbstractEventLoop, threading.Thread] | None = None
-        self._url = ""
+        self._url = self._grpc_address = ""
 
     def __enter__(self) -> Self:
         return self.start()
@@ -92,7 +93,7 @@ class Emulator(Settings):
         except BaseException:
             _end_loop(loop, thread)
             raise
-        self._running = server, loop, thread
+        self._running, self._grpc_address = (server, loop, thread), server.grpc.address
         return self
 
     def stop(self) -> None:
@@ -104,8 +105,8 @@ class Emulator(Settings):
             return
         asyncio.run_coroutine_threadsafe(server.stop(), loop).result()
         _end_loop(loop, thread)
-        if server.callback_errors:
-            raise server.callback_errors[0]
+        if server.traffic.callback_errors:
+            raise server.traffic.callback_errors[0]
 
     @property
     def url(self) -> str:
@@ -119,6 +120,7 @@ class Emulator(Settings):
         """The variables that point clients here, and keep them from contacting Google."""
         return {
             "STORAGE_EMULATOR_HOST": self.url,
+            "STORAGE_EMULATOR_HOST_GRPC": self._grpc_address,
             "NO_GCE_CHECK": "true",
             "DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA": "true",
             "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
@@ -131,8 +133,13 @@ class Emulator(Settings):
             bucket = buckets.add_bucket(store, name, copy.deepcopy(fields))
             return copy.deepcopy(buckets.bucket_resource(bucket, self._url))
 
-    def put(self, path: str, data: bytes | bytearray | memoryview, **fields: Any) -> dict[str, Any]:
-        """Store `bucket/key` with fields of the JSON resource, past any hold. Returns the resource."""
+    def put(
+        self, path: str, data: bytes | bytearray | memoryview, *, finalized: bool = True, **fields: Any
+    ) -> dict[str, Any]:
+        """Store `bucket/key` with fields of the JSON resource, past any hold. Returns the resource.
+
+        In a zonal bucket, `finalized=False` leaves the object open to appends.
+        """
         _check_fields(fields, [*SETTABLE_FIELDS, "storageClass", "kmsKeyName"])
         content = Content([data if isinstance(data, bytes) else memoryview(data).tobytes()])
         md5 = content.md5_base64() if self.md5 else None
@@ -143,6 +150,10 @@ class Emulator(Settings):
             draft = draft_object(bucket, name, resource, kms_key=fields.get("kmsKeyName"))
             if fields.get("storageClass"):  # under Autoclass too, to stand for an object that has cooled
                 draft.storage_class = fields["storageClass"].upper()
+            if not finalized:
+                if not bucket.zonal:
+                    raise ValueError(f"only a zonal bucket has unfinalized objects, and {bucket_name} is not one")
+                draft.appendable = Appendable(store.now)
             return self._describe(store.insert(bucket, draft, content, md5))
 
     def get(self, path: str) -> bytes:
@@ -232,7 +243,8 @@ class Emulator(Settings):
             raise ValueError(error.message) from None
 
     def _describe(self, obj: Object) -> dict[str, Any]:
-        return copy.deepcopy(render([obj], self._url, None, full=True)[0])
+        current = {"size": str(obj.content.size), "crc32c": obj.content.crc32c_base64()}  # these never lag
+        return copy.deepcopy(render([obj], self._url, None, full=True)[0]) | current
 
 
 def _find(store: Store, path: str) -> Object:

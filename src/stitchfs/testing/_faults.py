@@ -10,7 +10,10 @@ from stitchfs.testing._routes import OPS
 
 UPLOAD_OPS = frozenset({"upload", "upload_chunk", "xml_upload", "xml_upload_part"})
 DOWNLOAD_OPS = frozenset({"download", "xml_download"})
-_KINDS = ("status", "reset", "drop_reply", "cut", "flip", "partial", "expire", "stall")
+WRITE_OPS = frozenset({"open_write", "write", "finish_write"})
+READ_OPS = frozenset({"open_read", "read"})
+_OPS = OPS | WRITE_OPS | READ_OPS | {"close_write"}
+_KINDS = ("status", "reset", "drop_reply", "cut", "flip", "partial", "expire", "stall", "redirect")
 
 
 @dataclass(frozen=True)
@@ -25,9 +28,11 @@ class Fault:
             "cut": take effect, then end the reply's body after `after` bytes (default: half).
             "flip": flip one bit of an upload's or download's payload, at byte `after` (default: the middle).
             "partial": keep only `after` bytes (default: half) of a resumable chunk, rounded down to 256 KiB.
+            On a gRPC stream, persist that much of the message, and break the stream.
             "expire": lose the resumable session, which answers 410 from then on.
             "stall": do nothing until the client leaves, or carry on after `seconds`. With `after`, a
             download stalls after that many bytes of its body.
+            "redirect": end a gRPC stream with a routing token and a handle, before the message's data or ranges.
         op: The operation to match, such as "download" or "compose". None matches any.
         name: An `fnmatch` pattern for the object's key. None matches any request.
         skip: How many matching requests to let pass first.
@@ -123,8 +128,8 @@ class Schedule:
 
 
 def _check_op(op: str | None) -> None:
-    if op is not None and op not in OPS:
-        raise ValueError(f"unknown op {op!r}: choose from {', '.join(sorted(OPS))}")
+    if op is not None and op not in _OPS:
+        raise ValueError(f"unknown op {op!r}: choose from {', '.join(sorted(_OPS))}")
 
 
 def _matches(fault: Fault, request: Request) -> bool:
@@ -133,14 +138,18 @@ def _matches(fault: Fault, request: Request) -> bool:
     names = (name for name in (request.name, request.source_name) if name)
     if fault.name is not None and not any(fnmatchcase(name, fault.name) for name in names):
         return False
-    is_download = request.op in DOWNLOAD_OPS and request.method == "GET"
+    is_download = (request.op in DOWNLOAD_OPS and request.method == "GET") or (
+        request.op in READ_OPS and "ranges" in request.query
+    )
     match fault.kind:
         case "flip":
-            return is_download or (request.op in UPLOAD_OPS and request.body.size > 0)
+            return is_download or (request.op in UPLOAD_OPS | WRITE_OPS and request.body.size > 0)
         case "partial":
-            return request.op == "upload_chunk" and request.body.size > 0
+            return request.op in {"upload_chunk", *WRITE_OPS} and request.body.size > 0
         case "expire":
             return request.op == "upload_chunk"
+        case "redirect":
+            return request.op in WRITE_OPS | READ_OPS
         case "stall":
             return is_download or fault.after is None
     return True

@@ -11,6 +11,7 @@ Json = dict[str, Any]
 # A parsed `fields=` parameter, or the schema that it is checked against. None stands for a whole value.
 Selection = Mapping[str, "Selection | None"]
 
+GRPC = "GRPC"  # the method of a request that is a gRPC message
 JSON_TYPE = "application/json; charset=UTF-8"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from stitchfs.testing._appendable import Appendable
 from stitchfs.testing._content import Content
 from stitchfs.testing._index import SortedNames
 from stitchfs.testing._messages import ApiError, Json, not_found
@@ -18,6 +19,7 @@ class Draft:
     name: str
     fields: Json
     storage_class: str
+    appendable: Appendable | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -36,6 +38,16 @@ class Object:
     retained_from: float
     metageneration: int = 1
     deleted: float | None = None
+    appendable: Appendable | None = None
+
+    @property
+    def finalized(self) -> float | None:
+        return self.appendable.finalized if self.appendable else self.created
+
+    @property
+    def listed(self) -> Content:
+        """The bytes whose size and checksum a stat or a listing gives."""
+        return self.appendable.listed(self.content) if self.appendable else self.content
 
     @property
     def has_own_key(self) -> bool:

@@ -167,6 +167,18 @@ def name_rate_exceeded(bucket: str, name: str) -> ApiError:
     return ApiError(429, "rateLimitExceeded", message)
 
 
+def zonal_refusal(op: str) -> ApiError:
+    """What a zonal bucket says to a kind of write that it does not have."""
+    match op:
+        case "start_upload":
+            return invalid("Zonal buckets are incompatible with resumable upload")
+        case "rewrite" | "copy":
+            return invalid("Rapid storage class objects do not support rewrite")
+        case "compose":  # the service's words are not known
+            return invalid("Rapid storage class objects do not support compose")
+    return invalid("This bucket requires appendable objects.")
+
+
 def not_modified() -> ApiError:
     return ApiError(304, "notModified", "Not Modified")
 

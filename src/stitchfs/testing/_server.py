@@ -7,14 +7,15 @@ import socket
 import ssl
 import struct
 import threading
-import time
-from collections.abc import Callable
 
 from stitchfs.testing._content import EMPTY, Content
 from stitchfs.testing._faults import Fault
+from stitchfs.testing._grpc.port import GrpcPort
 from stitchfs.testing._messages import Reply, Request
+from stitchfs.testing._pacer import LARGEST_WRITE, Pacer
 from stitchfs.testing._record import Record
 from stitchfs.testing._service import Service
+from stitchfs.testing._traffic import Traffic
 
 try:
     from aiohttp import web as web
@@ -24,37 +25,16 @@ except ImportError as error:
 HOST = "127.0.0.1"
 
 _SMALL_REPLY = 64 * 1024
-_LARGEST_WRITE = 1024 * 1024
 _LONGEST_LINE = 64 * 1024
 
 _has_forked = threading.Event()
 os.register_at_fork(before=_has_forked.set)
 
 
-class _Pacer:
-    """Holds one stream to a number of bytes a second."""
-
-    _CATCH_UP = 0.05  # seconds of lag that a stream may make up, so that late timers do not lower the rate
-
-    def __init__(self, bandwidth: float | None) -> None:
-        self._bandwidth = bandwidth
-        self._due = time.monotonic()
-        self.step = min(max(int(bandwidth / 50), 1), _LARGEST_WRITE) if bandwidth else _LARGEST_WRITE
-
-    async def spend(self, size: int) -> None:
-        if self._bandwidth:
-            now = time.monotonic()
-            self._due = max(self._due, now - self._CATCH_UP) + size / self._bandwidth
-            if self._due - now > 0.001:
-                await asyncio.sleep(self._due - now)
-
-
 class Server:
     def __init__(self, service: Service, log: list[Record] | None) -> None:
         self.service = service
-        self.requests = self.bytes_in = self.bytes_out = 0
-        self.callback_errors: list[BaseException] = []
-        self._log = log
+        self.traffic = Traffic(log)
 
     async def start(self, port: int, ssl_context: ssl.SSLContext | None = None) -> str:
         """Listen, and return the URL."""
@@ -64,10 +44,11 @@ class Server:
             auto_decompress=False,
             max_line_size=_LONGEST_LINE,
             max_field_size=_LONGEST_LINE,
-            read_bufsize=_LARGEST_WRITE,
+            read_bufsize=LARGEST_WRITE,
         )
         loop = asyncio.get_running_loop()
         self._listener = await loop.create_server(self._http, HOST, port, ssl=ssl_context, backlog=4096)
+        self.grpc = GrpcPort(HOST, self.service, self.traffic)
         self._scheme = "https" if ssl_context else "http"
         self._address = f"{HOST}:{self._listener.sockets[0].getsockname()[1]}"
         return f"{self._scheme}://{self._address}"
@@ -75,6 +56,7 @@ class Server:
     async def stop(self) -> None:
         """Drop every connection, whatever it is doing."""
         self._listener.close()
+        self.grpc.close()
         while True:
             await asyncio.sleep(0)
             for connection in self._http.connections:
@@ -103,12 +85,7 @@ class Server:
             refusal = service.route(request, http.raw_path)
             fault = service.schedule.take_fault(request)
         kind = fault.kind if fault else None
-        record = Record(request.op, request.method, request.bucket, request.name, request.query, http.headers)
-        record.bytes_in, record.fault, record.client_port = size, kind, peer[1] if peer else 0
-        self.requests += 1
-        self.bytes_in += size
-        if self._log is not None:
-            self._log.append(record)
+        record = self.traffic.arrive(request, http.headers, size, fault, peer[1] if peer else 0)
 
         # A request that has arrived whole takes effect even if its client leaves during these waits.
         if service.settings.latency:
@@ -119,7 +96,7 @@ class Server:
             callbacks = service.schedule.take_callbacks(request)
         for callback in callbacks:
             # On a thread, so that the callback can itself make requests.
-            await asyncio.to_thread(self._call, callback)
+            await asyncio.to_thread(self.traffic.call, callback)
         if kind == "reset":
             raise ConnectionResetError
         reply = refusal or service.handle(request, fault)
@@ -127,12 +104,6 @@ class Server:
         if kind == "drop_reply":
             raise ConnectionResetError
         return await self._send(http, reply, record, fault)
-
-    def _call(self, callback: Callable[[], object]) -> None:
-        try:
-            callback()
-        except BaseException as error:  # pytest's failures are not Exceptions
-            self.callback_errors.append(error)
 
     async def _receive(self, http: web.BaseRequest) -> Request:
         headers: dict[str, str] = {}
@@ -143,11 +114,11 @@ class Server:
         if http.body_exists:
             if headers.get("expect", "").lower() == "100-continue" and http.transport:
                 http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            pacer = _Pacer(self.service.settings.bandwidth)
+            pacer = Pacer(self.service.settings.bandwidth)
             chunks = []
             async for chunk, _ in http.content.iter_chunks():
                 chunks.append(chunk)
-                await pacer.spend(len(chunk))
+                await _pace(pacer, len(chunk))
             body = Content(chunks)
         return Request(http.method, f"{self._scheme}://{headers.get('host', self._address)}", headers, body)
 
@@ -155,11 +126,11 @@ class Server:
         self, http: web.BaseRequest, reply: Reply, record: Record, fault: Fault | None
     ) -> web.StreamResponse:
         body = EMPTY if http.method == "HEAD" else reply.body
-        pacer = _Pacer(self.service.settings.bandwidth)
+        pacer = Pacer(self.service.settings.bandwidth)
         pause = _interruption(fault, body.size)
         if body is reply.body and body.size <= min(_SMALL_REPLY, pacer.step) and pause is None and not reply.chunked:
-            await pacer.spend(body.size)
-            self._count(record, body.size)
+            await _pace(pacer, body.size)
+            self.traffic.count_sent(record, body.size)
             return web.Response(status=reply.status, headers=reply.headers, body=body.read())
 
         response = web.StreamResponse(status=reply.status, headers=reply.headers)
@@ -171,8 +142,8 @@ class Server:
             for chunk in body.chunks(start, end):
                 for offset in range(0, len(chunk), pacer.step):
                     piece = memoryview(chunk)[offset : offset + pacer.step]
-                    await pacer.spend(len(piece))
-                    self._count(record, len(piece))
+                    await _pace(pacer, len(piece))
+                    self.traffic.count_sent(record, len(piece))
                     await response.write(piece)
 
         if fault and pause is not None:
@@ -184,9 +155,10 @@ class Server:
         await write(pause or 0, body.size)
         return response
 
-    def _count(self, record: Record, size: int) -> None:
-        record.bytes_out += size
-        self.bytes_out += size
+
+async def _pace(pacer: Pacer, size: int) -> None:
+    if delay := pacer.delay(size):
+        await asyncio.sleep(delay)
 
 
 def _interruption(fault: Fault | None, size: int) -> int | None:

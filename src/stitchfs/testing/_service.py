@@ -3,6 +3,7 @@
 import html
 import random
 import threading
+from collections.abc import Callable
 from http.client import responses
 
 from stitchfs.testing import _batch as batch
@@ -41,12 +42,13 @@ class Service:
     ) -> None:
         self.settings = settings
         self.lock = threading.RLock()
+        self.on_zonal_bucket: Callable[[], None] | None = None
         self._seed, self._notifications, self._soft_delete = seed, notifications, soft_delete
         self.reset()
 
     def reset(self) -> None:
         with self.lock:
-            self.store = Store(self.settings, self._notifications, self._soft_delete)
+            self.store = Store(self.settings, self._notifications, self._soft_delete, self._note_zonal_bucket)
             self.schedule = Schedule(random.Random(self._seed))
             self._batch_order = random.Random(self._seed)
 
@@ -70,10 +72,14 @@ class Service:
             reply.body = reply.body.flipped(fault.after)
         return reply
 
+    def _note_zonal_bucket(self) -> None:
+        if self.on_zonal_bucket:
+            self.on_zonal_bucket()
+
     def _sabotage(self, request: Request, fault: Fault) -> None:
         match fault.kind:
             case "status":
-                error = _injected_error(request, fault, fault.status)
+                error = injected_error(request, fault, fault.status)
                 if fault.status == 410:  # which always means that the session's bytes are lost
                     lose_session(self.store, request, error)
                 raise error
@@ -83,7 +89,7 @@ class Service:
                 size = request.body.size
                 request.keep = size // 2 if fault.after is None else min(fault.after, size - 1)
             case "expire":
-                lose_session(self.store, request, _injected_error(request, fault, 410))
+                lose_session(self.store, request, injected_error(request, fault, 410))
 
     def _dispatch(self, request: Request) -> Reply:
         if request.op == "batch":  # each of its calls is authenticated, and refused, by itself
@@ -121,7 +127,7 @@ class Service:
         return self.handle(request, self.schedule.take_fault(request, in_batch=True))
 
 
-def _injected_error(request: Request, fault: Fault, status: int) -> ApiError:
+def injected_error(request: Request, fault: Fault, status: int) -> ApiError:
     usual = {
         409: f"The metadata for object {request.name} was edited during the operation. Try again.",
         410: "The upload session is no longer valid." if request.op in _SESSION_OPS else None,

@@ -3,14 +3,14 @@
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from stitchfs.testing import _rules as rules
 from stitchfs.testing._access import Access, denied
 from stitchfs.testing._content import Content
-from stitchfs.testing._messages import Reply, Request, invalid, not_found
+from stitchfs.testing._messages import Reply, Request, not_found
 from stitchfs.testing._model import Bucket, CachedObject, Draft, Object
 from stitchfs.testing._pending import Rewrite, UploadSession, XmlUpload
 from stitchfs.testing._record import Notification
@@ -37,10 +37,17 @@ class Settings:
 class Store:
     """Not thread-safe: the service holds one lock around each request, which makes every request atomic."""
 
-    def __init__(self, settings: Settings, notifications: list[Notification] | None, soft_delete: bool) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        notifications: list[Notification] | None,
+        soft_delete: bool,
+        note_zonal_bucket: Callable[[], None],
+    ) -> None:
         self.settings = settings
         self.notifications = notifications
         self.soft_delete = soft_delete  # whether new buckets have it, unless they say otherwise
+        self.note_zonal_bucket = note_zonal_bucket
         self.access = Access(self.now)
         self.buckets: dict[str, Bucket] = {}
         self.sessions: dict[str, UploadSession] = {}
@@ -48,6 +55,7 @@ class Store:
         self.rewrites: dict[str, Rewrite] = {}
         self.edge_cache: dict[tuple[str, str], CachedObject] = {}
         self.replays: OrderedDict[tuple[str, ...], tuple[float, Reply]] = OrderedDict()
+        self.routed: set[tuple[int, str, bool]] = set()  # the client's port, the bucket, and whether for reads
         self.clock_offset = 0.0
         self._generation = 0
 
@@ -77,7 +85,7 @@ class Store:
     def enter_to_create(self, request: Request) -> Bucket:
         bucket = self.enter(request, "objects.create", request.name)
         if bucket.zonal:
-            raise invalid(f"Bucket {bucket.name} is zonal: it accepts writes of appendable objects over gRPC.")
+            raise rules.zonal_refusal(request.op)
         return bucket
 
     def may_overwrite(self, request: Request) -> bool:
@@ -113,6 +121,9 @@ class Store:
         now = self.now()
         generation = self.next_generation()
         obj = Object(bucket, draft.name, content, md5, draft.fields, draft.storage_class, generation, now, now, now)
+        obj.appendable = draft.appendable
+        if bucket.zonal:
+            obj.md5 = None
         bucket.insert(obj)
         return obj
 

@@ -64,7 +64,7 @@ def list_objects(store: Store, request: Request) -> Reply:
     body += (
         f"<Contents><Key>{escape(obj.name)}</Key><Generation>{obj.generation}</Generation>"
         f"<LastModified>{rules.timestamp(obj.created)}</LastModified><ETag>{_etag(obj)}</ETag>"
-        f"<Size>{obj.content.size}</Size></Contents>"
+        f"<Size>{obj.listed.size}</Size></Contents>"
         for obj in page.objects
     )
     body += (f"<CommonPrefixes>{_elements(Prefix=prefix)}</CommonPrefixes>" for prefix in page.prefixes)
