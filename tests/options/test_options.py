@@ -68,7 +68,7 @@ def test_open_ignores_the_tuning_of_other_filesystems(server, fs):
         (lambda fs: fs.pipe("bkt/a", b"", fixed_key_metadata={"cacheControl": ""}), TypeError, "'cache_control'"),
         (lambda fs: fs.pipe_file("bkt/a"), TypeError, "bytes-like"),
         (lambda fs: fs.open("bkt/a", "rw"), ValueError, "invalid mode"),
-        (lambda fs: setattr(fs, "requester_pays", True), AttributeError, "requester_pays"),
+        (lambda fs: setattr(fs, "append_mode", "auto"), AttributeError, "append_mode"),
     ],
 )
 def test_a_mistake_is_named_before_any_request(server, fs, call, error, message):

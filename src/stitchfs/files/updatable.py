@@ -80,10 +80,10 @@ class UpdatableFile(PublishingFile):
             self._staging.changed = True
         return size
 
-    def flush(self) -> None:
-        """Publishes nothing: the formats that update in place flush while they are inconsistent."""
+    def flush(self, force: bool = False) -> None:
+        """Publishes only with `force`: the formats that update in place flush while they are inconsistent."""
         self._check_open()
-        if callers.closing_archive(self):
+        if force or callers.closing_archive(self):
             self.sync()
 
     def _unpublished(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from stitchfs.files import callers
 from stitchfs.files.base import seek_target
+from stitchfs.files.marker import MarkerWriter
 from stitchfs.files.publishing import PublishingFile
 from stitchfs.http.payload import byte_view
 from stitchfs.ops.write.publisher import Publisher
@@ -26,7 +27,7 @@ class WritableFile(PublishingFile):
         path: ObjectPath,
         mode: str,
         block_size: int,
-        publisher: Publisher,
+        publisher: Publisher | MarkerWriter,
         *,
         autocommit: bool,
         flush_interval: float | None,
@@ -43,10 +44,13 @@ class WritableFile(PublishingFile):
         self._position += len(flat)
         return len(flat)
 
-    def flush(self) -> None:
-        """With `flush_interval` None, do nothing; with 0, publish and wait; else publish in the background."""
+    def flush(self, force: bool = False) -> None:
+        """With `flush_interval` None, do nothing; with 0, publish and wait; else publish in the background.
+
+        `force`, as fsspec's files call it, means `sync`.
+        """
         self._check_open()
-        if callers.closing_archive(self):
+        if force or callers.closing_archive(self):
             self.sync()
         elif self.flush_interval is not None and self._may_flush():
             self._publisher.flush(self.flush_interval)

@@ -6,6 +6,7 @@ from stitchfs.filesystem.asynchronous import AsyncMethods
 from stitchfs.filesystem.attributes import AttributeMethods
 from stitchfs.filesystem.bulk import BulkMethods
 from stitchfs.filesystem.namespace import NamespaceMethods
+from stitchfs.filesystem.sessions import SessionMethods
 
 
 class GCSFileSystem(
@@ -13,6 +14,7 @@ class GCSFileSystem(
     AttributeMethods,
     BulkMethods,
     NamespaceMethods,
+    SessionMethods,
 ):
     """Google Cloud Storage as an fsspec filesystem.
 

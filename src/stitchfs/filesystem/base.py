@@ -44,11 +44,11 @@ _FOR_ONE_FILE = ": pass it to fs.open(). fsspec.open() and storage_options hand 
 # How one call's options are read when they arrive as text.
 _SWITCHES = frozenset({
     "autocommit", "detail", "enable_hierarchical_namespace", "enable_object_retention", "enable_versioning",
-    "exist_ok", "follow", "raw", "versions", "withdirs",
+    "exist_ok", "follow", "raw", "refresh", "versions", "withdirs",
 })  # fmt: skip
 _OPTIONAL = frozenset({
     "acl", "append_mode", "batch_size", "concurrency", "flush_interval", "generation", "keep_versions",
-    "parallel_uploads", "storage_class", "timeout", "unclosed",
+    "max_results", "parallel_uploads", "storage_class", "timeout", "unclosed",
 })  # fmt: skip
 
 
@@ -85,9 +85,17 @@ class Base(Inherited, metaclass=Instances):
     def version_aware(self) -> bool:
         return self._store.options.version_aware
 
+    @version_aware.setter
+    def version_aware(self, value: bool) -> None:
+        self._change("version_aware", value)
+
     @property
     def requester_pays(self) -> bool | str:
         return self._store.options.requester_pays
+
+    @requester_pays.setter
+    def requester_pays(self, value: bool | str) -> None:
+        self._change("requester_pays", value)
 
     @property
     def append_mode(self) -> keywords.AppendModeName:
@@ -110,8 +118,13 @@ class Base(Inherited, metaclass=Instances):
         return f"{self._store.client.url}/storage/v1/"
 
     @property
+    def batch_url_base(self) -> str:
+        return f"{self._store.client.url}/batch/storage/v1"
+
+    @property
     def on_google(self) -> bool:
-        return self._store.client.url.endswith(".googleapis.com")
+        universe = os.environ.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN", "").strip()
+        return self._store.client.url.endswith((".googleapis.com", f"//storage.{universe}"))
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -156,7 +169,7 @@ class Base(Inherited, metaclass=Instances):
             **{name: saved(name, value) for name, value in self.storage_options.items()},
         }
 
-    def _call(self, method: str, given: Any, *known: Collection[str]) -> Store:
+    def _store_for(self, method: str, given: Any, *known: Collection[str]) -> Store:
         """Tidy one call's options in place, and give the store that carries its timeout and concurrency."""
         if not given:
             return self._store
@@ -173,6 +186,16 @@ class Base(Inherited, metaclass=Instances):
         if others:
             unknown.review(others, taken, _OF_CALLS.union(*known), f"{method}()")
         return self._store.tuned(given.get("timeout"), given.get("concurrency"))
+
+    def _change(self, name: str, value: object) -> None:
+        """Assign an option, also for the copies that pickles and JSON make."""
+        self._store.change(replace(self._store.options, **{name: getattr(Options.parse({name: value}), name)}))
+        self.storage_options = {
+            **dict(zip(_POSITIONAL, self.storage_args, strict=False)),
+            **self.storage_options,
+            name: value,
+        }
+        self.storage_args = ()
 
     def _was_made_with(self, name: str, value: Any) -> bool:
         """Some libraries hand their `storage_options` to every call as well."""

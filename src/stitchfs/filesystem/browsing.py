@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import chain
@@ -24,7 +24,7 @@ from stitchfs.runtime.threads import on_threads
 
 class BrowsingMethods(Base):
     def info(self, path: PathLike, generation: Any = None, **kwargs: Unpack[keywords.Call]) -> Info:
-        store = self._call("info", kwargs)
+        store = self._store_to_ask("info", path, kwargs)
         entry = self._lookup(store, store.parse(path, generation))
         if not isinstance(entry, Directory) and entry.gzip and callers.splitting_by_size():
             cause = (
@@ -38,7 +38,7 @@ class BrowsingMethods(Base):
         return as_info(entry)
 
     def exists(self, path: PathLike, generation: Any = None, **kwargs: Unpack[keywords.Call]) -> bool:
-        store = self._call("exists", kwargs)
+        store = self._store_to_ask("exists", path, kwargs)
         with suppress(FileNotFoundError):
             return bool(self._lookup(store, store.parse(path, generation)))
         return False
@@ -67,19 +67,22 @@ class BrowsingMethods(Base):
         detail: bool = False,
         prefix: str = "",
         versions: bool = False,
-        **kwargs: Unpack[keywords.Call],
+        **kwargs: Unpack[keywords.Ls],
     ) -> list[Any]:
-        store = self._call("ls", kwargs)
+        store = self._store_to_ask("ls", path, kwargs, "max_results")
+        limit = checks.integer("max_results", kwargs.get("max_results") or 0) or None
         parsed = store.parse(path)
         store.parse(parsed.name + prefix)
         detail, versions = checks.truth("detail", detail), checks.truth("versions", versions)
         entries = self._with_made_folders(
             parsed,
-            lambda: tree.ls(store, parsed, fields=_fields(detail, versions), versions=versions, prefix=prefix),
+            lambda: tree.ls(
+                store, parsed, fields=_fields(detail, versions), versions=versions, prefix=prefix, limit=limit
+            ),
             prefix,
         )
         pinned = versions or parsed.generation is not None
-        return [(as_info if detail else entry_name)(entry, pinned) for entry in entries]
+        return [(as_info if detail else entry_name)(entry, pinned) for entry in entries[:limit]]
 
     @property
     def buckets(self) -> list[str]:
@@ -96,7 +99,7 @@ class BrowsingMethods(Base):
         **kwargs: Unpack[keywords.Find],
     ) -> Any:
         maxdepth = checks.depth(maxdepth)
-        store = self._call("find", kwargs, ["on_error"])  # fsspec hands it to `walk`; here a denial always raises
+        store = self._store_for("find", kwargs, ["on_error"])  # fsspec hands it to `walk`; here a denial always raises
         parsed = store.parse(path)
         withdirs, detail = checks.truth("withdirs", withdirs), checks.truth("detail", detail)
         versions = checks.truth("versions", versions)
@@ -113,7 +116,7 @@ class BrowsingMethods(Base):
 
     def glob(self, path: PathLike, maxdepth: int | None = None, **kwargs: Unpack[keywords.Glob]) -> Any:
         maxdepth = checks.depth(maxdepth)
-        store, detail = self._call("glob", kwargs, ["detail", "withdirs", "versions"]), kwargs.get("detail", False)
+        store, detail = self._store_for("glob", kwargs, ["detail", "withdirs", "versions"]), kwargs.get("detail", False)
         withdirs, versions = kwargs.get("withdirs", True), kwargs.get("versions", False)
         pinned = versions or globbing.is_version(store, path)
         fields = _fields(detail, pinned)
@@ -153,7 +156,7 @@ class BrowsingMethods(Base):
         **kwargs: Unpack[keywords.Call],
     ) -> Any:
         maxdepth = checks.depth(maxdepth)
-        store = self._call("du", kwargs)
+        store = self._store_for("du", kwargs)
         total, withdirs = checks.truth("total", total), checks.truth("withdirs", withdirs)
         found = tree.find(store, store.parse(path), maxdepth=maxdepth, fields=listing.SIZES, folders=withdirs)
         if total:
@@ -170,7 +173,7 @@ class BrowsingMethods(Base):
     ) -> Iterator[tuple[str, Any, Any]]:
         """As fsspec's, but `on_error="omit"` omits only what does not exist."""
         maxdepth = checks.depth(maxdepth)
-        store, detail = self._call("walk", kwargs, ["detail"]), kwargs.get("detail", False)
+        store, detail = self._store_for("walk", kwargs, ["detail"]), kwargs.get("detail", False)
 
         def visit(path: ObjectPath, depth: int | None) -> Iterator[tuple[str, Any, Any]]:
             try:
@@ -196,6 +199,13 @@ class BrowsingMethods(Base):
                 yield name, level[0], level[1]
 
         return visit(store.parse(path), maxdepth)
+
+    def _store_to_ask(self, method: str, path: PathLike, given: Mapping[str, Any], *known: str) -> Store:
+        """With `refresh`, the answer comes from the service even if the stat cache is on."""
+        store = self._store_for(method, given, known)
+        if given.get("refresh"):
+            self.invalidate_cache(path)
+        return store
 
     def _lookup(self, store: Store, path: ObjectPath) -> Entry:
         try:

@@ -99,7 +99,9 @@ class BulkMethods(Base):
                 self._folders.remove(self._strip_protocol(each))
 
     def _cloud(self, method: str, given: Mapping[str, Any], known: Iterable[str]) -> Callable[[Any], Location]:
-        cloud = Cloud(self._call(method, given, _SHARED, list(known)), bool(given.get("raw")), given.get("generation"))
+        cloud = Cloud(
+            self._store_for(method, given, _SHARED, list(known)), bool(given.get("raw")), given.get("generation")
+        )
         return lambda path: Location(cloud, paths.strip_scheme(path))
 
     def _transfer(

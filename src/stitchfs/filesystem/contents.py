@@ -19,7 +19,7 @@ from stitchfs.ops.namespace.tree import Directory
 from stitchfs.ops.read import ranges
 from stitchfs.ops.read.download import read_bytes
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import append, copy, upload
+from stitchfs.ops.write import append, copy, destinations, upload
 from stitchfs.options import WriteOptions, checks
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import Work, block_on, gather
@@ -35,7 +35,7 @@ class ContentMethods(OpeningMethods):
 
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Unpack[keywords.Cat]) -> Any:
         """The bytes of one file, or a dict of them by name for a list, a pattern or a directory."""
-        store = self._call("cat", kwargs, READ_OPTIONS, ["start", "end"])
+        store = self._store_for("cat", kwargs, READ_OPTIONS, ["start", "end"])
         on_error = checks.choice("on_error", on_error, ("raise", "omit", "return"))
         bounds, raw = checks.bounds(kwargs.get("start"), kwargs.get("end")), bool(kwargs.get("raw"))
         path, recursive = as_list(path) if is_list(path) else path, checks.truth("recursive", recursive)
@@ -77,7 +77,7 @@ class ContentMethods(OpeningMethods):
         **kwargs: Unpack[keywords.Read],
     ) -> list[bytes | Exception]:
         """Ranges of one object that lie within `max_gap` bytes (64 KiB) of each other share a request."""
-        store = self._call("cat_ranges", kwargs, READ_OPTIONS)
+        store = self._store_for("cat_ranges", kwargs, READ_OPTIONS)
         if not is_list(paths):
             raise TypeError("paths must be a list")
         paths = as_list(paths)
@@ -114,7 +114,7 @@ class ContentMethods(OpeningMethods):
 
     def pipe(self, path: Any, value: Any = None, **kwargs: Unpack[keywords.Pipe]) -> None:
         """Write one value, or a dict of values by path."""
-        store = self._call("pipe", kwargs, WriteOptions.NAMES, ["mode"])
+        store = self._store_for("pipe", kwargs, WriteOptions.NAMES, ["mode"])
         mode = kwargs.pop("mode", "overwrite")
         options = self._write_options(kwargs, mode)
         pairs = path.items() if hasattr(path, "items") else path if is_list(path) else [(path, value)]
@@ -132,7 +132,7 @@ class ContentMethods(OpeningMethods):
 
     def append(self, path: PathLike, data: Any, **kwargs: Unpack[keywords.Write]) -> None:
         """Add bytes to the end of an object, whole and exactly once. A missing object is created."""
-        store, flat = self._call("append", kwargs, WriteOptions.NAMES), byte_view(data)
+        store, flat = self._store_for("append", kwargs, WriteOptions.NAMES), byte_view(data)
         if self._intrans:
             self._stage(path, "ab", flat, kwargs)
         else:
@@ -145,7 +145,7 @@ class ContentMethods(OpeningMethods):
             return
         parsed = self._file(path)
         try:
-            block_on(self._call("touch", kwargs, WriteOptions.NAMES).bucket(parsed).patch(parsed, {}))
+            block_on(self._store_for("touch", kwargs, WriteOptions.NAMES).bucket(parsed).patch(parsed, {}))
             self._store.stats.forget(parsed)
         except FileNotFoundError:
             kwargs["mode"] = "create"
@@ -160,7 +160,7 @@ class ContentMethods(OpeningMethods):
         outfile: Any = None,
         **kwargs: Unpack[keywords.GetFile],
     ) -> None:
-        store = self._call("get_file", kwargs, READ_OPTIONS)
+        store = self._store_for("get_file", kwargs, READ_OPTIONS)
         path, raw = store.parse(rpath, kwargs.get("generation")), bool(kwargs.get("raw"))
         if (stream := lpath if outfile is None and isfilelike(lpath) else outfile) is not None:
             local_files.get_to_stream(store, path.as_file(), stream.write, raw=raw, progress=callback)
@@ -182,14 +182,14 @@ class ContentMethods(OpeningMethods):
         mode: str = "overwrite",
         **kwargs: Unpack[keywords.PutFile],
     ) -> None:
-        store, options = self._call("put_file", kwargs, WriteOptions.NAMES), self._write_options(kwargs, mode)
+        store, options = self._store_for("put_file", kwargs, WriteOptions.NAMES), self._write_options(kwargs, mode)
         if not os.path.isdir(local := local_path(lpath, is_source=True)):
             block_on(local_files.put_file(store, local, self._file(rpath), options, progress=callback))
         elif (directory := store.parse(rpath)).key:
             directories.mark(store, directory)
 
     def cp_file(self, path1: PathLike, path2: PathLike, **kwargs: Unpack[keywords.CpFile]) -> None:
-        store = self._call("cp_file", kwargs, WriteOptions.NAMES, ["generation", "mode"])
+        store = self._store_for("cp_file", kwargs, WriteOptions.NAMES, ["generation", "mode"])
         source, target = store.parse(path1, kwargs.get("generation")), store.parse(path2)
         try:
             options = self._write_options(kwargs, kwargs.get("mode", "overwrite"))
@@ -201,8 +201,9 @@ class ContentMethods(OpeningMethods):
                 directories.mark(store, target)
 
     def mv_file(self, path1: PathLike, path2: PathLike, **kwargs: Unpack[keywords.Pipe]) -> None:
-        store = self._call("mv_file", kwargs, WriteOptions.NAMES, ["mode"])
-        target, options = self._file(path2), self._write_options(kwargs, kwargs.get("mode", "overwrite"))
+        store = self._store_for("mv_file", kwargs, WriteOptions.NAMES, ["mode"])
+        target = destinations.writable(store.parse(path2))
+        options = self._write_options(kwargs, kwargs.get("mode", "overwrite"))
         source = self._file(path1)
         block_on(copy.move(store, block_on(store.bucket(source).stat(source)), target, options))
 
@@ -210,12 +211,12 @@ class ContentMethods(OpeningMethods):
         self, path: PathLike, paths: Sequence[PathLike], acl: str | None = None, **kwargs: Unpack[keywords.Merge]
     ) -> None:
         """Concatenate any number of objects of one bucket into `path`, inside the service."""
-        store = self._call("merge", kwargs, WriteOptions.NAMES)
+        store = self._store_for("merge", kwargs, WriteOptions.NAMES)
         target, options = self._file(path), self._write_options({**kwargs, "acl": acl})
         block_on(copy.merge(store, [store.parse(source) for source in as_list(paths)], target, options))
 
     def _reading(self, path: PathLike, start: Any, end: Any, given: Mapping[str, Any]) -> Work[tuple[bytes, object]]:
-        store, parsed = self._call("cat_file", given, READ_OPTIONS), self._file(path, given.get("generation"))
+        store, parsed = self._store_for("cat_file", given, READ_OPTIONS), self._file(path, given.get("generation"))
         return read_bytes(store, parsed, *checks.bounds(start, end), raw=bool(given.get("raw")))
 
     def _stage(self, path: PathLike, mode: str, data: memoryview, options: Mapping[str, Any]) -> None:

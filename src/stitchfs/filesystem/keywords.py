@@ -86,13 +86,13 @@ class Constructor(_Anywhere, _Uploading, _Publishing, total=False):
 
 # A name that some method has as a parameter cannot also be among its keywords. Hence the small classes.
 class _AnyCall(_Anywhere, total=False):
+    refresh: bool
     # Accepted for gcsfs's sake, with no effect:
     batchsize: object
     chunk_size: object
     chunksize: object
     fill_cache: object
     max_prefetch_size: object
-    refresh: object
     size: object
     update_cache: object
     use_experimental_adaptive_prefetching: object
@@ -146,6 +146,10 @@ class _NewObject(_AnyCall, _Uploading, _Raw, total=False):
 
 
 class Call(_AnyCall, _Buffering, _Callback): ...
+
+
+class Ls(Call, total=False):
+    max_results: int | None
 
 
 class Find(Call, total=False):

@@ -30,7 +30,7 @@ _BUCKET_OPTIONS = (
 class NamespaceMethods(Base):
     def mkdir(self, path: PathLike, create_parents: bool = True, **kwargs: Unpack[keywords.Mkdir]) -> None:
         """Make a directory that lists as empty, or, given a bare bucket name, that bucket."""
-        store = self._call("mkdir", kwargs, _BUCKET_OPTIONS, ["mode", "exist_ok"])
+        store = self._store_for("mkdir", kwargs, _BUCKET_OPTIONS, ["mode", "exist_ok"])
         parsed = _named(store.parse(path))
         try:
             if parsed.key:
@@ -73,7 +73,7 @@ class NamespaceMethods(Base):
 
     def rm_file(self, path: PathLike, **kwargs: Unpack[keywords.OneObject]) -> None:
         """Delete the one object of this very name."""
-        store = self._call("rm_file", kwargs, ["generation"])
+        store = self._store_for("rm_file", kwargs, ["generation"])
         delete.raise_first(delete.remove_names(store, [_named(store.parse(path, kwargs.get("generation")))]))
 
     def rm(
@@ -81,7 +81,7 @@ class NamespaceMethods(Base):
     ) -> None:
         """Delete files, patterns or trees. Everything is tried before the first failure is raised."""
         maxdepth = checks.depth(maxdepth)
-        store, recursive = self._call("rm", kwargs), checks.truth("recursive", recursive)
+        store, recursive = self._store_for("rm", kwargs), checks.truth("recursive", recursive)
         for each in (given := as_list(path)):
             if not globbing.has_wildcards(each):
                 _named(store.parse(each))

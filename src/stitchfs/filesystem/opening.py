@@ -9,6 +9,7 @@ from fsspec.compression import compr
 from fsspec.core import get_compression
 
 from stitchfs.files import callers
+from stitchfs.files.marker import MarkerWriter
 from stitchfs.files.publishing import PublishingFile
 from stitchfs.files.random_access import RandomAccessFile
 from stitchfs.files.region import ReadOnlyRegion
@@ -143,7 +144,7 @@ class OpeningMethods(Base):
         self, path: PathLike, start: int = 0, end: int | None = None, **kwargs: Unpack[keywords.Read]
     ) -> ReadOnlyRegion:
         """`[start, end)` of one generation, as read-only memory. The bounds mean what they do in a slice."""
-        store = self._call("open_region", kwargs, ["generation", "raw"])
+        store = self._store_for("open_region", kwargs, ["generation", "raw"])
         parsed = self._file(path, kwargs.get("generation"))
         backing = regions.load(store, parsed, *checks.bounds(start, end), raw=bool(kwargs.get("raw")))
         return ReadOnlyRegion(parsed.name, backing)
@@ -152,8 +153,10 @@ class OpeningMethods(Base):
         self, path: PathLike, mode: str = "rb", block_size: Any = None, autocommit: bool = True, **kwargs: Any
     ) -> RandomAccessFile | PublishingFile:
         kind, updating, _ = _parse_mode(mode)
-        store = self._call("open", kwargs, _OPEN_OPTIONS, WriteOptions.NAMES)
-        parsed = self._file(path, kwargs.get("generation"))
+        store = self._store_for("open", kwargs, _OPEN_OPTIONS, WriteOptions.NAMES)
+        parsed = store.parse(path, kwargs.get("generation"))
+        marker = parsed.key.endswith("/") and parsed.generation is None and kind in "wx" and not updating
+        parsed = parsed if marker else parsed.as_file()
         block_size = checks.plain(block_size)
         block_size = block_size if isinstance(block_size, int) and block_size > 0 else store.options.block_size
         if kind == "r" and not updating:
@@ -170,7 +173,11 @@ class OpeningMethods(Base):
             staging = Staging(store, parsed, options, kind)
             file = UpdatableFile(self, parsed, f"{kind}+b", block_size, staging, autocommit=autocommit)
         else:
-            publisher = Publisher(store, parsed, options, appending=kind == "a")
+            publisher = (
+                MarkerWriter(store, parsed, exclusive=options.if_generation_match == 0)
+                if marker
+                else Publisher(store, parsed, options, appending=kind == "a")
+            )
             file = WritableFile(
                 self, parsed, f"{kind}b", block_size, publisher, autocommit=autocommit, flush_interval=interval
             )

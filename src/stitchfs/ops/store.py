@@ -44,6 +44,12 @@ class Store:
             twin.options = dataclasses.replace(self.options, concurrency=streams)
         return twin
 
+    def change(self, options: Options) -> None:
+        """Take new options for later requests. The caches and the metrics stay as they are."""
+        client = Client(options)
+        client.metrics, client.clock = self.client.metrics, self.client.clock
+        self.options, self.client = options, client
+
     def hurried(self, seconds: float) -> Store:
         """For a request that is not worth the whole timeout."""
         return self.tuned(timeout=min(self.client.timeout, seconds))

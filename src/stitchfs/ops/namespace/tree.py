@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 from typing import TypeVar
 
 from stitchfs.errors import failure
@@ -95,11 +95,12 @@ def ls(
     fields: str | None = EVERYTHING,
     versions: bool = False,
     prefix: str = "",
+    limit: int | None = None,
 ) -> list[Entry]:
-    """A directory's entries in name order, or the file itself."""
+    """A directory's entries in name order, from the first `limit` in the listing, or the file itself."""
     if versions and path.could_be_file and (found := versions_of(store, path)):
         return list(found)
-    inside = partial(_ls_directory, store, path, fields, versions, prefix)
+    inside = partial(_ls_directory, store, path, fields, versions, prefix, limit)
     file, entries = _either(store, path, inside, eager=True)
     if file:
         return [file]
@@ -223,15 +224,17 @@ def _either(
 
 
 def _ls_directory(
-    store: Store, path: ObjectPath, fields: str | None, versions: bool, prefix: str
+    store: Store, path: ObjectPath, fields: str | None, versions: bool, prefix: str, limit: int | None
 ) -> list[Entry] | None:
     if not path.could_be_directory:
         return None
     directory = path.as_directory()
-    entries = list(children(store, ObjectPath(path.bucket, directory.key + prefix), fields=fields, versions=versions))
+    start = ObjectPath(path.bucket, directory.key + prefix)
+    with closing(children(store, start, fields=fields, versions=versions)) as inside:
+        entries = list(islice(inside, limit and limit + 1))  # one may be the directory's own marker
     if not entries and directory.key and not (is_directory if prefix else _is_empty_folder)(store, directory):
         return None
-    return [entry for entry in entries if entry.path != directory]
+    return [entry for entry in entries if entry.path != directory][:limit]
 
 
 def _is_empty_folder(store: Store, directory: ObjectPath) -> bool:
