@@ -12,9 +12,11 @@ from stitchfs.files.info import Info, as_info
 from stitchfs.gcs.bucket import Head, Target
 from stitchfs.ops.read.decoding import DecodedReader
 from stitchfs.ops.read.opening import reopen_reader
+from stitchfs.ops.read.readahead import SMALLEST_FETCH
 from stitchfs.ops.read.reader import Block, Reader, StoredReader
 from stitchfs.ops.read.targets import BufferTarget, MemoryTarget
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime import budget
 from stitchfs.runtime.tasks import block_on
 
 _FEW_BLOCKS = 16 * 2**20
@@ -168,7 +170,9 @@ class RandomAccessFile(ObjectFile):
         ):
             return 0
         size = min(size, stored - self._position)
-        return size if size > _FEW_BLOCKS or size == stored else 0
+        # A file that is read once and left open would keep the block that the read came from.
+        thrifty = size > SMALLEST_FETCH and not self._block.data and budget.is_crowded()
+        return size if size > _FEW_BLOCKS or size == stored or thrifty else 0
 
     def _fill(self, target: Target, size: int) -> int:
         """Returns how many bytes there were."""

@@ -5,6 +5,7 @@ import threading
 import time
 
 _FEWEST_REQUESTS = 4
+_NO_LIMIT = 1024
 _DOUBLING_SECONDS = 0.5
 _PEAK_SECONDS = 1.0
 
@@ -16,19 +17,21 @@ _SOON_SECONDS = 2.0
 class Window:
     """The requests in flight to one place, such as a bucket.
 
-    There is no limit until the place refuses some. Each refusal then takes one request off it, so it comes down to
-    what was accepted, and it doubles twice a second. A few stray refusals thus cost next to nothing.
+    There is no limit until the place refuses some. A refusal takes one request off it, and each further one in a row
+    four times as many. It doubles twice a second, as replies come. So overload is met at once, and stray refusals cost
+    next to nothing.
     """
 
     def __init__(self) -> None:
         self.in_flight = 0
         self._peak, self._peak_time = 0, 0.0
-        self._limit: tuple[float, float] | None = None  # and when it was set
+        self._refusals = 0  # in a row
+        self._limit, self._limit_time = math.inf, 0.0
         self._lock = threading.RLock()
         self._usual_wait = 0.2
 
-    def has_room(self, now: float) -> bool:
-        return self._limit is None or self.in_flight + 1 <= self._limit_at(now)
+    def has_room(self) -> bool:
+        return self.in_flight + 1 <= self._limit
 
     def enter(self, now: float) -> None:
         self.in_flight += 1
@@ -39,10 +42,17 @@ class Window:
         self.in_flight -= 1
 
     def refused(self) -> None:
-        """The only method that callers use, from any thread. The others are the engine's."""
+        """Callers use this and `accepted`, from any thread. The other methods are the engine's."""
         with self._lock:
-            now = time.monotonic()
-            self._limit = max(min(self._limit_at(now), self._peak) - 1, _FEWEST_REQUESTS), now
+            self._grow()
+            self._limit = max(min(self._limit, self._peak) - 4**self._refusals, _FEWEST_REQUESTS)
+            self._refusals = min(self._refusals + 1, 4)
+
+    def accepted(self) -> None:
+        if self._limit < math.inf:
+            with self._lock:
+                self._grow()
+                self._refusals = 0
 
     @property
     def hedge_after(self) -> float:
@@ -52,9 +62,10 @@ class Window:
     def answered_after(self, seconds: float) -> None:
         self._usual_wait += (seconds - self._usual_wait) / 16
 
-    def _limit_at(self, now: float) -> float:
-        limit, since = self._limit or (math.inf, now)
-        return limit * math.exp2(min((now - since) / _DOUBLING_SECONDS, 20))
+    def _grow(self) -> None:
+        now = time.monotonic()
+        self._limit *= math.exp2(min((now - self._limit_time) / _DOUBLING_SECONDS, 10))
+        self._limit, self._limit_time = self._limit if self._limit < _NO_LIMIT else math.inf, now
 
 
 class StreamLimit:

@@ -145,7 +145,7 @@ class Engine:
 
     def _admit(self, now: float) -> None:
         for window, waiting in list(self._queued.items()):
-            while waiting and len(self._active) < self._pool.size and window.has_room(now):
+            while waiting and len(self._active) < self._pool.size and window.has_room():
                 if not (exchange := waiting.popleft()).ended:
                     window.enter(now)
                     self._active[exchange], exchange.started, exchange.idle = None, now, 0.0

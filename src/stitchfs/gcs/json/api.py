@@ -92,6 +92,8 @@ class Api(Bucket):
         except Unreachable as error:
             raise failure(ConnectionError, call.subject, f"Cannot connect: {redacted(str(error))}") from None
         if 200 <= response.status < 300 or response.status in call.expected:
+            if call.operation != "batch":  # whose calls may all have been refused
+                self.state.window.accepted()
             return response
         raise self.refusal(response, call.subject)
 

@@ -45,6 +45,7 @@ class DeleteCalls(Api):
                     elif reply.status != 401 or _all_rejected(response):
                         errors[index] = refusal if isinstance(refusal, OSError) else None
                         del pending[index]
+                        self.state.window.accepted()
                         retries.progressed()
             except Transient as transient:
                 fault = transient

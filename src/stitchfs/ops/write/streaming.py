@@ -123,8 +123,10 @@ class Stream:
             self._route = self._route or self._choose_route()
             size = min(most, self._route.chunk_size) // CHUNK_ALIGNMENT * CHUNK_ALIGNMENT
             buffered = Payload(self._pieces)
-            self._pieces = [piece for piece in buffered.slice(size).pieces if isinstance(piece, memoryview)]
+            self._pieces = list(buffered.slice(size).chunks())
             self._buffered -= size
+            if self._buffered < CHUNK_ALIGNMENT:  # a view would keep all of the write that it came from
+                self._pieces = [b"".join(self._pieces)]
             self._route.send(buffered.slice(0, size))
 
     def _choose_route(self) -> _InParts | _InSession:
@@ -222,6 +224,8 @@ class _InSession:
         self._sending = _Chunk(send, payload.size, self._account)
         self._offset += payload.size
         self.chunk_size = max(PART_SIZE, min(self._offset, _LARGEST_CHUNK))
+        if self._account.held > self._account.limit:
+            block_on(self._sending.task)
 
     async def finish(self, rest: Payload) -> ObjectInfo:
         if self._sending:
