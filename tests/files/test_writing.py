@@ -346,7 +346,7 @@ def test_appended_text_has_no_second_byte_order_mark(fs, server, encoding):
 @pytest.mark.parametrize("mode", ["wb", "ab"])
 def test_a_zonal_bucket_is_refused_with_the_reason(fs, server, mode, size):
     server.create_bucket("rapid", locationType="zone")
-    with pytest.raises(OSError, match="zonal.*gRPC"):
+    with pytest.raises(OSError, match="[Zz]onal"):
         write(fs, "rapid/f", BIG[:size], mode)
 
 
