@@ -23,3 +23,14 @@ def rebuild(emu):
         emu.create_bucket(BUCKET, **fields)
 
     return rebuild
+
+
+@pytest.fixture
+def rpc(emu, rebuild):
+    """A gRPC client, with the bucket made zonal."""
+    from tests.testing.plain_grpc import PlainGrpc
+
+    rebuild(locationType="zone")
+    client = PlainGrpc(emu.environ["STORAGE_EMULATOR_HOST_GRPC"])
+    yield client
+    client.close()

@@ -170,3 +170,5 @@ def _check_combination(bucket: Bucket, fields: Json) -> None:
         raise invalid("A bucket with a hierarchical namespace cannot have a retention policy.")
     if bucket.zonal and "effectiveTime" in fields.get("softDeletePolicy", {}):
         raise invalid("A zonal bucket cannot have soft delete.")
+    if bucket.zonal and (fields.get("autoclass", {}).get("enabled") or fields.get("billing", {}).get("requesterPays")):
+        raise invalid("A zonal bucket cannot have Autoclass or Requester Pays.")

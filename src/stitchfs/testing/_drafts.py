@@ -5,6 +5,8 @@ from stitchfs.testing import _rules as rules
 from stitchfs.testing._messages import ApiError, Json, Request, conflict, invalid
 from stitchfs.testing._model import Bucket, Draft
 
+_NOT_IN_ZONAL_BUCKETS = ("temporaryHold", "eventBasedHold", "retention", "customerEncryption")
+
 
 def draft_object(
     bucket: Bucket, name: str, resource: Json, kms_key: str | None = None, customer_key: str | None = None
@@ -41,10 +43,16 @@ def with_acl(resource: Json, predefined: str | None) -> Json:
 
 
 def check_policies(bucket: Bucket, fields: Json) -> None:
+    check_supported(bucket, fields)
     if "acl" in fields:
         check_acl(bucket, fields)
     if "encryption" in bucket.fields:
         encryption.check_enforcement(bucket, fields)
+
+
+def check_supported(bucket: Bucket, fields: Json) -> None:
+    if bucket.zonal and (absent := [key for key in _NOT_IN_ZONAL_BUCKETS if fields.get(key)]):
+        raise invalid(f"An object in a zonal bucket cannot have {absent[0]}.")
 
 
 def check_acl(bucket: Bucket, fields: Json) -> None:

@@ -1,7 +1,7 @@
 """Calls on one object's metadata: stat, patch and delete."""
 
 from stitchfs.testing import _rules as rules
-from stitchfs.testing._drafts import check_acl, with_acl
+from stitchfs.testing._drafts import check_acl, check_supported, with_acl
 from stitchfs.testing._encryption import reveals_checksums
 from stitchfs.testing._messages import Reply, Request, invalid
 from stitchfs.testing._model import Object
@@ -35,6 +35,7 @@ def patch(store: Store, request: Request) -> Reply:
     checksums = reveals_checksums(obj, request.headers)
     old, changes = obj.fields, with_acl(request.json(), request.query.get("predefinedAcl"))
     fields = rules.settable_fields(rules.merge_patch(old if request.method == "PATCH" else {}, changes))
+    check_supported(obj.bucket, changes)
     if changes.get("acl"):
         check_acl(obj.bucket, fields)
     if fields.get("customTime", "") < old.get("customTime", ""):

@@ -16,6 +16,7 @@ from google.protobuf.message import DecodeError
 from stitchfs.testing._grpc import reads, status, unary, writes
 from stitchfs.testing._grpc.call import Call
 from stitchfs.testing._messages import ApiError, invalid
+from stitchfs.testing._rules import zonal_refusal
 from stitchfs.testing._service import Service
 from stitchfs.testing._traffic import Traffic
 
@@ -56,12 +57,22 @@ def serve(address: str, service: Service, traffic: Traffic) -> Callable[[], None
 
         return grpc.unary_unary_rpc_method_handler(handle)
 
+    def refusing(op: str) -> Any:
+        def handle(messages: Iterator[bytes], context: grpc.ServicerContext) -> None:
+            status.abort(context, zonal_refusal(op))
+
+        return grpc.stream_unary_rpc_method_handler(handle)
+
     methods = {
         "BidiWriteObject": streaming(writes.write_object),
         "BidiReadObject": streaming(reads.read_object),
         "GetObject": single(unary.get_object),
         "DeleteObject": single(unary.delete_object),
         "MoveObject": single(unary.move_object),
+        "WriteObject": refusing("upload"),
+        "StartResumableWrite": refusing("start_upload"),
+        "ComposeObject": refusing("compose"),
+        "RewriteObject": refusing("rewrite"),
     }
     handler = grpc.method_handlers_generic_handler("google.storage.v2.Storage", methods)
     server = grpc.server(_ThreadPerCall(), [handler], options=_OPTIONS)
