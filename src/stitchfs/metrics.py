@@ -34,7 +34,8 @@ def _renew_lock() -> None:
     _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_renew_lock)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Metrics:

@@ -1,9 +1,7 @@
 """The `stitchfs` command: arguments and reporting."""
 
 import gc
-import resource
 import sys
-from contextlib import suppress
 
 from stitchfs.cli import interruption, standard_streams
 
@@ -11,17 +9,14 @@ _DESCRIPTORS = 8192
 
 
 def main() -> None:
-    # Connections and open files are a share of this limit.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < _DESCRIPTORS:
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (_DESCRIPTORS if hard < 0 else min(hard, _DESCRIPTORS), hard))
     standard_streams.prepare()
     try:
         interruption.listen()
         gc.disable()  # until the command starts: importing makes many objects and no garbage
         from stitchfs.cli.app import build
+        from stitchfs.runtime import system
 
+        system.raise_descriptor_limit(_DESCRIPTORS)  # connections and open files are a share of it
         build(sys.argv[1:])(prog_name="stitchfs")
     except interruption.Interrupted as interrupted:
         sys.exit(interrupted.status)

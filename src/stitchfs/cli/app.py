@@ -1,12 +1,10 @@
 """The commands, and what they all share: options, the handling of errors, and exit statuses."""
 
-import errno
 import functools
 import gc
 import inspect
 import logging
 import re
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -20,6 +18,7 @@ from stitchfs.cli import conversion, copying, listing, output, reading, removing
 from stitchfs.cli.interruption import Interrupted
 from stitchfs.cli.session import Session
 from stitchfs.cli.standard_streams import OutputFailed
+from stitchfs.runtime import system
 from stitchfs.version import __version__
 
 _HELP = """Copy, sync, list and append to files in Google Cloud Storage.
@@ -101,8 +100,8 @@ def _status(session: Session, command: Callable[[], None]) -> int:
     except typer.BadParameter:
         raise
     except Exception as error:  # other filesystems and Dask have errors of their own
-        if isinstance(error, OutputFailed) and error.errno == errno.EPIPE:
-            return 128 + signal.SIGPIPE
+        if isinstance(error, OutputFailed) and system.is_closed_pipe(error):
+            return 141  # as if killed by SIGPIPE
         session.fail(error)
     finally:
         session.print_stats()

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 _SECONDS_TO_CLEAN_UP = 1.25  # a request that has left in full is given a second to be answered
 
 

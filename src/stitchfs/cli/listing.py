@@ -146,7 +146,9 @@ def _url(entry: Entry) -> str:
 def _long_line(entry: Entry, readable: bool) -> str:
     if isinstance(entry, Directory):
         return f"{'':34}{_url(entry)}"
-    return f"{output.size(entry.size) if readable else entry.size:>10}  {entry.updated:%FT%TZ}  {_url(entry)}"
+    return (
+        f"{output.size(entry.size) if readable else entry.size:>10}  {entry.updated:%Y-%m-%dT%H:%M:%SZ}  {_url(entry)}"
+    )
 
 
 def _record(entry: Entry) -> dict[str, object]:

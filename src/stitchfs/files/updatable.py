@@ -12,6 +12,7 @@ from stitchfs.files.publishing import PublishingFile
 from stitchfs.http.payload import FileSpan, byte_view
 from stitchfs.ops.write.updates import Staging
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime import system
 from stitchfs.runtime.scratch import in_temporary_folder
 
 
@@ -60,7 +61,7 @@ class UpdatableFile(PublishingFile):
         return self.read(size)
 
     def peek(self, size: int = 0, /) -> bytes:
-        return os.pread(self._descriptor, max(size, io.DEFAULT_BUFFER_SIZE), self.tell())
+        return system.read_at(self._descriptor, max(size, io.DEFAULT_BUFFER_SIZE), self.tell())
 
     def write(self, data: Any, /) -> int:
         self._check_usable()

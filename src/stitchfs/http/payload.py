@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -10,6 +9,7 @@ from functools import reduce
 from stitchfs import crc32c
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ObjectChangedError, failure
+from stitchfs.runtime import system
 from stitchfs.runtime.threads import in_thread
 
 _READ_SIZE = 2**19
@@ -34,7 +34,7 @@ class FileSpan:
     def chunks(self) -> Iterator[bytes]:
         position = self.start
         while position < self.end:
-            chunk = os.pread(self.descriptor, min(_READ_SIZE, self.end - position), position)
+            chunk = system.read_at(self.descriptor, min(_READ_SIZE, self.end - position), position)
             if not chunk:
                 raise failure(ObjectChangedError, self.name, "The file shrank while it was being read")
             position += len(chunk)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
 import shutil
@@ -26,6 +25,7 @@ from stitchfs.ops.store import Store
 from stitchfs.ops.write import destinations, upload
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime import system
 from stitchfs.runtime.forking import unique_hex
 from stitchfs.runtime.threads import in_thread
 
@@ -69,16 +69,16 @@ def replacing(local: str, rename: RenameOptions = _PLAINLY, kept: str | None = N
     final = os.path.realpath(local) if taken and os.path.islink(local) else local
     partial = kept or partial_beside(final, rename.tag)
     try:
-        descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        descriptor = system.open_file(partial, os.O_RDWR | os.O_CREAT)
         try:
             with suppress(OSError):  # tells `sync --delete` that the file is in use; not every disk has locks
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                system.try_lock(descriptor)
             if taken:
                 with suppress(FileNotFoundError):  # a private file stays private
-                    os.fchmod(descriptor, stat.S_IMODE(os.stat(final).st_mode) & 0o777 | (0o600 if kept else 0))
+                    system.set_mode(descriptor, stat.S_IMODE(os.stat(final).st_mode) & 0o777 | (0o600 if kept else 0))
             yield descriptor
             if rename.mtime_ns is not None:
-                os.utime(descriptor, ns=(rename.mtime_ns, rename.mtime_ns))
+                system.set_mtime(descriptor, rename.mtime_ns)
             if rename.durable:
                 os.fsync(descriptor)
         finally:
@@ -88,9 +88,9 @@ def replacing(local: str, rename: RenameOptions = _PLAINLY, kept: str | None = N
         elif taken and _is_placeholder(final):
             _fill(partial, final, rename)
         else:
-            os.replace(partial, final)
+            system.replace(partial, final)
         if rename.durable:
-            _sync_folder(os.path.dirname(final) or ".")
+            system.sync_folder(os.path.dirname(final) or ".")
     except BaseException as error:
         if not kept:
             with suppress(OSError):
@@ -174,7 +174,7 @@ async def put_file(
     with open(local, "rb", buffering=0) as file:
         before = os.fstat(file.fileno())
         # Pipes and the files of /proc have no size to go by.
-        if not stat.S_ISREG(before.st_mode) or (not before.st_size and os.pread(file.fileno(), 1, 0)):
+        if not stat.S_ISREG(before.st_mode) or (not before.st_size and system.read_at(file.fileno(), 1, 0)):
             return upload.from_stream(store, path, options, file.read, report)
 
         def check_unchanged() -> None:
@@ -280,18 +280,10 @@ def _rename_unless_taken(partial: str, final: str) -> None:
     except FileExistsError:
         raise
     except OSError:  # without hard links, an empty file has to hold the name for a moment
-        os.close(os.open(final, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
-        os.replace(partial, final)
+        os.close(system.open_file(final, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+        system.replace(partial, final)
     else:
         os.unlink(partial)
-
-
-def _sync_folder(folder: str) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _merged(spans: Iterator[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -1,25 +1,39 @@
-"""The calls that differ between operating systems."""
+"""The calls that differ between operating systems. `posix` and `windows` each have all of them."""
 
-import ctypes
-import fcntl
-import mmap
-import os
-import resource
 import selectors
-import socket
-import termios
-from contextlib import suppress
+import sys
 
-from stitchfs.crc32c import Bytes
+if sys.platform == "win32":
+    from stitchfs.runtime import windows as _native
+else:
+    from stitchfs.runtime import posix as _native
 
-# Unlike epoll, poll needs no system call to watch one more socket.
+# Files
+open_file = _native.open_file
+read_at = _native.read_at
+write_at = _native.write_at
+try_lock = _native.try_lock
+locked = _native.locked
+set_mode = _native.set_mode
+set_mtime = _native.set_mtime
+replace = _native.replace
+remove_and_close = _native.remove_and_close
+sync_folder = _native.sync_folder
+is_closed_pipe = _native.is_closed_pipe
+
+# Sockets. Unlike epoll, poll needs no system call to watch one more.
 Selector: type[selectors.BaseSelector] = getattr(selectors, "PollSelector", selectors.SelectSelector)
+unsent_bytes = _native.unsent_bytes
+limit_unsent_bytes = _native.limit_unsent_bytes
 
-_MOST_UNSENT = 256 * 1024
-_WORTH_HUGE_PAGES = 32 * 2**20  # smaller buffers come from the heap, where the advice would outlive them
+# Memory and descriptors
+private_memory = _native.private_memory
+ask_for_huge_pages = _native.ask_for_huge_pages
+raise_descriptor_limit = _native.raise_descriptor_limit
 
 
 def most_connections() -> int:
+    """With its spares, this must stay under the 512 sockets that `select` takes on Windows."""
     return _descriptor_share(256, 1 / 4)
 
 
@@ -35,43 +49,5 @@ def most_threads() -> int:
 
 def _descriptor_share(wanted: int, share: float) -> int:
     """Most descriptors are left to the program."""
-    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = _native.descriptor_limit()
     return wanted if limit < 0 else max(4, min(wanted, int(limit * share)))
-
-
-def unsent_bytes(descriptor: int) -> int:
-    """What a socket has taken and its peer has not, or 0 where the system does not say."""
-    with suppress(OSError, ValueError):
-        return int.from_bytes(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)), "little")
-    return 0
-
-
-def limit_unsent_bytes(descriptor: int) -> None:
-    """Keep the kernel from queueing megabytes behind a slow link, where they would pass for sent."""
-    if hasattr(socket, "TCP_NOTSENT_LOWAT"):
-        with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as duplicate:
-            duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
-
-
-def write_at(descriptor: int, data: Bytes, offset: int) -> None:
-    written = os.pwrite(descriptor, data, offset)
-    while written < len(data):  # a filling disk takes part, and refuses only the next write
-        written += os.pwrite(descriptor, data[written:], offset + written)
-
-
-def private_memory(size: int) -> mmap.mmap:
-    """For a block that is read and dropped. The heap would keep such memory, a block or two for each thread."""
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):  # the kernel has none
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return memory
-
-
-def ask_for_huge_pages(memory: memoryview) -> None:
-    """Faulting fresh memory in 4 KiB at a time costs more than receiving the bytes that fill it."""
-    if len(memory) >= _WORTH_HUGE_PAGES and hasattr(mmap, "MADV_HUGEPAGE"):
-        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-        skip = -address % mmap.PAGESIZE
-        start, size = ctypes.c_void_p(address + skip), ctypes.c_size_t(len(memory) - skip)
-        ctypes.pythonapi.madvise(start, size, mmap.MADV_HUGEPAGE)

@@ -6,6 +6,7 @@ import os
 import socket
 import ssl
 import struct
+import sys
 import threading
 
 from stitchfs.testing._content import EMPTY, Content
@@ -26,9 +27,11 @@ HOST = "127.0.0.1"
 
 _SMALL_REPLY = 64 * 1024
 _LONGEST_LINE = 64 * 1024
+_NO_LINGER = struct.pack("HH" if sys.platform == "win32" else "ii", 1, 0)
 
 _has_forked = threading.Event()
-os.register_at_fork(before=_has_forked.set)
+if sys.platform != "win32":
+    os.register_at_fork(before=_has_forked.set)
 
 
 class Server:
@@ -183,7 +186,7 @@ def _reset(transport: asyncio.Transport | None) -> None:
         return
     with contextlib.suppress(OSError):
         if sock := transport.get_extra_info("socket"):
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
             if _has_forked.is_set():  # a child may hold the socket open, and then closing it sends nothing
                 sock.shutdown(socket.SHUT_RDWR)
     transport.abort()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 
 from stitchfs.ops.local_files import is_partial
+from stitchfs.runtime import system
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.job import Job
 
@@ -36,10 +36,13 @@ def remove_stale(job: Job, source: Location, root: str, folders: Iterable[str], 
 
 def _remove_unless_in_use(path: str, started_ns: int) -> None:
     with suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        descriptor = system.open_file(path, os.O_RDONLY)
+        stale = False
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            if os.fstat(descriptor).st_mtime_ns < started_ns:  # a writer takes its lock just after making the file
-                os.unlink(path)
+            system.try_lock(descriptor, shared=True)
+            stale = os.fstat(descriptor).st_mtime_ns < started_ns  # a writer takes its lock just after making the file
         finally:
-            os.close(descriptor)
+            if stale:
+                system.remove_and_close(path, descriptor)
+            else:
+                os.close(descriptor)

@@ -5,7 +5,6 @@ This is a stored format, described in docs/cli.md. A file holds JSON lines: a he
 
 from __future__ import annotations
 
-import fcntl
 import glob
 import hashlib
 import json
@@ -17,6 +16,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from stitchfs.ops.local_files import is_partial
+from stitchfs.runtime import system
 from stitchfs.runtime.futures import Cancelled, shielded
 
 logger = logging.getLogger("stitchfs")
@@ -48,9 +48,9 @@ class ResumeFile:
     @classmethod
     def lock(cls, path: str) -> ResumeFile | None:
         """`None` if another run has it."""
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
+        descriptor = system.open_file(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         with suppress(BlockingIOError, FileNotFoundError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            system.try_lock(descriptor)
             if os.path.samestat(os.fstat(descriptor), os.stat(path)):  # or its last holder has just removed it
                 return cls(path, descriptor)
         os.close(descriptor)
@@ -79,10 +79,10 @@ class ResumeFile:
                 undo(self.records)
 
     def close(self, *, keep: bool) -> None:
-        if not keep:
-            with suppress(FileNotFoundError):
-                os.unlink(self._path)
-        os.close(self._descriptor)
+        if keep:
+            os.close(self._descriptor)
+        else:
+            system.remove_and_close(self._path, self._descriptor)
 
 
 class Journals:

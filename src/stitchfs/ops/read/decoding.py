@@ -15,6 +15,7 @@ from typing import IO
 from stitchfs.errors import ChecksumError, failure
 from stitchfs.ops.read.reader import Block, StoredReader
 from stitchfs.ops.read.snapshot import MiB, Snapshot
+from stitchfs.runtime import system
 from stitchfs.runtime.forking import ForkAware
 
 _BLOCK_SIZE = MiB
@@ -69,7 +70,7 @@ class DecodedReader(ForkAware):
 
     def _read(self, offset: int, size: int) -> bytes:
         if not isinstance(self._source, StoredReader):
-            return os.pread(self._source.fileno(), size, offset)
+            return system.read_at(self._source.fileno(), size, offset)
         with self._decoding(self._source) as decoder:
             decoder.seek(offset)
             return decoder.read(size)

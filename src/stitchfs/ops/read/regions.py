@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import mmap
 import os
@@ -20,6 +19,7 @@ from stitchfs.ops.read.opening import RESTARTS
 from stitchfs.ops.read.targets import FileTarget, MemoryTarget, TemporaryTarget
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime import system
 from stitchfs.runtime.tasks import block_on
 
 _LARGEST_ON_HEAP = 8 * 2**20
@@ -94,12 +94,8 @@ def _cached(store: Store, file: Path, size: int | None) -> bytes | mmap.mmap | N
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / "lock", "ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # closing would not do, had we forked meanwhile
+    with open(folder / "lock", "ab") as lock, system.locked(lock.fileno()):
+        yield
 
 
 def _fill(store: Store, path: ObjectPath, start: int, end: int | None, raw: bool, file: Path) -> None:
@@ -108,7 +104,7 @@ def _fill(store: Store, path: ObjectPath, start: int, end: int | None, raw: bool
         with partial.open("wb") as opened:
             block_on(download(store, path, FileTarget(opened.fileno()), start, end, raw=raw))
             os.fsync(opened.fileno())  # it is trusted from now on, across a power cut too
-        partial.replace(file)
+        system.replace(str(partial), str(file))
     finally:
         partial.unlink(missing_ok=True)
 

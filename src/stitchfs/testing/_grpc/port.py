@@ -1,6 +1,7 @@
 """The gRPC address, which is known from the start and served from the first zonal bucket on."""
 
 import socket
+import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 
@@ -17,7 +18,8 @@ class GrpcPort:
         self._socket = socket.socket()
         self._socket.bind((host, 0))
         # Lets gRPC bind it too. Set any earlier, it would let the kernel pick a port that another emulator holds.
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        if sys.platform != "win32":
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         self.address = f"{host}:{self._socket.getsockname()[1]}"
         with service.lock:
             service.on_zonal_bucket = self._serve
@@ -38,4 +40,6 @@ class GrpcPort:
             from stitchfs.testing._grpc.server import serve
         except ImportError:  # gRPC came with another package, without the rest of the `zonal` extra
             return
+        if sys.platform != "linux":  # elsewhere gRPC cannot share the port
+            self._socket.close()
         self._stop = serve(self.address, self._service, self._traffic)

@@ -1,0 +1,124 @@
+"""The calls of `system`, for Linux and macOS."""
+
+import ctypes
+import errno
+import fcntl
+import mmap
+import os
+import resource
+import socket
+import sys
+import termios
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from stitchfs.crc32c import Bytes
+
+assert sys.platform != "win32"
+
+_LONGEST_WRITE = 2**30  # macOS refuses 2 GiB
+_MOST_UNSENT = 256 * 1024
+_WORTH_HUGE_PAGES = 32 * 2**20  # smaller buffers come from the heap, where the advice would outlive them
+
+read_at = os.pread
+set_mode = os.fchmod
+replace = os.replace
+
+
+def open_file(path: str, flags: int, mode: int = 0o666) -> int:
+    """As `os.open`, for a file of our own: it follows no link, and does not wait for a pipe that has the name."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode)
+
+
+def write_at(descriptor: int, data: Bytes, offset: int) -> None:
+    written = os.pwrite(descriptor, data, offset) if len(data) <= _LONGEST_WRITE else 0
+    while written < len(data):  # a filling disk takes part, and refuses only the next write
+        written += os.pwrite(descriptor, memoryview(data)[written : written + _LONGEST_WRITE], offset + written)
+
+
+def try_lock(descriptor: int, *, shared: bool = False) -> None:
+    """Lock the file until it is closed, or raise `BlockingIOError`. A lock keeps out only other locks."""
+    fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+
+
+@contextmanager
+def locked(descriptor: int) -> Iterator[None]:
+    """Wait for the file's lock."""
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not do, had we forked meanwhile
+
+
+def set_mtime(descriptor: int, mtime_ns: int) -> None:
+    os.utime(descriptor, ns=(mtime_ns, mtime_ns))
+
+
+def remove_and_close(path: str, descriptor: int) -> None:
+    """Remove a file that we have locked, but never from under the next holder of its lock."""
+    try:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+    finally:
+        os.close(descriptor)
+
+
+def sync_folder(folder: str) -> None:
+    """Make the names in it outlast a power cut."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+        if sys.platform == "darwin":  # where fsync stops at the drive's cache
+            with suppress(OSError):  # not every disk can do more
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    finally:
+        os.close(descriptor)
+
+
+def is_closed_pipe(error: OSError) -> bool:
+    return error.errno == errno.EPIPE
+
+
+def unsent_bytes(descriptor: int) -> int:
+    """What a socket has taken and its peer has not, or 0 where the system does not say."""
+    with suppress(OSError, ValueError):
+        return int.from_bytes(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    return 0
+
+
+def limit_unsent_bytes(descriptor: int) -> None:
+    """Keep the kernel from queueing megabytes behind a slow link, where they would pass for sent."""
+    if hasattr(socket, "TCP_NOTSENT_LOWAT"):
+        with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as duplicate:
+            duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
+
+
+def private_memory(size: int) -> mmap.mmap:
+    """For a block that is read and dropped. The heap would keep such memory, a block or two for each thread."""
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # the kernel has none
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+def ask_for_huge_pages(memory: memoryview) -> None:
+    """Faulting fresh memory in 4 KiB at a time costs more than receiving the bytes that fill it."""
+    if len(memory) >= _WORTH_HUGE_PAGES and hasattr(mmap, "MADV_HUGEPAGE"):
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        skip = -address % mmap.PAGESIZE
+        start, size = ctypes.c_void_p(address + skip), ctypes.c_size_t(len(memory) - skip)
+        ctypes.pythonapi.madvise(start, size, mmap.MADV_HUGEPAGE)
+
+
+def descriptor_limit() -> int:
+    """Negative if there is none."""
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def raise_descriptor_limit(wanted: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(hard, wanted), hard))
