@@ -38,18 +38,31 @@ def test_what_the_slip_left_can_still_be_reached(stitchfs, fs, server, here, mon
     assert contents(server) == {"a": b"a", "b": b"a"}
 
 
-@pytest.mark.parametrize("key", [".", "d/.", "./x", "d/../x", "d//x", "d//", "/x", "d/ ", "d\\", 'x"'])
+@pytest.mark.parametrize("key", [".", "d/.", "d/../", "d/ ", "d\\", 'x"'])
 def test_a_habit_of_disks_is_refused_in_a_bucket(stitchfs, server, here, key):
     write_tree(here, {"a": b"a"})
     assert "cp -T" in stitchfs("cp", "a", f"gs://bkt/{key}", status=2).err
     assert contents(server) == {}
 
 
+@pytest.mark.parametrize("key", ["x//y", "/x", "./x", "d/../x"])
+def test_a_name_that_a_script_joined_is_kept_with_a_warning(stitchfs, server, here, key):
+    write_tree(here, {"a": b"a"})
+    assert "warning" in stitchfs("cp", "a", f"gs://bkt/{key}").err
+    assert contents(server) == {key: b"a"}
+
+
+def test_a_stray_ending_can_come_from_the_source(stitchfs, server, here):
+    write_tree(here, {"a ": b"a"})
+    stitchfs("cp", "a ", "gs://bkt/a ")
+    assert contents(server) == {"a ": b"a"}
+
+
 def test_such_a_name_can_be_made_on_purpose_and_then_used(stitchfs, server, here):
     write_tree(here, {"d/a": b"a"})
-    stitchfs("cp", "-T", "d/a", "gs://bkt/x//y/first")
-    stitchfs("sync", "d", "gs://bkt/x//y")
-    assert contents(server) == {"x//y/first": b"a", "x//y/a": b"a"}
+    stitchfs("cp", "-T", "d/a", "gs://bkt/x/./first")
+    stitchfs("sync", "d", "gs://bkt/x/.")
+    assert contents(server) == {"x/./first": b"a", "x/./a": b"a"}
 
 
 @pytest.mark.parametrize("destination", ["bkt/.", "bkt/d/.", "bkt/d/..", "bkt/d/./"])

@@ -1,6 +1,8 @@
 """Options that several commands have, and the forms of their values."""
 
+import inspect
 import re
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Annotated
 
@@ -10,6 +12,7 @@ Paths = Annotated[list[str], Argument(metavar="SOURCE... DESTINATION", hidden=Tr
 Urls = Annotated[list[str], Argument(metavar="URL...", hidden=True)]
 
 Recursive = Annotated[bool, Option("--recursive", "-r", "-R", help="Take folders, and all that they hold.")]
+AlwaysRecursive = Annotated[bool, Option("--recursive", "-r", "-R", hidden=True)]
 NoClobber = Annotated[bool, Option("--no-clobber", "-n", help="Skip files that exist at the destination.")]
 Exact = Annotated[
     bool, Option("--no-target-directory", "-T", help="The destination is the copy's own name, even if it exists.")
@@ -29,6 +32,15 @@ Raw = Annotated[bool, Option("--raw", help="Take gzip-encoded objects as stored,
 Readable = Annotated[bool, Option("--readable-sizes", "-h", help="Print sizes such as 1.5 MiB.")]
 KeepGoing = Annotated[bool, Option("--continue-on-error", "-c", hidden=True)]  # gcloud's; we always do
 
+Gzip = Annotated[
+    str | None, Option("--gzip-local", "-z", metavar="EXTS", help="Store files with these extensions in gzip: html,css")
+]
+GzipAll = Annotated[bool, Option("--gzip-local-all", "-Z", help="Store every file in gzip.")]
+Manifest = Annotated[
+    str | None,
+    Option("--manifest-path", "-L", metavar="FILE", help="Log each file in CSV, and skip those logged as done."),
+]
+
 ContentType = Annotated[str | None, Option(metavar="TYPE", help="Default: guessed from the name.")]
 ContentEncoding = Annotated[str | None, Option(metavar="NAME", help="Declare how the files are already encoded.")]
 CacheControl = Annotated[str | None, Option(metavar="TEXT", help="The objects' Cache-Control.")]
@@ -38,8 +50,22 @@ IfGeneration = Annotated[
     int | None, Option(min=0, metavar="N", help="Write only over this generation. 0: only if there is none.")
 ]
 
+_Command = Callable[..., None]
+
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d+(?:\.\d+)?)\s*([smhd]|$)\s*"
+
+
+def also_taking(*groups: _Command) -> Callable[[_Command], _Command]:
+    """Show Typer the parameters of `groups` in place of a command's `**options`, which receives them."""
+
+    def extend(command: _Command) -> _Command:
+        listed = (each for function in (command, *groups) for each in inspect.signature(function).parameters.values())
+        named = [each for each in listed if each.kind is not each.VAR_KEYWORD]
+        command.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
+        return command
+
+    return extend
 
 
 def duration(text: str) -> timedelta:

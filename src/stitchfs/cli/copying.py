@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
@@ -15,17 +15,20 @@ from stitchfs.transfer.plan import sync as syncing
 from stitchfs.transfer.plan.gcloud_filters import refusing_ambiguous
 
 
-def cp(
-    session: Session,
-    paths: args.Paths,
-    recursive: args.Recursive = False,
+def _copy_options(
     no_clobber: args.NoClobber = False,
     exact: args.Exact = False,
     from_stdin: args.FromStdin = False,
-    append: Annotated[bool, Option("--append", help="Add to the end of the destination object.")] = False,
-    append_mode: Annotated[
-        str | None, Option(metavar="MODE", help="rewrite, compose or auto. Default: GCS_APPEND_MODE, or rewrite.")
-    ] = None,
+    gzip_local: args.Gzip = None,
+    gzip_local_all: args.GzipAll = False,
+    manifest_path: args.Manifest = None,
+    if_generation_match: args.IfGeneration = None,
+    keep_going: args.KeepGoing = False,
+) -> None:
+    """Those of `cp` and `mv`."""
+
+
+def _transfer_options(
     exclude: args.Exclude = None,
     include: args.Include = None,
     exclude_regex: args.ExcludeRegex = None,
@@ -34,14 +37,26 @@ def cp(
     cache_control: args.CacheControl = None,
     storage_class: args.StorageClass = None,
     metadata: args.Metadata = None,
-    if_generation_match: args.IfGeneration = None,
     raw: args.Raw = False,
     dry_run: args.DryRun = False,
     as_json: args.Json = False,
     verbose: args.Verbose = False,
     jobs: args.Jobs = None,
+) -> None:
+    """Those of all three commands."""
+
+
+@args.also_taking(_copy_options, _transfer_options)
+def cp(
+    session: Session,
+    paths: args.Paths,
+    recursive: args.Recursive = False,
+    append: Annotated[bool, Option("--append", help="Add to the end of the destination object.")] = False,
+    append_mode: Annotated[
+        str | None, Option(metavar="MODE", help="rewrite, compose or auto. Default: GCS_APPEND_MODE, or rewrite.")
+    ] = None,
     dask: args.Dask = None,
-    keep_going: args.KeepGoing = False,
+    **options: Any,
 ) -> None:
     """Copy files, folders or streams.
 
@@ -54,32 +69,11 @@ def cp(
       stitchfs cp 'gs://my-bucket/logs/**.gz' logs/
       date | stitchfs cp --append - gs://my-bucket/runs.log
     """
-    Transfer(**locals()).copy(paths)
+    Transfer(session, recursive=recursive, append=append, append_mode=append_mode, dask=dask, **options).copy(paths)
 
 
-def mv(
-    session: Session,
-    paths: args.Paths,
-    no_clobber: args.NoClobber = False,
-    exact: args.Exact = False,
-    from_stdin: args.FromStdin = False,
-    exclude: args.Exclude = None,
-    include: args.Include = None,
-    exclude_regex: args.ExcludeRegex = None,
-    content_type: args.ContentType = None,
-    content_encoding: args.ContentEncoding = None,
-    cache_control: args.CacheControl = None,
-    storage_class: args.StorageClass = None,
-    metadata: args.Metadata = None,
-    if_generation_match: args.IfGeneration = None,
-    raw: args.Raw = False,
-    dry_run: args.DryRun = False,
-    as_json: args.Json = False,
-    verbose: args.Verbose = False,
-    jobs: args.Jobs = None,
-    recursive: Annotated[bool, Option("--recursive", "-r", "-R", hidden=True)] = False,  # it always is
-    keep_going: args.KeepGoing = False,
-) -> None:
+@args.also_taking(_copy_options, _transfer_options)
+def mv(session: Session, paths: args.Paths, recursive: args.AlwaysRecursive = False, **options: Any) -> None:
     """Move files or folders.
 
     A source is removed only once its copy has been verified.
@@ -89,9 +83,10 @@ def mv(
       stitchfs mv gs://my-bucket/draft.txt gs://my-bucket/final.txt
       stitchfs mv outbox gs://my-bucket/inbox/
     """
-    Transfer(**{**locals(), "recursive": True, "move": True}).copy(paths)
+    Transfer(session, recursive=True, move=True, **options).copy(paths)
 
 
+@args.also_taking(_transfer_options)
 def sync(
     session: Session,
     context: Context,
@@ -104,25 +99,16 @@ def sync(
     checksum: Annotated[
         bool, Option("--checksum", "--checksums-only", help="Compare by CRC32C, not by size and time.")
     ] = False,
+    keep_newer: Annotated[
+        bool, Option("--skip-if-dest-has-newer-mtime", "-u", help="Skip files that are newer at the destination.")
+    ] = False,
     no_clobber: Annotated[bool, Option("--no-clobber", help="Skip files that exist at the destination.")] = False,
-    exclude: args.Exclude = None,
-    include: args.Include = None,
-    exclude_regex: args.ExcludeRegex = None,
-    content_type: args.ContentType = None,
-    content_encoding: args.ContentEncoding = None,
-    cache_control: args.CacheControl = None,
-    storage_class: args.StorageClass = None,
-    metadata: args.Metadata = None,
-    raw: args.Raw = False,
-    dry_run: args.DryRun = False,
-    as_json: args.Json = False,
-    verbose: args.Verbose = False,
-    jobs: args.Jobs = None,
     dask: args.Dask = None,
-    recursive: Annotated[bool, Option("--recursive", "-r", "-R", hidden=True)] = False,  # it always is
+    recursive: args.AlwaysRecursive = False,
     keep_going: Annotated[bool, Option("--continue-on-error", hidden=True)] = False,
     dry_or_keep: Annotated[bool, Option("-n", hidden=True)] = False,
     checksum_or_continue: Annotated[bool, Option("-c", hidden=True)] = False,
+    **options: Any,
 ) -> None:
     """Make one folder hold what another does. Also: rsync.
 
@@ -133,16 +119,20 @@ def sync(
       stitchfs sync site gs://my-bucket/site
       stitchfs sync --delete --exclude '*.tmp' gs://my-bucket/data data
     """
-    transfer = Transfer(**{**locals(), "recursive": True})
+    transfer = Transfer(session, recursive=True, no_clobber=no_clobber, dask=dask, **options)
     with usage():
         refuse(dry_or_keep, "-n means two things in gsutil and gcloud: write --dry-run or --no-clobber")
         refuse(checksum_or_continue, "-c means two things in gsutil and gcloud: write --checksum, or leave it out")
         refuse("-" in (source, destination), "sync takes folders, not streams")
-        source_location, destination_location = transfer.locate(source), transfer.locate_destination(destination)
+        source_location, destination_location = (
+            transfer.locate(source),
+            transfer.locate_destination(destination, source),
+        )
         job = replace(transfer.job(), keep_mtime=True, checksum=checksum)
         is_dated = source_location.backend == LOCAL
         check_room(job.write, mtimes.as_metadata(time.time_ns()) if is_dated else {})
-    plan = syncing.plan(job, source_location, destination_location, delete=delete)
+    plan = syncing.plan(job, source_location, destination_location, delete=delete, keep_newer=keep_newer)
     as_rsync = context.info_name == "rsync"
-    plan = refusing_ambiguous(plan, destination_location, exclude or (), exclude_regex or (), as_rsync=as_rsync)
+    globs, expressions = options["exclude"] or (), options["exclude_regex"] or ()
+    plan = refusing_ambiguous(plan, destination_location, globs, expressions, as_rsync=as_rsync)
     transfer.run(job, plan, destination_location)

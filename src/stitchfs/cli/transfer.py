@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -14,7 +14,7 @@ from stitchfs.ops.write import commits
 from stitchfs.options import WriteOptions
 from stitchfs.options.writing import MAX_METADATA_BYTES, metadata_size
 from stitchfs.paths import SMALLEST_GENERATION, ObjectPath
-from stitchfs.transfer import mistyped, resume
+from stitchfs.transfer import compression, mistyped, resume
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.streams import STDIN, STDOUT
@@ -24,7 +24,7 @@ from stitchfs.transfer.plan.gcloud_rules import Plan
 from stitchfs.transfer.plan.steps import Result, Step, failed
 from stitchfs.transfer.run.concatenation import append_all
 from stitchfs.transfer.run.links import LinkOrder
-from stitchfs.transfer.run.runner import run
+from stitchfs.transfer.run.runner import run, with_manifest
 
 _FIELDS = ("content_type", "content_encoding", "cache_control", "storage_class", "if_generation_match", "append_mode")
 
@@ -42,7 +42,7 @@ class Transfer:
         get, (*names, last) = self._get, paths
         with usage():
             self._check(names, last)
-            destination = self.locate_destination(last)
+            destination = self.locate_destination(last, *names)
             sources = self._listed() if get("from_stdin") else [self._source(name) for name in names]
             job = self.job()
             check_room(job.write, {}, appends=job.append)
@@ -63,18 +63,17 @@ class Transfer:
         refuse(location == (self._cloud, ""), f"{text!r} names no bucket")
         return location
 
-    def locate_destination(self, text: str) -> Location:
+    def locate_destination(self, text: str, *sources: str) -> Location:
         destination = STDOUT if text == "-" else self.locate(text, is_source=False)
         if isinstance(destination.backend, Cloud):
             path = destination.backend.store.parse(destination.name)
-            habit = None if self._get("exact") else mistyped.disk_habit_in(path.key)
-            if habit and not _is_in_use(destination.backend, path):
-                raise ValueError(
-                    f"{text!r} has {habit}, which a bucket would keep as part of the name. "
-                    "Leave it out, or if you mean it, create the name with cp -T"
-                )
+            slip, habit = mistyped.slip_ending(path.key, sources), mistyped.disk_habit_in(path.key)
+            if (slip or habit) and not (self._get("exact") or _is_in_use(destination.backend, path)):
+                complaint = f"{text!r} has {slip or habit}, which a bucket keeps as part of the name"
+                refuse(slip, f"{complaint}. Leave it out, or if you mean it, create the name with cp -T")
+                output.say(f"warning: {complaint}")
             return Location(destination.backend, destination.name if path.key else f"{path.bucket}/")
-        for name in (*_FIELDS, "metadata", "append"):
+        for name in (*_FIELDS, "metadata", "append", "gzip_local", "gzip_local_all"):
             given = self._get(name) is not None and self._get(name) is not False
             refuse(given, f"--{name.replace('_', '-')} needs a gs:// destination")
         return destination
@@ -86,13 +85,15 @@ class Transfer:
             fields["if_generation_match"] = 0
         patterns = [get(name) or () for name in ("exclude", "include", "exclude_regex")]
         local_state = not (get("dry_run") or get("dask"))
+        write = WriteOptions.parse(self._cloud.store.options, fields)
         return Job(
-            WriteOptions.parse(self._cloud.store.options, fields),
+            write,
             recursive=bool(get("recursive")),
             filter=Filter(*patterns) if any(patterns) else None,
             move=bool(get("move")),
             append=bool(get("append")),
             keep_existing=bool(get("no_clobber")),
+            gzip=compression.suffixes(get("gzip_local_all") or get("gzip_local"), write),
             dry_run=bool(get("dry_run")),
             streamed_sources=bool(get("from_stdin")),
             journals=resume.Journals(resume.default_folder()) if local_state else None,
@@ -122,12 +123,16 @@ class Transfer:
 
                     display = Display()
                     stack.enter_context(display.shown())
-                if concatenate and isinstance(destination.backend, Cloud):
-                    results = append_all(job, plan, destination.backend, destination.name, display)
-                elif self._links:
-                    results = self._links.run(job, plan, jobs, display)
-                else:
-                    results = run(job, plan, 1 if concatenate else jobs, display, client)
+
+                def carry_out(steps: Iterable[Step]) -> Generator[Result, None, None]:
+                    if concatenate and isinstance(destination.backend, Cloud):
+                        return append_all(job, steps, destination.backend, destination.name, display)
+                    if self._links:
+                        return self._links.run(job, steps, jobs, display)
+                    return run(job, steps, 1 if concatenate else jobs, display, client)
+
+                with usage():
+                    results = with_manifest(get("manifest_path"), job, plan, carry_out)
                 report.add_all(stack.enter_context(closing(results)))
         except KeyboardInterrupt:
             if job.append and not job.dry_run:
@@ -153,6 +158,8 @@ class Transfer:
         refuse(destination == "-" and (get("as_json") or get("verbose")), "standard output is taken by the copy")
         refuse(get("append") and get("dask"), "--append cannot go with --dask, which may run a batch twice")
         refuse(get("append") and get("no_clobber"), "--append cannot go with -n")
+        refuse(get("append") and (get("gzip_local") or get("gzip_local_all")), "--append cannot go with -z or -Z")
+        refuse(get("gzip_local") and get("gzip_local_all"), "-z cannot go with -Z, which compresses every file")
         refuse(get("append_mode") and not get("append"), "--append-mode needs --append")
         refuse(get("no_clobber") and get("if_generation_match"), "-n cannot go with --if-generation-match")
 

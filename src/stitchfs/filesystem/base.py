@@ -39,7 +39,7 @@ _IGNORED = frozenset({
 })  # fmt: skip
 _EVERYWHERE = _IGNORED | {"timeout", "concurrency", "batch_size"}
 _OF_FILES = EFFECTIVE | WriteOptions.NAMES | {"generation", "follow"}
-_OF_CALLS = _OF_FILES | {"maxdepth", "recursive"}
+_OF_CALLS = _OF_FILES | {"gzip", "manifest", "maxdepth", "preserve_posix", "recursive", "skip_newer"}
 _FOR_ONE_FILE = ": pass it to fs.open(). fsspec.open() and storage_options hand their options to the filesystem"
 # How one call's options are read when they arrive as text.
 _SWITCHES = frozenset({

@@ -20,6 +20,7 @@ from stitchfs.filesystem.base import Base, as_list, is_list, local_path
 from stitchfs.gcs.refusals import NO_BUCKET
 from stitchfs.ops.progress import Progress
 from stitchfs.options import WriteOptions, checks
+from stitchfs.transfer import compression
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.items import as_folder
@@ -27,11 +28,11 @@ from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan import fsspec_rules
 from stitchfs.transfer.plan.steps import NOT_A_FILE, Copy, Result, Status, Step, failed
-from stitchfs.transfer.run.runner import Watcher, run
+from stitchfs.transfer.run.runner import Watcher, run, with_manifest
 
 logger = logging.getLogger("stitchfs")
 
-_SHARED = ("callback", "client", "mode", "on_error")
+_SHARED = ("callback", "client", "manifest", "mode", "on_error", "skip_newer")
 _FAILURES_NAMED = 20
 
 
@@ -39,7 +40,8 @@ class BulkMethods(Base):
     """Each of these tries every file, and then raises the first failure with notes that name the others.
 
     All take `callback`, `batch_size` (files at once), `mode="create"`, `on_error="ignore"` (for missing
-    sources) and `client` (a `dask.distributed.Client` whose workers do the copying).
+    sources), `skip_newer` (leave a destination that was modified later), `manifest` (a CSV file that logs each
+    file, and whose finished ones a rerun skips) and `client` (a `dask.distributed.Client` to do the copying).
     """
 
     def get(
@@ -64,8 +66,8 @@ class BulkMethods(Base):
         maxdepth: int | None = None,
         **kwargs: Unpack[keywords.Put],
     ) -> None:
-        """Upload files, patterns or trees, with the write options of `open`."""
-        cloud = self._cloud("put", kwargs, WriteOptions.NAMES)
+        """Upload files, patterns or trees, with the write options of `open`. `gzip` is true, or some extensions."""
+        cloud = self._cloud("put", kwargs, [*WriteOptions.NAMES, "gzip"])
         local = partial(_local, is_source=True)
         self._transfer(local, lpath, cloud, rpath, recursive, maxdepth, {**kwargs, "callback": callback})
 
@@ -119,7 +121,15 @@ class BulkMethods(Base):
         maxdepth, recursive = checks.depth(maxdepth), checks.truth("recursive", recursive)
         forgiving = checks.choice("on_error", given.get("on_error") or "raise", ("raise", "ignore")) == "ignore"
         write, client = self._write_options(given, given.get("mode", "overwrite")), given.get("client")
-        job = Job(write, recursive, maxdepth, move=move, cluster_run="" if client is None else os.urandom(4).hex())
+        job = Job(
+            write,
+            recursive,
+            maxdepth,
+            move=move,
+            keep_newer=checks.truth("skip_newer", given.get("skip_newer")),
+            gzip=compression.suffixes(given.get("gzip"), write),
+            cluster_run="" if client is None else os.urandom(4).hex(),
+        )
         sources = [locate_source(each) for each in as_list(source)]
         destinations = [locate_destination(each) for each in as_list(destination)]
         for backend, name in destinations:
@@ -141,7 +151,9 @@ class BulkMethods(Base):
         callback = given.get("callback")
         watcher = None if callback is None or isinstance(callback, NoOpCallback) else _Callbacks(callback)
         failures = _Failures()
-        with closing(run(job, plan, self._chosen_jobs(given), watcher, client)) as results:
+        manifest = None if given.get("manifest") is None else local_path(given["manifest"])
+        carry_out = partial(run, job, jobs=self._chosen_jobs(given), watcher=watcher, client=client)
+        with closing(with_manifest(manifest, job, plan, carry_out)) as results:
             for result in results:
                 if watcher and result.destination and result.status is not Status.FAILED and not result.is_folder:
                     watcher.finished()

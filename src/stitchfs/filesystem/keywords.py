@@ -129,6 +129,8 @@ class _OnError(TypedDict, total=False):
 
 class _Bulk(_Mode, total=False):
     client: Any
+    manifest: str | os.PathLike[str] | None
+    skip_newer: bool | None
 
 
 class _NewObject(_AnyCall, _Uploading, _Raw, total=False):
@@ -200,7 +202,8 @@ class Merge(_NewObject, _Buffering, _Callback): ...
 class PutFile(_NewObject, _Buffering, _Acl): ...
 
 
-class Put(PutFile, _Bulk, _OnError): ...
+class Put(PutFile, _Bulk, _OnError, total=False):
+    gzip: bool | str | Sequence[str] | None
 
 
 class Write(PutFile, _Callback): ...

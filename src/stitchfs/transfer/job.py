@@ -22,7 +22,9 @@ class Job:
     append: bool = False
     gather: Callable[[bytes], object] | None = None  # takes the bytes of appends that the caller will commit together
     keep_existing: bool = False  # a destination that exists is skipped; needs `write.if_generation_match == 0`
+    keep_newer: bool = False  # each destination is looked up, and skipped if it was modified later
     keep_mtime: bool = False
+    gzip: tuple[str, ...] = ()  # an upload is compressed if its name, in lower case, ends in one of these
     checksum: bool = False  # compare by contents, whatever the times say
     dry_run: bool = False
     streamed_sources: bool = False  # its sources come over time, so an upload must not wait for the next
@@ -32,3 +34,6 @@ class Job:
     @property
     def exclusive(self) -> bool:
         return self.write.if_generation_match == 0
+
+    def compresses(self, name: str) -> bool:
+        return bool(self.gzip) and name.lower().endswith(self.gzip)

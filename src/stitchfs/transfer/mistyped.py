@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 from stitchfs.paths import PROTOCOLS
 
@@ -22,12 +23,16 @@ def check_local(name: str, *, is_source: bool = False) -> None:
 
 
 def disk_habit_in(key: str) -> str | None:
-    """What, in an object's name, was probably meant as it would be on a disk. Such names are legal."""
+    """What, in an object's name, a disk would drop. Scripts that join paths make such names, and go on to use them."""
     parts = key.removesuffix("/").split("/") if key else []
     if dots := next((part for part in parts if part in (".", "..")), None):
         return f"a {dots!r} part"
-    if "" in parts:
-        return "a doubled slash"
-    if key[-1:].isspace() or key.endswith(("\\", "\ufeff")) or (key.endswith('"') and key.count('"') == 1):
-        return f"{key[-1]!r} at its end"
-    return None
+    return "a doubled slash" if "" in parts else None
+
+
+def slip_ending(key: str, sources: Iterable[str]) -> str | None:
+    """An ending that is legal but that nobody means, unless it comes from the name of a source."""
+    if (last := key.removesuffix("/").rpartition("/")[2]) in (".", ".."):
+        return f"{last!r} as its last part"
+    stray = key[-1:].isspace() or key.endswith(("\\", "\ufeff")) or (key.endswith('"') and key.count('"') == 1)
+    return f"{key[-1]!r} at its end" if stray and not any(name.endswith(key[-1]) for name in sources) else None

@@ -30,6 +30,17 @@ def same_by_listing(
     return ours == theirs and (mtimes.precise(item) == mtimes.precise(existing) or None)
 
 
+def is_newer(existing: Item, item: Item) -> bool:
+    """In whole seconds, as gcloud has it. A file with no known time is neither newer nor older."""
+    theirs, ours = _modified(existing), _modified(item)
+    return theirs is not None and ours is not None and theirs > ours
+
+
+def _modified(item: Item) -> int | None:
+    seconds = mtimes.whole_seconds(item)
+    return mtimes.created(item.info) // mtimes.SECOND if seconds is None and item.info else seconds
+
+
 def same_contents(source: Backend, item: Item, destination: Backend, existing: Item) -> bool:
     try:
         theirs = _stored_crc(destination, existing)

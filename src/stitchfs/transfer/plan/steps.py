@@ -12,6 +12,10 @@ from stitchfs.transfer.backends.items import Item
 # Two reasons for skipping that are failures to the command, and nothing to fsspec.
 SAME = "it is its own destination"
 NOT_A_FILE = "it is a folder"
+# Those that the user asked for.
+EXISTS = "it exists"
+NEWER = "the destination is newer"
+LISTED = "the manifest lists it as done"
 
 
 class Status(StrEnum):
@@ -37,6 +41,7 @@ class Result:
     size: int = 0
     reason: str | None = None
     error: Exception | None = None
+    started: float | None = None  # when the work on it began, if there was any
 
     @property
     def is_folder(self) -> bool:

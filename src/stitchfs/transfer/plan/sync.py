@@ -16,22 +16,25 @@ from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan import compare
 from stitchfs.transfer.plan.planning import Placer, reporting_errors
-from stitchfs.transfer.plan.steps import Cleanup, Copy, Delete, Status, Step, failed
+from stitchfs.transfer.plan.steps import EXISTS, NEWER, Cleanup, Copy, Delete, Status, Step, failed
 
 
-def plan(job: Job, source: Location, destination: Location, *, delete: bool) -> Iterator[Step]:
-    return reporting_errors(source, _Sync(job, source, destination, delete).steps())
+def plan(
+    job: Job, source: Location, destination: Location, *, delete: bool, keep_newer: bool = False
+) -> Iterator[Step]:
+    return reporting_errors(source, _Sync(job, source, destination, delete, keep_newer).steps())
 
 
 class _Sync:
     """The steps of one `sync`: a merge of the two listings, which holds only folders and links in memory."""
 
-    def __init__(self, job: Job, source: Location, destination: Location, delete: bool) -> None:
+    def __init__(self, job: Job, source: Location, destination: Location, delete: bool, keep_newer: bool) -> None:
         self._job = job
         self._source = Location(source.backend, as_folder(source.name))
         backend = destination.backend.for_removal() if delete else destination.backend
         self._destination = Location(backend, as_folder(destination.name))
         self._delete = delete
+        self._keep_newer = keep_newer  # not the job's, as the listing spares us looking each file up
         # Folders are set aside, since a hierarchical bucket lists its empty ones out of order.
         self._our_folders: dict[str, Item] = {}
         self._their_folders: dict[str, Item] = {}
@@ -98,12 +101,14 @@ class _Sync:
 
     def _compared(self, step: Copy, existing: Item) -> Step:
         if self._job.keep_existing:
-            return step.result(Status.SKIPPED, reason="it exists")
+            return step.result(Status.SKIPPED, reason=EXISTS)
         same = compare.same_by_listing(
             step.source_backend, step.item, step.destination_backend, existing, checksum=self._job.checksum
         )
         if same:
             return step.result(Status.UNCHANGED)
+        if self._keep_newer and compare.is_newer(existing, step.item):
+            return step.result(Status.SKIPPED, reason=NEWER)
         step.existing = existing if same is None else None
         return step
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import time
 from contextlib import suppress
 
 from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, failure
@@ -13,26 +15,31 @@ from stitchfs.transfer.backends.cloud import Cloud, path_of
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan import compare
-from stitchfs.transfer.plan.steps import NOT_A_FILE, SAME, Copy, Result, Status
+from stitchfs.transfer.plan.steps import EXISTS, NEWER, NOT_A_FILE, SAME, Copy, Result, Status
 from stitchfs.transfer.run import routes
 
 _LARGEST_LIGHT_FILE = 128 * 1024
 
 
 async def execute(job: Job, step: Copy, progress: Progress | None = None) -> Result:
+    started = time.time()
     try:
-        return await _execute(job, step, _ByteCounter(progress))
+        result = await _execute(job, step, _ByteCounter(progress))
     except Exception as error:
         try:
-            return _recover(job, step, error) or step.failed(error)
+            result = _recover(job, step, error) or step.failed(error)
         except OSError:
-            return step.failed(error)
+            result = step.failed(error)
+    result.started = started
+    return result
 
 
 def is_light(job: Job, step: Copy) -> bool:
     """Whether `execute` awaits all its requests, and does little else. Such steps can share a thread."""
     item, source, destination = step.item, step.source_backend, step.destination_backend
     if step.existing or item.is_folder or item.size is None or job.append or job.cluster_run:
+        return False
+    if job.keep_newer or job.compresses(item.name):
         return False
     if job.dry_run:
         return not job.exclusive
@@ -52,6 +59,8 @@ async def _execute(job: Job, step: Copy, counter: _ByteCounter) -> Result:
         return step.result(Status.SKIPPED, reason=SAME)
     if step.existing and compare.same_contents(source, step.item, destination, step.existing):
         return step.result(Status.UNCHANGED)
+    if job.keep_newer and _has_newer_destination(step):
+        return step.result(Status.SKIPPED, reason=NEWER)
     if job.dry_run:
         return _dry_run(job, step)
     destination.prepare(step.name, step.named)
@@ -73,10 +82,14 @@ async def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
     """Returns the size. Every route verifies the copy before it returns."""
     source, item, destination = step.source_backend, step.item, step.destination_backend
     if isinstance(source, Cloud) and isinstance(destination, Cloud) and not job.append:
+        if job.compresses(item.name):
+            raise failure(OSError, step.source, "Only uploads are compressed, not copies between buckets", errno.EINVAL)
         return await _between_buckets(job, destination, step, counter)
     mtime_ns = mtimes.to_keep(job, item)
     if isinstance(source, Cloud) and destination == LOCAL:
         await routes.download(job, source, step, mtime_ns, counter)
+    elif job.compresses(item.name):
+        routes.upload_compressed(job, step, mtime_ns, counter)
     elif source == LOCAL and isinstance(destination, Cloud) and not job.append:
         counter.size = await routes.upload(job, destination, step, mtime_ns, counter)
     else:
@@ -121,6 +134,18 @@ def _is_own_destination(job: Job, step: Copy) -> bool:
     return step.item.name == step.name and not (purposeful and isinstance(step.destination_backend, Cloud))
 
 
+def _has_newer_destination(step: Copy) -> bool:
+    if step.item.is_folder:
+        return False
+    if isinstance(step.source_backend, Cloud):
+        step.item = step.source_backend.pinned(step.item)
+    try:
+        existing = step.destination_backend.look(step.name)
+    except FileNotFoundError:
+        return False
+    return not existing.is_folder and compare.is_newer(existing, step.item)
+
+
 def _dry_run(job: Job, step: Copy) -> Result:
     if isinstance(step.source_backend, Cloud) and not step.item.is_folder:
         step.item = step.source_backend.pinned(step.item)
@@ -135,7 +160,7 @@ def _recover(job: Job, step: Copy, error: Exception) -> Result | None:
     """Some errors mean that there was nothing to do."""
     source, item = step.source_backend, step.item
     if isinstance(error, FileExistsError) and job.keep_existing:
-        return step.result(Status.SKIPPED, reason="it exists")
+        return step.result(Status.SKIPPED, reason=EXISTS)
     assumed = isinstance(source, Cloud) and not (item.info or item.is_folder)
     if isinstance(error, FileNotFoundError) and assumed and source.is_folder(item.name):
         return Result(Status.SKIPPED, step.source + "/", step.destination, reason=NOT_A_FILE)

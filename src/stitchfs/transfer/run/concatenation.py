@@ -10,7 +10,7 @@ from stitchfs.ops.write import append
 from stitchfs.ops.write.spool import Spool
 from stitchfs.transfer.backends.cloud import Cloud, path_of
 from stitchfs.transfer.job import Job
-from stitchfs.transfer.plan.steps import Result, Status, Step, failed
+from stitchfs.transfer.plan.steps import LISTED, Result, Status, Step, failed
 from stitchfs.transfer.run.runner import Watcher, run
 
 
@@ -24,7 +24,7 @@ def append_all(
             if result.status is Status.APPENDED:
                 read.append(result)
             else:
-                complete &= result.status is Status.IGNORED
+                complete &= result.status is Status.IGNORED or result.reason == LISTED
                 yield result
         if read and not complete:
             why = "nothing was appended, because a source failed"

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 from contextlib import suppress
+from dataclasses import replace
 
 from stitchfs.errors import failure
 from stitchfs.gcs.resources import Destination
@@ -20,6 +21,7 @@ from stitchfs.ops.write.append_policy import MTIME_KEY
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import block_on
+from stitchfs.transfer import compression
 from stitchfs.transfer.backends.cloud import Cloud, path_of, with_mtime
 from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.backends.local import rename_options
@@ -95,6 +97,14 @@ async def upload(job: Job, cloud: Cloud, step: Copy, mtime_ns: int | None, progr
     source = {"size": now.st_size, "mtime_ns": now.st_mtime_ns, "inode": now.st_ino, "options": digest}
     with journals.open(transfer, source, undo=undo) as journal:
         return await put(journal)
+
+
+def upload_compressed(job: Job, step: Copy, mtime_ns: int | None, progress: Progress) -> None:
+    """As a stream, since the size is not known until the end."""
+    job = replace(job, write=compression.declared(job.write, step.item.name, path_of(step.name)))
+    progress.set_size(step.item.size)
+    with step.destination_backend.receive(step.name, job, mtime_ns) as stored, compression.compressing(stored) as write:
+        step.source_backend.send(step.item, write, progress)
 
 
 def _digest(options: WriteOptions, mtime_ns: int | None) -> str:

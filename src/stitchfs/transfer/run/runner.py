@@ -88,6 +88,20 @@ def run(
             yield Result(Status.IGNORED, None, reason="nothing was deleted, because something failed")
 
 
+def with_manifest(
+    path: str | None,
+    job: Job,
+    plan: Iterable[Step],
+    carry_out: Callable[[Iterable[Step]], Generator[Result, None, None]],
+) -> Generator[Result, None, None]:
+    """`carry_out(plan)`, less what the manifest at `path` lists as done. A bad manifest raises at once."""
+    if path is None:
+        return carry_out(plan)
+    from stitchfs.transfer.manifest import Manifest
+
+    return Manifest(path).run(carry_out, plan, job.dry_run)
+
+
 def _copy_all(
     job: Job, steps: Iterable[Copy | Result], jobs: int, watcher: Watcher, client: Any
 ) -> Generator[Result, None, None]:
