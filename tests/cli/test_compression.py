@@ -56,7 +56,7 @@ def test_put(fs, server, here, value, count):
 
 def test_a_move_that_fails_keeps_its_source(stitchfs, server, here):
     write_tree(here, {"a": b"a"})
-    server.inject(Fault("status", op="insert", status=403))
+    server.inject(Fault("status", op="upload", status=403))
     stitchfs("mv", "-Z", "a", "gs://bkt/a", status=1)
     assert any(request.fault for request in server.requests)
     assert (read_tree(here), contents(server)) == ({"a": b"a"}, {})

@@ -39,7 +39,7 @@ def rows(path):
 def test_a_rerun_does_only_what_failed(stitchfs, server, here):
     odd = 'd/a, "b"'
     write_tree(here, {odd: b"abc", "d/bad": b"de"})
-    server.inject(Fault("status", op="insert", name="d/bad", status=403))
+    server.inject(Fault("status", op="upload", name="d/bad", status=403))
     stitchfs("cp", "-r", "-L", "log.csv", "d", "gs://bkt/", status=1)
     assert (here / "log.csv").read_text().startswith(HEADER + "\n")
     done, bad = sorted(rows(here / "log.csv"), key=lambda row: row["Result"])
