@@ -174,7 +174,7 @@ def test_a_warning_that_each_publication_causes_does_not_cause_another(server):
     logged(code, "flush_interval=0, append_mode='compose'")
     assert lines(server)[0] == "only"
     assert "Temporary objects" in lines(server)[1]
-    assert ops(server).count("compose") <= 3
+    assert ops(server).count("compose") <= 4  # the record, then a warning each for `flush`, the exit and `close`
 
 
 @pytest.mark.parametrize(

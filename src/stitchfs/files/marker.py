@@ -12,6 +12,7 @@ class MarkerWriter:
     """Makes the directory when it publishes. It refuses bytes, as no read could get them back."""
 
     info = None
+    start = 0
 
     def __init__(self, store: Store, path: ObjectPath, *, exclusive: bool) -> None:
         self._store, self._path, self._exclusive = store, path, exclusive

@@ -35,7 +35,7 @@ class WritableFile(PublishingFile):
         super().__init__(fs, path, mode, block_size, publisher, autocommit)
         self.flush_interval = flush_interval
         self._publisher = publisher
-        self._position = self._flushed = publisher.info.size if publisher.info else 0
+        self._position = self._flushed = publisher.start
 
     def write(self, data: Any, /) -> int:
         self._check_usable()

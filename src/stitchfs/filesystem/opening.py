@@ -176,7 +176,7 @@ class OpeningMethods(Base):
             publisher = (
                 MarkerWriter(store, parsed, exclusive=options.if_generation_match == 0)
                 if marker
-                else Publisher(store, parsed, options, appending=kind == "a")
+                else Publisher.open(store, parsed, options, appending=kind == "a")
             )
             file = WritableFile(
                 self, parsed, f"{kind}b", block_size, publisher, autocommit=autocommit, flush_interval=interval
