@@ -114,7 +114,7 @@ def test_the_local_server(server):
 def test_the_options():
     effective = names("""
         access anon append_mode asynchronous batch_size block_size cache_dir concurrency default_location endpoint_url
-        impersonate_service_account
+        decryption_keys encryption_key impersonate_service_account key_store_path
         flush_interval keep_versions loop max_decoded_size parallel_upload parallel_uploads project
         read_cache_block_size_mb read_cache_max_size_mb read_cache_max_staleness requester_pays requests_timeout
         skip_instance_cache stat_cache_max_age stat_cache_max_entries temp_prefix timeout token unclosed version_aware
@@ -137,7 +137,7 @@ def test_the_options_of_a_write():
 
 def test_the_variables():
     assert set(ENVIRONMENT) == names("""
-        CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT
+        CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT CLOUDSDK_STORAGE_KEY_STORE_PATH
         GCSFS_DEFAULT_PROJECT GCS_APPEND_MODE GCS_READ_CACHE_BLOCK_SIZE_MB GCS_READ_CACHE_MAX_SIZE_MB
         GCS_READ_CACHE_MAX_STALENESS GCS_STAT_CACHE_MAX_AGE GCS_STAT_CACHE_MAX_ENTRIES GOOGLE_APPLICATION_CREDENTIALS
         GOOGLE_CLOUD_PROJECT GOOGLE_CLOUD_UNIVERSE_DOMAIN STORAGE_EMULATOR_HOST

@@ -43,6 +43,12 @@ def _shared(
     impersonate_service_account: Annotated[
         str | None, Option(metavar="ACCOUNT", help="Act as this service account. A list is a delegation chain.")
     ] = None,
+    encryption_key: Annotated[
+        str | None, Option(metavar="KEY", help="Encrypt with this key: 256 bits in base64, or a Cloud KMS key's name.")
+    ] = None,
+    decryption_keys: Annotated[
+        str | None, Option(metavar="KEY,...", help="Other customer-supplied keys that objects may have.")
+    ] = None,
     billing_project: Annotated[
         str | None, Option(metavar="PROJECT", help="The project that pays, in a requester-pays bucket.")
     ] = None,

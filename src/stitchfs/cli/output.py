@@ -14,6 +14,8 @@ _FLAGS = {
     "append_mode='auto'": "--append-mode auto",
     "pass raw=True": "pass --raw",
     "temp_prefix=": "--temp-prefix",
+    "encryption_key=": "--encryption-key",
+    "decryption_keys=": "--decryption-keys",
     ", set GOOGLE_APPLICATION_CREDENTIALS, or pass `token`": " or set GOOGLE_APPLICATION_CREDENTIALS",
 }
 

@@ -38,7 +38,9 @@ class Session:
         if self._cloud is None:
             given = self._settings.get
             options |= {name: given(name) for name in ("endpoint_url", "timeout", "temp_prefix")}
-            options["impersonate_service_account"] = given("impersonate_service_account")
+            options |= {
+                name: given(name) for name in ("impersonate_service_account", "encryption_key", "decryption_keys")
+            }
             options |= {"anon": given("anonymous"), "requester_pays": given("billing_project")}
             flags = {name: value for name, value in options.items() if value is not None}
             with usage():

@@ -19,6 +19,7 @@ from stitchfs.gcs import endpoint
 from stitchfs.gcs.client import signing_in
 from stitchfs.ops.namespace import tree
 from stitchfs.options import checks
+from stitchfs.options.keys import CustomerKey
 from stitchfs.runtime.tasks import WAKE_SECONDS
 from stitchfs.transfer import resume
 from stitchfs.version import __version__
@@ -76,6 +77,12 @@ def doctor(session: Session, url: Annotated[str | None, Argument(metavar="[URL]"
         tree.lookup(store, path)
         return f"{path} can be reached"
 
+    def encryption() -> str:
+        default = store.client.keys.default
+        new = f"the key whose SHA-256 is {default.sha256}" if isinstance(default, CustomerKey) else default
+        held = output.counted(len(store.client.keys.held), "customer-supplied key")
+        return f"new objects get {new or 'the default of their bucket'}; {held} for reading"
+
     mode_is_set = os.environ.get("GCS_APPEND_MODE", "").strip()
     findings: dict[str, Callable[[], object]] = {
         "version": lambda: f"stitchfs {__version__}, Python {sys.version.split()[0]}",
@@ -83,6 +90,7 @@ def doctor(session: Session, url: Annotated[str | None, Argument(metavar="[URL]"
         "project": lambda: store.client.project or "none",
         "endpoint": lambda: _USER_AND_PASSWORD.sub("", store.client.url),
         "append mode": lambda: f"{store.options.append_mode} ({'GCS_APPEND_MODE' if mode_is_set else 'the default'})",
+        "encryption": encryption,
         "gs:// in fsspec": _serves_gs,
         "resume files": resume.default_folder,
         **({"access": reach} if path else {}),

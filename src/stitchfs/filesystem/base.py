@@ -22,6 +22,7 @@ from stitchfs.metrics import Metrics
 from stitchfs.ops.store import Store
 from stitchfs.options import Options, WriteOptions, checks, unknown
 from stitchfs.options.filesystem import EFFECTIVE, NAMES, TOKEN_METHODS, USUAL_JOBS
+from stitchfs.options.keys import CustomerKey
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.transfer import mistyped
 
@@ -156,10 +157,15 @@ class Base(Inherited, metaclass=Instances):
         self._store.forget(parsed.as_directory())
 
     def to_dict(self, *, include_password: bool = True) -> dict[str, Any]:
-        """As fsspec's, for every value that an option can have. The password here is `token`."""
+        """As fsspec's, for every value that an option can have. The passwords here are `token` and the keys."""
+        options = self._store.options
 
         def saved(name: str, value: Any) -> Any:
-            secret = name == "token" and self._store.options.token not in TOKEN_METHODS
+            if name == "encryption_key" and isinstance(key := options.encryption_key, CustomerKey):
+                return key.secret if include_password else "[hidden]"  # `None` would make a copy that writes plainly
+            if name == "decryption_keys":
+                return [each.secret for each in options.decryption_keys] if include_password else None
+            secret = name == "token" and options.token not in TOKEN_METHODS
             return None if name in ("loop", "session_kwargs") or (secret and not include_password) else as_json(value)
 
         return {

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from fsspec.config import apply_config
 
 from stitchfs.filesystem.inherited import Cached
-from stitchfs.options import ENVIRONMENT, checks
+from stitchfs.options import ENVIRONMENT, checks, keys
 
 _FileSystem = TypeVar("_FileSystem")
 _HANDLE_PREFIX = "credentials-object:"
@@ -67,6 +67,11 @@ class Instances(Cached):
         options = apply_config(cls, options)
         for name in options.keys() & {"asynchronous", "skip_instance_cache"}:  # fsspec reads these itself
             options[name] = checks.truth(name, options[name])
+        if checks.is_none(options.get("key_store_path")) and os.environ.get(keys.KEY_STORE_VARIABLE, "").strip():
+            # As an option it is pickled too, so that a worker without the variable does not write plain objects.
+            options["key_store_path"] = keys.key_store_path(
+                keys.KEY_STORE_VARIABLE, os.environ[keys.KEY_STORE_VARIABLE]
+            )
         if "token" in options:
             options["token"] = _as_handle(options["token"])
         made: _FileSystem = Cached.__call__(cls, *map(_as_handle, args), **options)

@@ -13,6 +13,7 @@ from stitchfs.errors import failure
 from stitchfs.gcs import endpoint
 from stitchfs.gcs.auth import CredentialsError, Identity
 from stitchfs.gcs.endpoint import Endpoint
+from stitchfs.gcs.keyring import Keyring
 from stitchfs.http.congestion import Window
 from stitchfs.http.retry import Clock, RetryState
 from stitchfs.options import Options
@@ -29,12 +30,13 @@ class BucketState:
 
 
 class Client:
-    """Credentials, endpoint, timeout and metrics, whichever protocol a bucket speaks. Making one sends no request."""
+    """Credentials, keys, endpoint, timeout and metrics, whichever protocol a bucket speaks. Making one is local."""
 
     def __init__(self, options: Options) -> None:
         self.timeout = options.timeout
         self.requester_pays = bool(options.requester_pays)
         self.identity = Identity(options)
+        self.keys = Keyring(options)
         self.metrics = metrics.Metrics()
         self.clock = Clock()
         self._shared = _Shared(options, self.identity)

@@ -10,7 +10,7 @@ from stitchfs.http.messages import Response, Transient
 NO_BUCKET = "No such bucket"
 _NO_MESSAGE = "The request failed"
 
-_SECRETS = re.compile(r"(upload_id=|Bearer )[^\s&\"']+|(://)[^\s/]+(?=@)")
+_SECRETS = re.compile(r"(upload_id=|Bearer |(?i:-encryption-key)[\"']?[:=] ?[\"']?)[^\s&\"']+|(://)[^\s/]+(?=@)")
 _CORRUPT = re.compile(r"crc32c|checksum|hash", re.IGNORECASE)
 # Policies answer 412 too, with the same reason: only the message tells them apart.
 _PRECONDITION = re.compile(rf"pre-?condition|^{_NO_MESSAGE}$", re.IGNORECASE)
@@ -53,7 +53,7 @@ def refusal(response: Response, subject: object, advice: str = "") -> Exception:
 
 
 def redacted(text: str) -> str:
-    """Others' words, less any token, upload session or proxy password that they quote."""
+    """Others' words, less any token, key, upload session or proxy password that they quote."""
     return _SECRETS.sub(r"\1\2[hidden]", text)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from stitchfs import crc32c
 from stitchfs.http.congestion import StreamLimit
+from stitchfs.options.keys import Encryption
 from stitchfs.paths import ObjectPath
 
 Json = dict[str, Any]
@@ -78,6 +79,11 @@ class ObjectInfo:
         return str(self.resource.get("kmsKeyName", "")).partition("/cryptoKeyVersions/")[0] or None
 
     @property
+    def key_sha256(self) -> str | None:
+        """Of its customer-supplied key."""
+        return (self.resource.get("customerEncryption") or {}).get("keySha256")
+
+    @property
     def created(self) -> datetime:
         return datetime.fromisoformat(self.resource["timeCreated"])
 
@@ -105,6 +111,7 @@ class Attempts:
     maybe_committed: bool = False  # one of them may have taken effect without our hearing so
     started: float | None = None  # before the first, by the client's clock
     content: Content | None = None  # of the object that it would make
+    key_sha256: str | None = None  # and of that object's customer-supplied key
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +120,7 @@ class Destination:
 
     path: ObjectPath
     fields: Json = field(default_factory=dict)
-    kms_key_name: str | None = None
+    encryption: Encryption = None  # if none, the client's default, and then the bucket's
     acl: str | None = None
     if_generation: int | None = None
     if_metageneration: int | None = None
@@ -124,13 +131,8 @@ class Destination:
     def temporary(self) -> bool:
         return self.path.stands_for is not None
 
-    def query(self, acl: str = "predefinedAcl", kms: str = "kmsKeyName") -> Json:
-        return {
-            "ifGenerationMatch": self.if_generation,
-            "ifMetagenerationMatch": self.if_metageneration,
-            acl: self.acl,
-            kms: self.kms_key_name,
-        }
+    def query(self, acl: str = "predefinedAcl") -> Json:
+        return {"ifGenerationMatch": self.if_generation, "ifMetagenerationMatch": self.if_metageneration, acl: self.acl}
 
 
 def is_gzip(content_encoding: str | None) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Literal
 
 from stitchfs import paths
-from stitchfs.options import checks
+from stitchfs.options import checks, keys
 from stitchfs.options.checks import AppendMode
 
 ACCESS_SCOPES = ("full_control", "read_write", "read_only")
@@ -32,6 +32,7 @@ _ALIASES = {"requests_timeout": "timeout", "parallel_upload": "parallel_uploads"
 _VARIABLES = {
     "project": "GCSFS_DEFAULT_PROJECT",
     "impersonate_service_account": "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT",
+    "key_store_path": keys.KEY_STORE_VARIABLE,
     "append_mode": "GCS_APPEND_MODE",
     "read_cache_block_size_mb": "GCS_READ_CACHE_BLOCK_SIZE_MB",
     "read_cache_max_size_mb": "GCS_READ_CACHE_MAX_SIZE_MB",
@@ -76,6 +77,9 @@ class Options:
     cache_dir: str | None = None
     impersonate_service_account: tuple[str, ...] = ()
     unclosed: str = "discard"
+    encryption_key: keys.Encryption = None
+    decryption_keys: tuple[keys.CustomerKey, ...] = ()
+    key_store_path: str | None = None
 
     @property
     def jobs(self) -> int:
@@ -106,8 +110,8 @@ class Options:
 
 
 def _is_left_out(name: str, value: object) -> bool:
-    # An empty token must not become another identity, and `none` is a fair name for a folder of the bucket.
-    return value is None if name in ("token", "temp_prefix") else checks.is_none(value)
+    # An empty token must not become another identity, nor an empty key no key. `none` is a fair name for a folder.
+    return value is None if name in ("token", "encryption_key", "temp_prefix") else checks.is_none(value)
 
 
 def _text(name: str, value: object) -> str:
@@ -174,6 +178,9 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "access": partial(checks.choice, valid=ACCESS_SCOPES),
     "token": _token,
     "impersonate_service_account": _accounts,
+    "encryption_key": keys.encryption_key,
+    "decryption_keys": keys.decryption_keys,
+    "key_store_path": keys.key_store_path,
     "endpoint_url": _endpoint,
     "requester_pays": _payer,
     "default_location": _text,

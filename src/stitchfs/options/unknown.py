@@ -9,10 +9,10 @@ _LIKENESS = 0.73  # `kms_key` resembles `kms_key_name`, and `errors` does not re
 # Without these, a call could overwrite, delete or disclose what it was told not to, or give other bytes.
 _SAFEGUARDS = frozenset({
     "access", "acl", "anon", "content_encoding", "endpoint_url", "generation", "if_generation_match",
-    "impersonate_service_account",
+    "impersonate_service_account", "encryption_key", "key_store_path",
     "keep_versions", "kms_key_name", "maxdepth", "raw", "token", "unclosed", "version_aware",
 })  # fmt: skip
-_OTHERS_SAFEGUARDS = frozenset({"dry_run", "encryption_key", "exclude", "no_clobber"})
+_OTHERS_SAFEGUARDS = frozenset({"dry_run", "exclude", "no_clobber"})
 
 
 def review(

@@ -9,6 +9,8 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
+import pycurl
+
 from stitchfs import metrics
 from stitchfs.errors import UnknownOutcomeError, failure
 from stitchfs.gcs.auth import CredentialsError
@@ -21,6 +23,7 @@ from stitchfs.http.congestion import StreamLimit
 from stitchfs.http.messages import Request, Response, Sink, Transient, Unreachable
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import RetryState
+from stitchfs.options.keys import CustomerKey
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.forking import unique_hex
 from stitchfs.runtime.threads import in_thread
@@ -32,6 +35,7 @@ _READ_STALL = 10.0
 _WRITE_STALL = 30.0  # committing takes the service longer, and a resend costs more
 _LONGEST_STALL = 120.0
 _HEADERS = (f"User-Agent: stitchfs/{__version__}", "Expect:")
+_NO_REDIRECTS = (pycurl.MAXREDIRS, 0)  # libcurl keeps the token from another host, but would show it a key
 
 
 @dataclass(slots=True)
@@ -49,6 +53,8 @@ class Call:
     attempts: Attempts | None = None
     repeatable: bool = True  # if not, once it may have been committed it ends in `UnknownOutcomeError`
     slow: bool = False  # the service works on it in silence, so it may be silent for most of the timeout
+    key: CustomerKey | None = None
+    source_key: CustomerKey | None = None  # of a copy
     linger: bool = False
     streams: StreamLimit | None = None
     open_sink: Callable[[Response], Awaitable[Sink]] | None = None
@@ -117,6 +123,10 @@ class Api(Bucket):
         if call.attempts and call.attempts.started is None:
             call.attempts.started = client.clock.now()
         endpoint, headers, body = client.endpoint, [*_HEADERS, *credentials, *call.headers], call.body
+        settings = endpoint.curl_settings()
+        if call.key or call.source_key:
+            headers += _key_headers("X-Goog", call.key) + _key_headers("X-Goog-Copy-Source", call.source_key)
+            settings = [*settings, _NO_REDIRECTS]
         if isinstance(body, dict):
             headers.append("Content-Type: application/json; charset=UTF-8")
             body = Payload([json.dumps(body).encode()])
@@ -127,7 +137,7 @@ class Api(Bucket):
             endpoint.url + self.target(call.route, call.query) if call.route.startswith("/") else call.route,
             headers,
             body,
-            endpoint.curl_settings(),
+            settings,
             self.state.window,
             stall,
             client.clock.speed,
@@ -186,6 +196,11 @@ def object_route(path: ObjectPath) -> str:
 
 def escape(name: str) -> str:
     return quote(name, safe="")
+
+
+def _key_headers(prefix: str, key: CustomerKey | None) -> list[str]:
+    values = {"Algorithm": "AES256", "Key": key.secret, "Key-Sha256": key.sha256} if key else {}
+    return [f"{prefix}-Encryption-{name}: {value}" for name, value in values.items()]
 
 
 def _query_text(value: object) -> str:

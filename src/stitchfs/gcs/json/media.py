@@ -13,6 +13,7 @@ from stitchfs.gcs.json.api import Call, object_route
 from stitchfs.gcs.json.objects import ObjectCalls
 from stitchfs.gcs.resources import Json, ObjectInfo, is_gzip
 from stitchfs.http.messages import Response, Sink, Transient
+from stitchfs.options.keys import CustomerKey
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.futures import Task
 from stitchfs.runtime.tasks import spawn
@@ -26,7 +27,7 @@ _ENDLESS = 2**63
 
 class MediaCalls(ObjectCalls):
     async def read(self, path: ObjectPath, start: int, end: int | None, begin: Callable[[Head], Target]) -> Piece:
-        return await _Read(self, path, start, end, begin).run()
+        return await self.decrypting(path, lambda key: _Read(self, path, start, end, begin).run(key))
 
     def media_url(self, path: ObjectPath) -> str:
         return self.client.url + self.target(*_media_route(path))
@@ -55,7 +56,7 @@ class _Read:
         self._end = end
         self._begin = begin
 
-    async def run(self) -> Piece:
+    async def run(self, key: CustomerKey | None) -> Piece:
         retries = self._bucket.client.retries(self._path)
         if self._bucket.state.edge_cached and self._path.generation is None:
             self._lookup = spawn(self._bucket.stat(self._path))  # so that it costs no round trip of its own
@@ -63,7 +64,7 @@ class _Read:
             while True:
                 before = self._position
                 try:
-                    response = await self._bucket.attempt(self._call(), retries)
+                    response = await self._bucket.attempt(self._call(key), retries)
                     head = self._head or self._start(await self._past_the_end(response))
                     if self._position < head.end and not head.transcoded:
                         raise Transient("the reply ended early")
@@ -101,13 +102,13 @@ class _Read:
         self._crc = crc32c.extend(self._crc, data)
         self._position += len(data)
 
-    def _call(self) -> Call:
+    def _call(self, key: CustomerKey | None) -> Call:
         path, last = self._path, "" if self._end is None else self._end - 1
         span = self._position if self._position < 0 else f"{self._position}-{last}"
         # Accepting gzip gets the stored bytes, which are what ranges and checksums refer to.
         headers = f"Range: bytes={span}", "Accept-Encoding: gzip"
         route, query = _media_route(path)
-        return Call("download", "GET", route, path, query, None, headers, (416,), open_sink=self._open)
+        return Call("download", "GET", route, path, query, None, headers, (416,), key=key, open_sink=self._open)
 
     async def _open(self, response: Response) -> Sink:
         generation = int(response.headers.get("x-goog-generation") or self._path.generation or 0)

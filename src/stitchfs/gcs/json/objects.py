@@ -4,25 +4,27 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from stitchfs.gcs.bucket import Page
-from stitchfs.gcs.json.api import Api, Call, bucket_route, escape, object_route, once, parse_json
+from stitchfs.gcs.json.api import Call, bucket_route, escape, object_route, once
+from stitchfs.gcs.json.encryption import KeyedCalls
 from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.http.payload import Payload
+from stitchfs.options.keys import CustomerKey
 from stitchfs.paths import ObjectPath
 
 # A call is silent while it copies between locations or classes. This keeps that well short of a stall.
 _BYTES_PER_REWRITE = 256 * 2**20
 
 
-class ObjectCalls(Api):
+class ObjectCalls(KeyedCalls):
     async def stat(self, path: ObjectPath) -> ObjectInfo:
-        return await self._object(_stat(path))
+        return (await self.describe(path))[0]
 
     async def stat_with_date(self, path: ObjectPath) -> tuple[ObjectInfo, datetime | None]:
         from email.utils import parsedate  # the command starts faster without it
 
-        response = await self.send(_stat(path))
+        info, response = await self.describe(path)
         date = parsedate(response.headers.get("date", ""))
-        return ObjectInfo(self.name, parse_json(response, path)), datetime(*date[:6], tzinfo=UTC) if date else None
+        return info, datetime(*date[:6], tzinfo=UTC) if date else None
 
     async def list_page(self, prefix: ObjectPath, query: Json) -> Page:
         query = {"prefix": prefix.key or None, "prettyPrint": False, **query}
@@ -43,18 +45,24 @@ class ObjectCalls(Api):
             body["deleteSourceObjects"] = True  # the service reads it here, not in the query
         route, query = f"{object_route(to.path)}/compose", to.query(acl="destinationPredefinedAcl")
         call = Call("compose", "POST", route, to.path, query, body, attempts=to.attempts, linger=to.temporary)
-        return await self._object(call)
+        return await self._object(self.encrypting(call, to))
 
     async def rewrite(self, source: ObjectPath, to: Destination) -> ObjectInfo:
         route = f"{object_route(source)}/rewriteTo/b/{self.name}/o/{escape(to.path.key)}"
-        query = to.query(acl="destinationPredefinedAcl", kms="destinationKmsKeyName")
+        query = to.query(acl="destinationPredefinedAcl")
         query |= {"sourceGeneration": source.generation, "maxBytesRewrittenPerCall": _BYTES_PER_REWRITE}
-        call = Call(
-            "rewrite", "POST", route, f"{source} -> {to.path}", query, to.fields, attempts=to.attempts, slow=True
-        )
-        while not (reply := await self.json(call)).get("done"):
-            query["rewriteToken"] = reply["rewriteToken"]
-        return ObjectInfo(self.name, reply["resource"])
+        subject = f"{source} -> {to.path}"
+
+        async def send(key: CustomerKey | None) -> ObjectInfo:
+            call = Call("rewrite", "POST", route, subject, query, to.fields, attempts=to.attempts, slow=True)
+            call.source_key = key
+            # Given no key for the copy, the service would store it without one.
+            call = self.encrypting(call, to, otherwise=key, kms="destinationKmsKeyName")
+            while not (reply := await self.json(call)).get("done"):
+                call.query = {**call.query, "rewriteToken": reply["rewriteToken"]}
+            return self.client.keys.note(ObjectInfo(self.name, reply["resource"]))
+
+        return await self.decrypting(source, send)
 
     async def move(self, source: ObjectInfo, to: Destination) -> ObjectInfo:
         route = f"{object_route(source.path)}/moveTo/o/{escape(to.path.key)}"
@@ -64,8 +72,4 @@ class ObjectCalls(Api):
         )
 
     async def _object(self, call: Call) -> ObjectInfo:
-        return ObjectInfo(self.name, await self.json(call))
-
-
-def _stat(path: ObjectPath) -> Call:
-    return Call("stat", "GET", object_route(path), path, {"generation": path.generation})
+        return self.client.keys.note(ObjectInfo(self.name, await self.json(call)))

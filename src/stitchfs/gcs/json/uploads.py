@@ -11,6 +11,7 @@ from stitchfs import crc32c
 from stitchfs.errors import ChecksumError, failure
 from stitchfs.gcs.bucket import CHUNK_ALIGNMENT, OnSent, SessionLost, UploadSession
 from stitchfs.gcs.json.api import Api, Call, bucket_route, once, parse_json
+from stitchfs.gcs.json.encryption import KeyedCalls
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.messages import Transient
 from stitchfs.http.payload import Payload
@@ -18,7 +19,7 @@ from stitchfs.runtime.forking import unique_hex
 from stitchfs.runtime.futures import shielded
 
 
-class UploadCalls(Api):
+class UploadCalls(KeyedCalls):
     async def insert(self, to: Destination, payload: Payload, on_sent: OnSent | None = None) -> ObjectInfo:
         boundary, crc = unique_hex(), await payload.checksum()
         to.attempts.content = payload.size, crc
@@ -40,14 +41,14 @@ class UploadCalls(Api):
             streams=to.streams,
             on_sent=on_sent and (lambda sent: on_sent(min(sent, payload.size))),
         )
-        return ObjectInfo(self.name, await self.json(call))
+        return self.client.keys.note(ObjectInfo(self.name, await self.json(self.encrypting(call, to))))
 
     async def open_session(self, to: Destination, url: str | None = None) -> UploadSession:
         if url:
             return _Session(self, to, url, is_new=False)
         route, query = f"/upload{bucket_route(self.name)}/o", {"uploadType": "resumable", **to.query()}
         call = Call("start_upload", "POST", route, to.path, query, {**to.fields, "name": to.path.key})
-        if not (url := (await self.send(call)).headers.get("location")):
+        if not (url := (await self.send(self.encrypting(call, to))).headers.get("location")):
             raise failure(OSError, to.path, "The service opened no upload session")
         return _Session(self, to, urljoin(self.client.url, url), is_new=True)
 

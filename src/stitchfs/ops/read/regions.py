@@ -26,8 +26,9 @@ _LARGEST_ON_HEAP = 8 * 2**20
 
 
 def load(store: Store, path: ObjectPath, start: int, end: int | None, *, raw: bool) -> bytes | mmap.mmap:
-    if store.options.cache_dir:
-        return _load_shared(store, path, start, end, raw, Path(store.options.cache_dir))
+    cache = store.options.cache_dir
+    if cache and (shared := _load_shared(store, path, start, end, raw, Path(cache))) is not None:
+        return shared
     with ExitStack() as files:
         backing = _Backing(files)
         block_on(download(store, path, backing, start, end, raw=raw))
@@ -55,11 +56,15 @@ class _Backing:
 
 def _load_shared(
     store: Store, path: ObjectPath, start: int, end: int | None, raw: bool, cache: Path
-) -> bytes | mmap.mmap:
-    """`<cache>/<hash of the name>/<generation>.<range>`. Whoever holds the folder's lock downloads."""
+) -> bytes | mmap.mmap | None:
+    """`<cache>/<hash of the name>/<generation>.<range>`. Whoever holds the folder's lock downloads.
+
+    `None` for an object with a customer-supplied key, whose bytes the cache would give to those who lack it.
+    """
     folder = cache / hashlib.sha256(f"{store.client.url}/{path.name}".encode()).hexdigest()[:32]
     for _ in range(RESTARTS):
-        info = store.stat(path)
+        if (info := store.stat(path)).key_sha256:
+            return None
         if info.gzip and not raw:
             file, size = folder / f"{info.generation}.decoded.{start}_{end}", None
         else:

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from stitchfs import metrics
 from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, Refused, failure
 from stitchfs.gcs.bucket import MAX_COMPOSE_SOURCES, SessionLost
+from stitchfs.gcs.keyring import can_compose
 from stitchfs.gcs.resources import Attempts, Destination, ObjectInfo, is_gzip
 from stitchfs.http.messages import Transient
 from stitchfs.http.payload import Payload
@@ -24,6 +25,7 @@ from stitchfs.ops.write.composite import Parts
 from stitchfs.ops.write.streaming import Stream, wait_to_restart
 from stitchfs.ops.write.temporaries import ComposeEligibility, compose_eligibility
 from stitchfs.options import AppendMode, WriteOptions
+from stitchfs.options.keys import Encryption
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.futures import Task, shielded
 from stitchfs.runtime.tasks import block_on
@@ -67,6 +69,8 @@ class Appender:
             raise committing.conflict(Destination(self.path, if_generation=self.required))
         if live and live.storage_class == "RAPID":
             raise committing.zonal(self.path)
+        if live:
+            self.store.client.keys.require(live)
         # A writer that declares the encoding is giving stored bytes, as `raw` says.
         encoding = options.fields.get("contentEncoding")
         if live and live.size and encoding is not None and is_gzip(encoding) != live.gzip:
@@ -97,7 +101,13 @@ class Appender:
                 self.look()
         return not self.own or self.live is not None
 
+    def encryption(self, base: ObjectInfo | None) -> Encryption:
+        asked = self.options.kms_key_name
+        return self.store.client.keys.for_update(base, asked) if base else asked
+
     def strategy(self, base: ObjectInfo) -> AppendMode:
+        if not can_compose(base, self.encryption(base)):  # only a rewrite can change the key
+            return AppendMode.REWRITE
         mode = self.options.append_mode
         if mode is AppendMode.REWRITE and base.size >= _HINT_FROM and self.store.first_time("rewrite hint"):
             logger.warning(
@@ -136,7 +146,7 @@ class Publication:
         self._stale = False  # whether `appender.live` is older than our last attempt
         self._parts: Parts | None = None
         self._tail: list[ObjectInfo] = []
-        self._tail_suits: tuple[str, str | None] | None = None
+        self._tail_suits: tuple[str, Encryption] | None = None
 
     def publish(self) -> ObjectInfo:
         appender = self._appender
@@ -222,7 +232,7 @@ class Publication:
         return Destination(
             self._path,
             fields,
-            options.kms_key_name or (base.kms_key_name if base else None),
+            self._appender.encryption(base),
             options.acl,
             generation,
             base.metageneration if base else None,
@@ -246,7 +256,7 @@ class Publication:
     async def _compose(self, base: ObjectInfo, to: Destination) -> ObjectInfo:
         if to.fields.get("storageClass", base.storage_class) != base.storage_class:
             raise ValueError(f"{str(self._path)!r}: compose cannot change the class from {base.storage_class}")
-        suits = (base.storage_class, to.kms_key_name)
+        suits = (base.storage_class, to.encryption)
         if self._tail_suits != suits:  # the tail survives a conflict, unless the class or key has changed
             self.close()
             self._parts = Parts(self._store, self._path, *suits)

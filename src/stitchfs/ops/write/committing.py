@@ -71,7 +71,8 @@ def is_committed(
     to: Destination, live: ObjectInfo | None, error: OSError | None = None, sent_after: datetime | None = None
 ) -> bool:
     refused = isinstance(error, ConflictError)
-    write = Write(to.if_generation, commits.id_of(to), to.attempts.content, sent_after=sent_after, refused=refused)
+    content, key = to.attempts.content, to.attempts.key_sha256
+    write = Write(to.if_generation, commits.id_of(to), content, key_sha256=key, sent_after=sent_after, refused=refused)
     decided = outcome.decide(write, live)
     if decided is Outcome.UNKNOWN and to.attempts.maybe_committed:
         raise unknown(to.path, "the object does not show whether it was", error) from error
@@ -81,7 +82,7 @@ def is_committed(
 
 
 async def with_checksum(store: Store, info: ObjectInfo) -> ObjectInfo:
-    """Under a KMS key, listings and some replies have no CRC32C, but a stat has."""
+    """Under an encryption key, listings and some replies have no CRC32C, but a stat has."""
     if info.crc is None:
         with suppress(OSError):  # the write before it may be committed, and must not seem to have failed
             return await store.bucket(info.path).stat(info.pinned)

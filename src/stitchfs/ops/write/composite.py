@@ -15,6 +15,7 @@ from stitchfs.ops.progress import Meter
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing
 from stitchfs.ops.write.temporaries import Temporaries, is_reserved
+from stitchfs.options.keys import Encryption
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import gather
 
@@ -50,7 +51,7 @@ class Parts:
         store: Store,
         for_path: ObjectPath,
         storage_class: str | None,
-        kms_key_name: str | None,
+        encryption: Encryption,
         *,
         consume: bool = True,
     ) -> None:
@@ -61,7 +62,7 @@ class Parts:
         self._bucket = store.bucket(for_path)
         self._streams = StreamLimit()
         self._fields = {"storageClass": storage_class} if storage_class else {}
-        self._kms_key_name = kms_key_name
+        self._encryption = encryption
 
     async def upload(
         self, payload: Payload, path: ObjectPath | None = None, on_sent: OnSent | None = None
@@ -143,4 +144,4 @@ class Parts:
         return self.temporaries.created(await committing.with_checksum(self._store, info))
 
     def _destination(self, path: ObjectPath) -> Destination:
-        return Destination(path, self._fields, self._kms_key_name, if_generation=0, streams=self._streams)
+        return Destination(path, self._fields, self._encryption, if_generation=0, streams=self._streams)

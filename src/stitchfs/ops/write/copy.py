@@ -8,12 +8,14 @@ from dataclasses import replace
 
 from stitchfs.errors import ChecksumError, ConflictError, Refused, failure
 from stitchfs.gcs.bucket import changed
+from stitchfs.gcs.keyring import can_compose
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import commits, committing, deleting, destinations, outcome
 from stitchfs.ops.write.composite import Parts
 from stitchfs.ops.write.outcome import Outcome, Write
 from stitchfs.options import WriteOptions
+from stitchfs.options.keys import Encryption
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import gather
 
@@ -47,7 +49,8 @@ async def move(store: Store, source: ObjectInfo, target: ObjectPath, options: Wr
     """Atomically where the service can. Otherwise only the generation that was copied is deleted."""
     if source.path == target:
         return source
-    plain, source = not options.changes_fields, await committing.with_checksum(store, source)
+    source = await committing.with_checksum(store, source)
+    plain = not options.changes_fields and store.client.keys.suits(source)
     try:
         if plain and source.bucket == target.bucket and (moved := await _rename(store, source, target, options)):
             return moved
@@ -100,9 +103,19 @@ async def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, opt
         raise failure(OSError, target, cause, errno.ENOTSUP)
     if encodings == {True} and not options.raw:
         options = replace(options, fields={"contentEncoding": "gzip", **options.fields})
-    to = destinations.plan(target, options)
-    parts = Parts(store, target, infos[0].storage_class, to.kms_key_name, consume=False)
+    to = replace(destinations.plan(target, options), encryption=_encryption_of_merge(store, infos, options))
+    parts = Parts(store, target, infos[0].storage_class, to.encryption, consume=False)
     try:
         return await committing.commit(store, to, parts.commit(to, infos))
     finally:
         await parts.temporaries.remove()
+
+
+def _encryption_of_merge(store: Store, sources: list[ObjectInfo], options: WriteOptions) -> Encryption:
+    keys = store.client.keys
+    own = [keys.require(source) for source in sources]
+    encryption = options.kms_key_name or keys.default or own[0]
+    if odd := next((source for source in sources if not can_compose(source, encryption)), None):
+        cause = "The sources of a merge and its result must all have the same customer-supplied key, or none"
+        raise failure(OSError, odd.path, f"{cause}; a copy can change an object's key", errno.ENOTSUP)
+    return encryption

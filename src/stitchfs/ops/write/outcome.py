@@ -23,6 +23,7 @@ class Write:
     commit_id: str | None = None  # its entry in the commit list
     content: Content | None = None  # the bytes that it would have left there
     deletes: bool = False
+    key_sha256: str | None = None  # of the customer-supplied key that they would have had
     sent_after: datetime | None = None  # by the service's clock
     refused: bool = False  # a resend found that its precondition did not hold
 
@@ -43,7 +44,8 @@ def decide(write: Write, live: ObjectInfo | None) -> Outcome:
     if write.deletes:
         return Outcome.NOT_YET if survived else Outcome.UNKNOWN
     if write.commit_id is None:
-        return Outcome.COMMITTED if write.content and live.holds(*write.content) else Outcome.UNKNOWN
+        same = write.content and live.holds(*write.content) and write.key_sha256 in (None, live.key_sha256)
+        return Outcome.COMMITTED if same else Outcome.UNKNOWN
     history = commits.entries(live.metadata)
     ours = f"{write.base}:{write.commit_id}"
     replaces = write.commit_id.startswith("w")

@@ -169,7 +169,7 @@ class _InParts:
         self._to = to
         self._account = account
         self._streams = 2 * store.options.concurrency
-        self._parts = Parts(store, to.path, to.fields.get("storageClass"), to.kms_key_name)
+        self._parts = Parts(store, to.path, to.fields.get("storageClass"), to.encryption)
         self._arrived: list[ObjectInfo] = []
         self._sending: deque[_Chunk[ObjectInfo]] = deque()
         self._ended = False

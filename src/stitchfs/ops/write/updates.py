@@ -75,13 +75,14 @@ class Staging:
             options = replace(
                 options,
                 fields=append_policy.carried_over(base, dict(options.fields), datetime.now(UTC)),
-                kms_key_name=options.kms_key_name or base.kms_key_name,
                 if_metageneration_match=base.metageneration,
             )
         options = replace(options, if_generation_match=base.generation if base else 0)
         descriptor = self.file.fileno()
         payload = Payload([FileSpan(descriptor, str(self._path), 0, os.fstat(descriptor).st_size)])
         to = destinations.plan(self._path, options)
+        if base and self._inherit:
+            to = replace(to, encryption=self._store.client.keys.for_update(base, options.kms_key_name))
         try:
             return block_on(upload.to_destination(self._store, to, payload, options.parallel_uploads))
         finally:

@@ -103,7 +103,7 @@ class _Upload:
 
     async def _in_parts(self) -> ObjectInfo:
         to, keep = self._to, False
-        parts = Parts(self._store, to.path, to.fields.get("storageClass"), to.kms_key_name)
+        parts = Parts(self._store, to.path, to.fields.get("storageClass"), to.encryption)
         try:
             uploaded = await parts.upload_all(self._payload, self._meter, self._journal)
             self._check_source()

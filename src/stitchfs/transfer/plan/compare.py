@@ -54,7 +54,8 @@ def same_contents(source: Backend, item: Item, destination: Backend, existing: I
 def _stored_crc(backend: Backend, item: Item) -> int | None:
     if not isinstance(backend, Cloud):
         return backend.crc(item)
-    info = backend.with_checksum(item).info
+    if info := backend.with_checksum(item).info:
+        backend.store.client.keys.require(info)  # without its key it would seem to differ, and be overwritten
     return info.crc if info else None
 
 

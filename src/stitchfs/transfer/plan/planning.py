@@ -137,6 +137,8 @@ def _renamed(job: Job, source: Location, root: Location) -> bool:
     particular = job.filter or job.maxdepth or job.dry_run or write.fields or write.acl or write.kms_key_name
     if not job.move or particular or not isinstance(source.backend, Cloud) or source.backend != root.backend:
         return False
+    if source.backend.store.client.keys.default:  # which the objects may not have yet
+        return False
     return directories.rename(source.backend.store, path_of(source.name), path_of(root.name))
 
 

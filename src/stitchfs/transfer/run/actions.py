@@ -85,6 +85,8 @@ async def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
         if job.compresses(item.name):
             raise failure(OSError, step.source, "Only uploads are compressed, not copies between buckets", errno.EINVAL)
         return await _between_buckets(job, destination, step, counter)
+    if isinstance(source, Cloud) and isinstance(destination, Cloud):
+        _check_stays_encrypted(job, source, step)
     mtime_ns = mtimes.to_keep(job, item)
     if isinstance(source, Cloud) and destination == LOCAL:
         await routes.download(job, source, step, mtime_ns, counter)
@@ -101,6 +103,15 @@ async def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
             raise failure(ChecksumError, step.source, "It was copied, but has no CRC32C to verify that by, so it stays")
         source.remove(item)
     return counter.size
+
+
+def _check_stays_encrypted(job: Job, cloud: Cloud, step: Copy) -> None:
+    """Appended bytes get their destination's encryption, which may be none."""
+    keys = cloud.store.client.keys
+    if keys.held and not (keys.default or job.write.kms_key_name):
+        if (info := cloud.with_checksum(step.item).info) and info.key_sha256:
+            cause = "It has a customer-supplied key, so appending it to another object needs encryption_key="
+            raise failure(PermissionError, step.source, cause)
 
 
 async def _between_buckets(job: Job, cloud: Cloud, step: Copy, counter: _ByteCounter) -> int:
@@ -129,9 +140,12 @@ def _is_own_destination(job: Job, step: Copy) -> bool:
         return False
     if step.destination_backend == LOCAL:
         return os.path.exists(step.name) and os.path.samefile(step.item.name, step.name)
-    # Copying an object onto itself is how its fields are changed, or an old generation restored.
-    purposeful = not (job.move or job.append) and (job.write.changes_fields or step.item.generation)
-    return step.item.name == step.name and not (purposeful and isinstance(step.destination_backend, Cloud))
+    # Copying an object onto itself is how its fields or key are changed, or an old generation restored.
+    cloud = step.destination_backend
+    changes = isinstance(cloud, Cloud) and (
+        job.write.changes_fields or step.item.generation or cloud.store.client.keys.default
+    )
+    return step.item.name == step.name and not (changes and not (job.move or job.append))
 
 
 def _has_newer_destination(step: Copy) -> bool:

@@ -19,6 +19,7 @@ from stitchfs.ops.store import Store
 from stitchfs.ops.write import temporaries
 from stitchfs.ops.write.append_policy import MTIME_KEY
 from stitchfs.options import WriteOptions
+from stitchfs.options.keys import CustomerKey, Encryption
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer import compression
@@ -93,7 +94,7 @@ async def upload(job: Job, cloud: Cloud, step: Copy, mtime_ns: int | None, progr
         return await put()
     now = os.stat(item.name)
     # A session keeps the fields that it was opened with, so other options make it another upload.
-    digest = _digest(job.write, mtime_ns)
+    digest = _digest(job.write, mtime_ns, store.client.keys.default)
     source = {"size": now.st_size, "mtime_ns": now.st_mtime_ns, "inode": now.st_ino, "options": digest}
     with journals.open(transfer, source, undo=undo) as journal:
         return await put(journal)
@@ -107,12 +108,13 @@ def upload_compressed(job: Job, step: Copy, mtime_ns: int | None, progress: Prog
         step.source_backend.send(step.item, write, progress)
 
 
-def _digest(options: WriteOptions, mtime_ns: int | None) -> str:
+def _digest(options: WriteOptions, mtime_ns: int | None, default_key: Encryption) -> str:
     """Part of the resume files' format, which has the time in whole seconds here."""
     fields = dict(options.fields)
     if mtime_ns is not None:
         fields["metadata"] = {MTIME_KEY: str(mtime_ns // SECOND), **fields.get("metadata", {})}
-    facts = [fields, options.kms_key_name, options.acl, options.if_generation_match]
+    key = options.kms_key_name or default_key
+    facts = [fields, key.sha256 if isinstance(key, CustomerKey) else key, options.acl, options.if_generation_match]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
