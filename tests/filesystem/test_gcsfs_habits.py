@@ -1,11 +1,13 @@
 """What programs written for gcsfs do beyond fsspec's interface."""
 
 import asyncio
+import io
 import pickle
 
 import pytest
 
 from stitchfs import GCSFileSystem
+from stitchfs.ops.write.streaming import ONE_REQUEST_SIZE
 from tests.support import connect
 
 
@@ -50,6 +52,29 @@ def test_a_forced_flush_publishes(server, fs, mode):
         file.write(b"a")
         file.flush(force=True)
         assert server.get("bkt/a") == b"a"
+
+
+@pytest.mark.parametrize("mode", ["wb", "xb"])
+def test_a_new_files_fields_can_be_assigned_until_its_upload_begins(server, fs, mode):
+    with fs.open("bkt/a", mode, metadata={"old": "1"}, cache_control="no-store") as file:
+        file.write(b"a")
+        file.metadata, file.content_type = {"new": "2"}, "text/csv"
+        assert (file.metadata, file.content_type) == ({"new": "2"}, "text/csv")
+        file.sync()
+        with pytest.raises(io.UnsupportedOperation, match="pass them to open"):
+            file.metadata = {"late": "3"}
+        file.write(b"b")
+
+    info = fs.info("bkt/a")
+    assert (info["metadata"], info["contentType"], info["cacheControl"]) == ({"new": "2"}, "text/csv", "no-store")
+    assert server.get("bkt/a") == b"ab"
+
+
+def test_fields_cannot_be_assigned_once_a_stream_has_begun(fs):
+    with fs.open("bkt/a", "wb") as file:
+        file.write(bytes(ONE_REQUEST_SIZE + 1))
+        with pytest.raises(io.UnsupportedOperation):
+            file.content_type = "text/csv"
 
 
 def test_version_aware_can_be_assigned(server):

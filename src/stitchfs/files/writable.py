@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Mapping
 from typing import Any
 
 from stitchfs.files import callers
 from stitchfs.files.base import seek_target
+from stitchfs.files.info import Info
 from stitchfs.files.marker import MarkerWriter
 from stitchfs.files.publishing import PublishingFile
 from stitchfs.http.payload import byte_view
 from stitchfs.ops.write.publisher import Publisher
+from stitchfs.options.writing import custom_metadata, fixed_fields
 from stitchfs.paths import ObjectPath
 
 
@@ -35,7 +38,26 @@ class WritableFile(PublishingFile):
         super().__init__(fs, path, mode, block_size, publisher, autocommit)
         self.flush_interval = flush_interval
         self._publisher = publisher
+        self._assigned: Info = {}
         self._position = self._flushed = publisher.start
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return dict((self.info() | self._assigned).get("metadata", {}))
+
+    @metadata.setter
+    def metadata(self, value: Mapping[str, str] | None) -> None:
+        self._assign(
+            {"metadata": {key: text for key, text in custom_metadata(value or {}).items() if text is not None}}
+        )
+
+    @property
+    def content_type(self) -> str | None:
+        return (self.info() | self._assigned).get("contentType")
+
+    @content_type.setter
+    def content_type(self, value: str) -> None:
+        self._assign(fixed_fields({"content_type": value or "application/octet-stream"}))
 
     def write(self, data: Any, /) -> int:
         self._check_usable()
@@ -73,6 +95,13 @@ class WritableFile(PublishingFile):
         if self.seekable() and seek_target(loc, whence, self.tell(), self.tell) == self._position:
             return self._position
         raise io.UnsupportedOperation(f"{self!r} writes only at its end; the modes 'w+b' and 'r+b' can seek")
+
+    def _assign(self, fields: Info) -> None:
+        self._check_usable()
+        if isinstance(self._publisher, MarkerWriter) or not self._publisher.set_fields(fields):
+            cause = "only a new file's fields can be assigned, before its upload begins: pass them to open()"
+            raise io.UnsupportedOperation(f"{self!r}: {cause}")
+        self._assigned |= fields
 
     def _unpublished(self) -> int:
         return self._position - self._flushed

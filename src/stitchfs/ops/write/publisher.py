@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import threading
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from stitchfs.crc32c import Bytes
-from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.gcs.resources import Json, ObjectInfo
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing, destinations
 from stitchfs.ops.write.append import Appender
@@ -49,6 +50,16 @@ class Publisher:
             self._backlog.raise_failure()
         with self._lock:
             self._draft.write(data)
+
+    def set_fields(self, fields: Json) -> bool:
+        """Put these over the new object's fields. Returns False if it is too late, or the object is not new."""
+        with self._lock:
+            appender = self._draft.appender
+            options = replace(appender.options, fields={**appender.options.fields, **fields})
+            if not (isinstance(self._draft, Start) and self._draft.redirect(destinations.plan(appender.path, options))):
+                return False
+            appender.options = options
+            return True
 
     def flush(self, interval: float) -> None:
         self._backlog.raise_failure()

@@ -89,6 +89,12 @@ class Stream:
             self._broken = True
             raise
 
+    def redirect(self, to: Destination) -> bool:
+        """Take another destination, unless the service has been told of this one."""
+        if self._route is None:
+            self._to = to
+        return self._route is None
+
     def publish(self) -> ObjectInfo:
         return block_on(committing.commit(self._store, self._to, self.finish()))
 
