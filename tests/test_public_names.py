@@ -45,7 +45,7 @@ def test_the_filesystem(fs):
     assert added(fs, AsyncFileSystem(asynchronous=True)) == names("""
         append append_mode base buckets credentials getxattr make_bucket_requester_pays merge metrics mv_file on_google
         open_region project requester_pays setxattrs split_path sweep url version_aware
-        batch_url_base close_session session
+        drain batch_url_base close_session session
     """)
     assert added(fs.session) == names("close closed")
     assert added(fs.credentials) == names("credentials maybe_refresh project")
@@ -115,6 +115,7 @@ def test_the_options():
     effective = names("""
         access anon append_mode asynchronous batch_size block_size cache_dir concurrency default_location endpoint_url
         decryption_keys encryption_key impersonate_service_account key_store_path
+        write_behind
         flush_interval keep_versions loop max_decoded_size parallel_upload parallel_uploads project
         read_cache_block_size_mb read_cache_max_size_mb read_cache_max_staleness requester_pays requests_timeout
         skip_instance_cache stat_cache_max_age stat_cache_max_entries temp_prefix timeout token unclosed version_aware

@@ -21,6 +21,7 @@ from stitchfs.filesystem.base import Base
 from stitchfs.ops.read import regions
 from stitchfs.ops.read.opening import open_file
 from stitchfs.ops.store import Store
+from stitchfs.ops.write import write_behind
 from stitchfs.ops.write.publisher import Publisher
 from stitchfs.ops.write.updates import Staging
 from stitchfs.options import WriteOptions, checks
@@ -140,6 +141,10 @@ class OpeningMethods(Base):
             self.transaction.files.append(encoded)
         return encoded if binary else TextFile(encoded, mode, **text)
 
+    def drain(self) -> None:
+        """Publish all that `write_behind` holds in this process. If that fails, it is kept for another try."""
+        write_behind.drain(self._store)
+
     def open_region(
         self, path: PathLike, start: int = 0, end: int | None = None, **kwargs: Unpack[keywords.Read]
     ) -> ReadOnlyRegion:
@@ -164,9 +169,11 @@ class OpeningMethods(Base):
 
         options = self._write_options(kwargs, "create" if kind == "x" else "overwrite")
         unclosed = checks.choice("unclosed", kwargs.get("unclosed") or store.options.unclosed, UNCLOSED)
+        # A condition on the generation, or a transaction, needs its answer at once.
+        behind = store.options.write_behind if kind == "a" and autocommit and options.if_generation_match is None else 0
         interval = kwargs.get("flush_interval", store.options.flush_interval)
         if interval == "by mode":  # zipfile and text wrappers flush unasked, so `w` must not publish then
-            interval = 0 if kind == "a" else None
+            interval = behind if kind == "a" else None
         interval = None if interval is None else checks.seconds("flush_interval", interval)
         file: PublishingFile
         if updating:
@@ -176,6 +183,8 @@ class OpeningMethods(Base):
             publisher = (
                 MarkerWriter(store, parsed, exclusive=options.if_generation_match == 0)
                 if marker
+                else write_behind.WriteBehind(store, parsed, options)
+                if behind
                 else Publisher.open(store, parsed, options, appending=kind == "a")
             )
             file = WritableFile(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 from stitchfs import paths
 from stitchfs.errors import Refused
@@ -12,6 +12,7 @@ from stitchfs.gcs.bucket import Bucket
 from stitchfs.gcs.client import Client
 from stitchfs.gcs.json import JsonBucket
 from stitchfs.gcs.resources import Json, ObjectInfo
+from stitchfs.ops import pending
 from stitchfs.ops.caches import BlockCache, StatCache
 from stitchfs.ops.sampling import SampledFolders
 from stitchfs.options import Options, checks
@@ -54,8 +55,19 @@ class Store:
         """For a request that is not worth the whole timeout."""
         return self.tuned(timeout=min(self.client.timeout, seconds))
 
+    def without_pending(self) -> Store:
+        """For publishing what `write_behind` holds, which must not wait for itself."""
+        twin = copy.copy(self)
+        twin.options = dataclasses.replace(self.options, after_pending=False)
+        return twin
+
     def bucket(self, path: ObjectPath) -> Bucket:
-        """The one that holds `path`."""
+        """The one that holds `path`. Its calls come after what this process has appended under `write_behind`."""
+        if pending.logs.in_use and self.options.after_pending:
+            return cast(Bucket, pending.AfterPending(self._bucket(path), self.options.endpoint_url))
+        return self._bucket(path)
+
+    def _bucket(self, path: ObjectPath) -> Bucket:
         return JsonBucket(self.client, path.bucket)
 
     def parse(self, path: PathLike, generation: Any = None) -> ObjectPath:

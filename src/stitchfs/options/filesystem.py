@@ -65,6 +65,8 @@ class Options:
     block_size: int = 5 * 2**20
     append_mode: AppendMode = AppendMode.REWRITE
     flush_interval: float | Literal["by mode"] | None = "by mode"
+    write_behind: float = 0
+    after_pending: bool = True  # ours: false only for the requests that publish what `write_behind` holds
     parallel_uploads: ParallelUploads = True
     keep_versions: bool = False
     temp_prefix: str = ""
@@ -191,6 +193,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "block_size": checks.integer,
     "append_mode": checks.append_mode,
     "flush_interval": checks.seconds,
+    "write_behind": checks.seconds,
     "parallel_uploads": check_parallel_uploads,
     "keep_versions": checks.flag,
     "temp_prefix": _temp_prefix,

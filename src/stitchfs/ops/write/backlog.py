@@ -149,10 +149,13 @@ class Backlog:
         # Writers that kept exactly to the service's one write a second would shut others out.
         self._not_before = self._clock.now() + seconds * jitter(1, 1.25)
 
+    def _is_early(self) -> bool:
+        return self._clock.now() < self._not_before and not (self._hurry or exiting())
+
     def _run(self) -> None:
         while True:
             with self._state:
-                while self._due and self._clock.now() < self._not_before and not (self._hurry or exiting()):
+                while self._due and self._is_early():
                     self._state.wait(_POLL_SECONDS)
                 if not self._due:
                     self._running = False
@@ -160,7 +163,8 @@ class Backlog:
                     return
             with self._publishing:
                 try:
-                    self.drain()
+                    if self._due and not self._is_early():  # a caller may have published meanwhile
+                        self.drain()
                 except Exception as error:
                     self.failure = error
                     if self._started and (self._hurry or exiting()):
