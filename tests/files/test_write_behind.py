@@ -142,8 +142,9 @@ def test_a_failure_is_raised_by_the_next_call_and_loses_nothing(server):
 
 
 def test_an_unknown_outcome_is_raised_once_and_holds_up_nothing(server, behind, caplog):
-    server.inject(Fault("drop_reply", op="upload"))
-    server.before("upload", lambda: server.put("bkt/d/log", b"new"), skip=1)
+    add(behind, b"?", append_mode="compose")
+    server.inject(Fault("drop_reply", op="compose"))
+    server.before("compose", lambda: server.put("bkt/d/log", b"new"), skip=1)
     with pytest.raises(UnknownOutcomeError):
         behind.drain()
     add(behind, b"c")
