@@ -52,8 +52,9 @@ class AppendLog(Backlog):
         while True:
             try:
                 return draft.publish()
-            except (ConflictError, TimeoutError):
-                before, seen = seen, _live(appender)
+            except (ConflictError, TimeoutError, UnknownOutcomeError) as error:
+                # A new generation shows that the service is there, and that it was others' turn.
+                before, seen = seen, None if is_final(error) else _live(appender)
                 if seen is None or (before and before.generation == seen.generation):
                     raise
 
