@@ -135,8 +135,8 @@ def _google_auth(failing: str) -> Iterator[None]:
 
 def _proxy(url: str) -> CurlSettings:
     proxy = None
-    # libcurl reads these variables too, but not as the SDK does. macOS also has settings of its own.
-    if sys.platform == "darwin" or any(name.lower().endswith("_proxy") for name in os.environ):
+    # libcurl reads these variables too, but not as the SDK does. macOS and Windows have settings too.
+    if sys.platform in ("darwin", "win32") or any(name.lower().endswith("_proxy") for name in os.environ):
         from requests.utils import get_environ_proxies, select_proxy
 
         proxy = select_proxy(url, get_environ_proxies(url))
@@ -149,7 +149,9 @@ def _trust(url: str) -> CurlSettings:
     roots = os.fsencode(os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or certifi.where())
     folder, file = (roots, None) if os.path.isdir(roots) else (None, roots)
     return [
-        (pycurl.CAPATH, folder),
+        # No folder must also mean none of libcurl's own. The TLS of Windows has none, and refuses the option.
+        *([(pycurl.CAPATH, folder)] if folder or sys.platform != "win32" else []),
+        (pycurl.SSL_OPTIONS, pycurl.SSLOPT_NO_REVOKE),  # only Windows would ask, and it fails where it cannot
         (pycurl.CAINFO, file),
         (pycurl.PROXY_CAPATH if folder else pycurl.PROXY_CAINFO, roots),
         (pycurl.REDIR_PROTOCOLS, pycurl.PROTO_HTTPS),
