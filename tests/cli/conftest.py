@@ -1,11 +1,46 @@
 import os
+import signal
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
 
+from tests.platforms import WINDOWS
+
 EXECUTABLE = Path(sys.executable).with_name("stitchfs")
+
+
+class WindowsProcess(subprocess.Popen):
+    """Ctrl-C cannot be sent to one process, so a thread of its own raises SIGINT, as the system's would."""
+
+    _MAIN = """if True:
+        import os, signal, stitchfs.cli, sys, threading, time
+
+        def interrupt(flag):
+            while not os.path.exists(flag):
+                time.sleep(0.05)
+            signal.raise_signal(signal.SIGINT)
+
+        threading.Thread(target=interrupt, args=[sys.argv.pop(1)], daemon=True).start()
+        stitchfs.cli.main()
+    """
+
+    def __init__(self, command, **options):
+        if "preexec_fn" in options or "pass_fds" in options:
+            pytest.skip("Windows cannot prepare a child's limits or descriptors")
+        self._flag = Path(options["env"]["XDG_STATE_HOME"]).with_name(f"interrupt-{uuid.uuid4()}")
+        super().__init__([sys.executable, "-c", self._MAIN, self._flag, *command[1:]], **options)
+
+    def send_signal(self, number):
+        if number == signal.SIGINT:
+            self._flag.touch()
+        else:
+            super().send_signal(number)
+
+
+Process = WindowsProcess if WINDOWS else subprocess.Popen
 
 
 class Command:
@@ -28,7 +63,7 @@ class Command:
 
     def start(self, *args, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        self.started.append(subprocess.Popen([EXECUTABLE, *map(str, args)], **self._options | pipes | options))
+        self.started.append(Process([EXECUTABLE, *map(str, args)], **self._options | pipes | options))
         return self.started[-1]
 
     def resume_files(self):

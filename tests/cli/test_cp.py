@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import signal
 import tarfile
 import zipfile
@@ -8,6 +7,7 @@ import zipfile
 import pytest
 
 from stitchfs.testing import Fault
+from tests.platforms import limiting_file_size
 from tests.support import MiB, eventually, noise, ops, temporaries
 from tests.transfer.trees import contents, numbered, read_tree, seed, write_tree
 
@@ -254,12 +254,11 @@ def test_sources_that_cannot_be_copied(stitchfs, server, here):
 
 
 def test_a_write_that_fails_keeps_the_old_file(stitchfs, server, here):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (MiB, MiB))
-
     write_tree(here, {"big": b"old"})
     server.put("bkt/big", bytes(20 * MiB))
-    assert "big: File too large" in stitchfs("cp", "gs://bkt/big", ".", status=1, preexec_fn=limit_file_size).err
+    assert (
+        "big: File too large" in stitchfs("cp", "gs://bkt/big", ".", status=1, preexec_fn=limiting_file_size(MiB)).err
+    )
     assert (read_tree(here), stitchfs.resume_files()) == ({"big": b"old"}, [])
     if os.path.exists("/dev/full"):
         assert "No space left on device" in stitchfs("cp", "gs://bkt/big", "/dev/full", status=1).err
@@ -284,11 +283,10 @@ def test_an_object_that_is_replaced_midway_is_not_mixed(stitchfs, server, here):
 
 
 def test_a_full_temporary_folder_is_named(stitchfs, server, here):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (MiB, MiB))
-
     write_tree(here, {"big": bytes(20 * MiB)})
-    assert "TMPDIR" in stitchfs("cp", "--append", "big", "gs://bkt/log", status=1, preexec_fn=limit_file_size).err
+    assert (
+        "TMPDIR" in stitchfs("cp", "--append", "big", "gs://bkt/log", status=1, preexec_fn=limiting_file_size(MiB)).err
+    )
     assert server.names("bkt") == []
 
 

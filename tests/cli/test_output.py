@@ -1,15 +1,14 @@
 """Pipes, files and terminals as the command's standard streams."""
 
 import os
-import pty
 import re
-import resource
 import signal
 from contextlib import suppress
 
 import pytest
 
 from stitchfs.testing import Fault
+from tests.platforms import limiting_file_size
 from tests.support import KiB, MiB, eventually, ops
 from tests.transfer.trees import contents, numbered, seed, write_tree
 
@@ -35,11 +34,8 @@ def test_a_closed_pipe_is_quiet(stitchfs, args):
 @pytest.mark.usefixtures("much_to_print")
 @pytest.mark.parametrize("args", WRITERS)
 def test_output_that_is_cut_short_is_one_error(stitchfs, here, args):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100 * KiB, 100 * KiB))
-
     with open(here / "out", "wb") as out:
-        process = stitchfs.start(*args, stdout=out, preexec_fn=limit_file_size)
+        process = stitchfs.start(*args, stdout=out, preexec_fn=limiting_file_size(100 * KiB))
     assert (process.stderr.read(), process.wait(20)) == (b"error: standard output: File too large\n", 1)
 
 
@@ -62,7 +58,7 @@ def test_advice_names_flags_and_not_keyword_arguments(stitchfs, server):
 
 def on_a_terminal(stitchfs, *args, stream="stderr", columns=100):
     """The process, and a function that gives all that it has drawn once it ends."""
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     stitchfs.env |= {"TERM": "xterm", "COLUMNS": str(columns), "PYTHONUTF8": "1"}
     process = stitchfs.start(*args, **{stream: theirs})
     os.close(theirs)

@@ -9,12 +9,13 @@ import stat
 import pytest
 
 from stitchfs.testing import Fault
+from tests.platforms import KILLED, WINDOWS
 from tests.support import MiB, eventually, noise, ops, temporaries
 from tests.transfer.trees import contents, numbered, read_tree, seed, write_tree
 
 DATA = noise(40 * MiB)
 DOWN, UP = ("cp", "gs://bkt/big", "."), ("cp", "big", "gs://bkt/")
-STOPS = [(signal.SIGINT, 130), (signal.SIGKILL, -9)]
+STOPS = [(signal.SIGINT, 130), KILLED]
 
 
 def recorded(stitchfs):
@@ -189,7 +190,9 @@ def test_an_interrupted_move_of_small_files_removes_only_what_arrived(stitchfs, 
     assert len(server.names("bkt")) == 20
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129)])
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), *([] if WINDOWS else [(signal.SIGTERM, 143), (signal.SIGHUP, 129)])]
+)
 def test_an_interrupted_stream_publishes_nothing(stitchfs, server, number, status):
     process = stitchfs.start("cp", "-", "gs://bkt/x")
     process.stdin.write(DATA)

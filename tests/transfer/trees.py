@@ -15,7 +15,7 @@ def write_tree(root, files):
 def read_tree(root):
     found = {}
     for folder, folders, files in os.walk(root):
-        prefix = "" if folder == str(root) else os.path.relpath(folder, root) + "/"
+        prefix = "" if folder == str(root) else os.path.relpath(folder, root).replace(os.sep, "/") + "/"
         found |= {prefix + name: (root / prefix / name).read_bytes() for name in files}
         if prefix and not (folders or files):
             found[prefix] = b""

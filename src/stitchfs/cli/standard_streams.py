@@ -28,6 +28,8 @@ def prepare() -> None:
     for name, access, mode in (("stdin", os.O_WRONLY, "r"), ("stdout", os.O_RDONLY, "w"), ("stderr", os.O_WRONLY, "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode, closefd=False))
+    if not isinstance(getattr(sys.stdout.buffer, "raw", sys.stdout.buffer), io.FileIO):
+        return  # a Windows console, which takes characters and not bytes
     # Under PYTHONUNBUFFERED, Python's own would let a short write drop bytes in silence.
     raw = _Output(sys.stdout.fileno(), "w", closefd=False)
     sys.stdout = io.TextIOWrapper(

@@ -177,7 +177,7 @@ def _is_missing_file(error: Exception) -> bool:
 
 def _local(path: Any, *, is_source: bool = False) -> Location:
     text, name = stringify_path(path), local_path(path, is_source=is_source)
-    return Location(LOCAL, as_folder(name.rstrip("/")) if text.endswith("/") else name)
+    return Location(LOCAL, as_folder(name.rstrip("/")) if text.endswith(("/", os.sep)) else name)
 
 
 class _Callbacks(Watcher):

@@ -29,7 +29,7 @@ from stitchfs.runtime import system
 from stitchfs.runtime.forking import unique_hex
 from stitchfs.runtime.threads import in_thread
 
-_PARTIAL = re.compile(r"\.[0-9a-f]{16}\.stitchfs-partial")
+_PARTIAL = re.compile(r"\.[0-9a-f]{16}(\xe9|e\u0301)?\.stitchfs-partial")  # the accent is `spelling.probe`'s
 _RECORD_EVERY = 2 * 2**20
 
 

@@ -7,6 +7,7 @@ import mmap
 import os
 import resource
 import socket
+import stat
 import sys
 import termios
 from collections.abc import Iterator
@@ -78,6 +79,24 @@ def sync_folder(folder: str) -> None:
 
 def is_closed_pipe(error: OSError) -> bool:
     return error.errno == errno.EPIPE
+
+
+def with_slashes(path: str) -> str:
+    """A local path as bulk copies spell it, with `/` between its parts."""
+    return path
+
+
+def name_fault(relative: str) -> str | None:
+    """Why a name from a listing cannot be a local path, though it could on other systems."""
+    return None
+
+
+def is_link(found: os.stat_result) -> bool:
+    return stat.S_ISLNK(found.st_mode)
+
+
+def is_real_folder(entry: os.DirEntry[str]) -> bool:
+    return entry.is_dir(follow_symlinks=False)
 
 
 def unsent_bytes(descriptor: int) -> int:

@@ -21,6 +21,12 @@ remove_and_close = _native.remove_and_close
 sync_folder = _native.sync_folder
 is_closed_pipe = _native.is_closed_pipe
 
+# Names
+with_slashes = _native.with_slashes
+name_fault = _native.name_fault
+is_link = _native.is_link
+is_real_folder = _native.is_real_folder
+
 # Sockets. Unlike epoll, poll needs no system call to watch one more.
 Selector: type[selectors.BaseSelector] = getattr(selectors, "PollSelector", selectors.SelectSelector)
 unsent_bytes = _native.unsent_bytes

@@ -5,6 +5,8 @@ import errno
 import mmap
 import msvcrt
 import os
+import re
+import stat
 import sys
 import threading
 import time
@@ -23,6 +25,9 @@ _ERROR_LOCK_VIOLATION = 33
 _LOCKED_BYTE = 2**62  # a lock here keeps out reads and writes too, so it is on a byte that no file has
 _TICKS_BEFORE_1970 = 116_444_736_000_000_000  # of 100 ns, since 1601
 _PAUSES_FOR_RENAME = (0.01, 0.04, 0.15, 0.3)
+
+_ILLEGAL = re.compile(r'[<>:"|?*\\\x00-\x1f]')
+_RESERVED = re.compile(r"(CON|CONIN\$|CONOUT\$|PRN|AUX|NUL|(COM|LPT)[0-9\xb9\xb2\xb3]) *(\.|$)", re.IGNORECASE)
 
 # There is no pread or pwrite, so a seek and what follows it take a lock.
 _seek_locks = [threading.RLock() for _ in range(64)]
@@ -105,6 +110,31 @@ def sync_folder(folder: str) -> None:
 
 def is_closed_pipe(error: OSError) -> bool:
     return error.errno in (errno.EPIPE, errno.EINVAL)
+
+
+def with_slashes(path: str) -> str:
+    path = re.sub(r"^/(?=[A-Za-z]:)", "", path.replace("\\", "/"))  # as is left of `file:///C:/`
+    return path + "." if re.fullmatch("[A-Za-z]:", path) else path  # a slash after it would mean the drive's top
+
+
+def name_fault(relative: str) -> str | None:
+    if illegal := _ILLEGAL.search(relative):
+        return f"A name on Windows cannot hold {illegal[0]!r}"
+    for part in relative.split("/"):
+        if part.endswith((".", " ")):
+            return "A name on Windows cannot end in a dot or a space"
+        if device := _RESERVED.match(part):
+            return f"On Windows, {device[1]!r} is the name of a device"
+    return None
+
+
+def is_link(found: os.stat_result) -> bool:
+    """A junction counts."""
+    return stat.S_ISLNK(found.st_mode) or found.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
+
+
+def is_real_folder(entry: os.DirEntry[str]) -> bool:
+    return entry.is_dir(follow_symlinks=False) and not is_link(entry.stat(follow_symlinks=False))
 
 
 def unsent_bytes(descriptor: int) -> int:

@@ -20,8 +20,8 @@ def remove_stale(job: Job, source: Location, root: str, folders: Iterable[str], 
     inside = os.path.join(os.path.abspath(root), "")
 
     def is_superseded(url: str, local: str) -> bool:
-        name = local.removeprefix(inside)
-        covered = name != local and not job.keep_existing and (not job.filter or job.filter.admits(name))
+        name = system.with_slashes(local.removeprefix(inside))
+        covered = local.startswith(inside) and not job.keep_existing and (not job.filter or job.filter.admits(name))
         return covered and url == source.backend.show(source.name + name)
 
     resumable = job.journals.resumable_partials(is_superseded) if job.journals else set()

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from itertools import islice
 
 from stitchfs.errors import ObjectChangedError, failure
-from stitchfs.ops import local_files
+from stitchfs.ops import local_files, spelling
 from stitchfs.ops.local_files import RenameOptions
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.read.targets import FileTarget
+from stitchfs.runtime import system
 from stitchfs.transfer.backends.base import Backend, Write, pump
 from stitchfs.transfer.backends.items import Item, as_folder
 from stitchfs.transfer.job import Job
@@ -27,7 +28,8 @@ class Local(Backend):
     """The local disk. A file is written under a temporary name, and never outside the destination."""
 
     def canonical(self, name: str) -> str:
-        return os.path.realpath(name)
+        folder = name + "/" * name.endswith(":")  # the top of a drive has lost its slash
+        return system.with_slashes(spelling.as_stored(os.path.realpath(folder)))
 
     def name_error(self, name: str) -> str | None:
         return "A local name cannot hold a null character" if "\0" in name else None
@@ -79,13 +81,14 @@ class Local(Backend):
         for depth in range(1, len(parts) + 1):
             path, is_last = root + "/".join(parts[:depth]), depth == len(parts)
             try:
-                mode = os.lstat(path).st_mode
+                found = os.lstat(path)
             except FileNotFoundError:
                 if not is_last:
                     _make_folder(path)
                 continue
-            if stat.S_ISLNK(mode):
-                if not as_folder(os.path.realpath(path)).startswith(as_folder(os.path.realpath(root))):
+            mode = found.st_mode
+            if system.is_link(found):
+                if not as_folder(self.canonical(path)).startswith(as_folder(self.canonical(root))):
                     raise failure(PermissionError, name, f"Refused: the link {path} leads out of the destination")
                 mode = os.stat(path).st_mode
             if not is_last and not stat.S_ISDIR(mode):
@@ -130,7 +133,7 @@ def rename_options(job: Job, mtime_ns: int | None) -> RenameOptions:
 def _entries(folder: str, ordered: bool) -> Iterator[Item]:
     try:
         with os.scandir(folder) as entries:
-            names = (entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
+            names = (entry.name + "/" * system.is_real_folder(entry) for entry in entries)
             while some := sorted(islice(names, None if ordered else _SORTED_AT_ONCE)):
                 yield from (_describe(folder + name) for name in some if not local_files.is_partial(name))
     except OSError as error:

@@ -12,6 +12,7 @@ from itertools import chain
 from stitchfs.errors import failure
 from stitchfs.ops.namespace import directories
 from stitchfs.ops.namespace.remnants import HADOOP_SUFFIX
+from stitchfs.runtime import system
 from stitchfs.runtime.futures import Task
 from stitchfs.runtime.tasks import block_on, stop
 from stitchfs.runtime.threads import in_thread
@@ -116,7 +117,7 @@ def tree(
                 len(as_folder(source_backend.canonical(source.name))) :
             ]
             items = (item for item in items if not item.name.startswith(top.name + copied))
-        if job.move and source_backend == LOCAL and os.path.islink(source.name):
+        if job.move and source_backend == LOCAL and system.is_link(os.lstat(source.name)):
             raise failure(OSError, source, "Refused: moving through a link would empty the folder that it leads to")
         if _renamed(job, source, root):
             yield Result(Status.MOVED, source_backend.show(top.name), as_folder(str(root)))

@@ -22,6 +22,7 @@ from stitchfs.transfer.backends.base import Backend
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.job import Job
+from stitchfs.transfer.plan import local_names
 from stitchfs.transfer.plan.steps import Cleanup, Copy, Delete, Prune, Result, Status, Step, failed
 from stitchfs.transfer.run import actions
 from stitchfs.transfer.run.disk_timer import DiskTimer
@@ -51,6 +52,7 @@ def run(
 ) -> Generator[Result, None, None]:
     """A result for every file, as they come. Closing the generator stops the work."""
     watcher, jobs = watcher or Watcher(), min(jobs or USUAL_JOBS, most_open_files())
+    plan = local_names.checked(job, plan)
     clean, emptied, unmoved = True, [], set()
     cleanups: list[Cleanup] = []
     with closing(_PendingDeletes()) as deletes:

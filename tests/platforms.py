@@ -1,0 +1,23 @@
+"""What differs between the systems that the tests run on."""
+
+import signal
+import sys
+
+import pytest
+
+WINDOWS = sys.platform == "win32"
+KILLED = (signal.SIGTERM, 1) if WINDOWS else (signal.SIGKILL, -9)  # a signal that cannot be caught, and the status
+
+
+def posix_only(lacking):
+    return pytest.mark.skipif(WINDOWS, reason=f"Windows has no {lacking}")
+
+
+windows_only = pytest.mark.skipif(not WINDOWS, reason="only Windows behaves so")
+needs_links = posix_only("symbolic links without a privilege")
+
+
+def limiting_file_size(size):
+    """For a child's `preexec_fn`."""
+    resource = pytest.importorskip("resource", reason="Windows has no limit on a file's size")
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
