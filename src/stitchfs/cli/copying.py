@@ -53,7 +53,8 @@ def cp(
     recursive: args.Recursive = False,
     append: Annotated[bool, Option("--append", help="Add to the end of the destination object.")] = False,
     append_mode: Annotated[
-        str | None, Option(metavar="MODE", help="rewrite, compose or auto. Default: GCS_APPEND_MODE, or rewrite.")
+        str | None,
+        Option(metavar="MODE", help="rewrite, compose, auto or group. Default: GCS_APPEND_MODE or rewrite."),
     ] = None,
     dask: args.Dask = None,
     **options: Any,

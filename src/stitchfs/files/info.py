@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from stitchfs.ops.namespace.tree import Directory, Entry
-from stitchfs.options.writing import COMMITS_KEY
+from stitchfs.options.writing import RESERVED_KEYS
 
 Info = dict[str, Any]
 
@@ -29,6 +29,6 @@ def as_info(entry: Entry, versions: bool = False) -> Info:
     if "timeCreated" in info:
         info["ctime"] = datetime.fromisoformat(info["timeCreated"])
     if metadata := info.pop("metadata", None):
-        if users := {key: value for key, value in metadata.items() if key != COMMITS_KEY}:
+        if users := {key: value for key, value in metadata.items() if key not in RESERVED_KEYS}:
             info["metadata"] = users
     return info

@@ -22,7 +22,7 @@ class GCSFileSystem(
 
     token: `None` for the default credentials, `"anon"`, a key file's path, a dict, a google-auth
         `Credentials` object or an access token.
-    append_mode: `"rewrite"` (the default), `"compose"` or `"auto"`. Also `GCS_APPEND_MODE`.
+    append_mode: `"rewrite"` (the default), `"compose"`, `"auto"` or `"group"`. Also `GCS_APPEND_MODE`.
     requester_pays: the project to bill, or `True` for `project`.
     timeout: the longest time without progress, retries included, in seconds (60).
     endpoint_url: another server than Google's. Also `STORAGE_EMULATOR_HOST`.

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypedDict
 
 from stitchfs.options.filesystem import ParallelUploads
 
-AppendModeName = Literal["rewrite", "compose", "auto"]
+AppendModeName = Literal["rewrite", "compose", "auto", "group"]
 Generation = int | str
 Seconds = float | timedelta
 Unclosed = Literal["discard", "publish"]

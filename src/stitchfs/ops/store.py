@@ -30,6 +30,7 @@ class Store:
         self.blocks = BlockCache(options, self.client)
         self.sampled = SampledFolders()
         self.last_footer: tuple[ObjectPath, bytes] | None = None  # of one generation, for one more opening
+        self.rewritten: dict[ObjectPath, int] = {}  # bytes that appends have replaced, for a few recent objects
         self._layouts: dict[str, Json] = {}
         self._said: dict[str, object] = {}
 

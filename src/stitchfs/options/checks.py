@@ -17,6 +17,7 @@ class AppendMode(StrEnum):
     REWRITE = "rewrite"
     COMPOSE = "compose"
     AUTO = "auto"
+    GROUP = "group"
 
 
 def append_mode(name: str, value: object) -> AppendMode:

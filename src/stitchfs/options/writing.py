@@ -13,6 +13,8 @@ from stitchfs.options.filesystem import Options, ParallelUploads, check_parallel
 
 MAX_METADATA_BYTES = 8 * 1024
 COMMITS_KEY = "stitchfs-commits"
+QUEUE_KEY = "stitchfs-queue"
+RESERVED_KEYS = (COMMITS_KEY, QUEUE_KEY)
 
 FIXED_KEYS = {
     "content_type": "contentType",
@@ -96,7 +98,7 @@ def custom_metadata(given: object) -> dict[str, str | None]:
     for key, value in given.items():
         if not isinstance(key, str) or not isinstance(value, str | int | float | None):
             raise TypeError(f"metadata maps text to text; got {key!r}: {value!r}")
-        if key == COMMITS_KEY:
+        if key in RESERVED_KEYS:
             raise ValueError(f"the metadata key {key!r} is reserved: it is what makes appends exactly-once")
     metadata = {key: None if value is None else str(value) for key, value in given.items()}
     if (size := metadata_size(metadata)) > MAX_METADATA_BYTES:

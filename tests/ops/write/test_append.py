@@ -68,7 +68,7 @@ def test_the_mode_comes_from_open_then_the_filesystem_then_the_environment(serve
 
 
 def test_an_unknown_mode_lists_the_valid_ones(fs, server, monkeypatch):
-    with pytest.raises(ValueError, match="rewrite, compose, auto; got 'concat'"):
+    with pytest.raises(ValueError, match="rewrite, compose, auto, group; got 'concat'"):
         fs.open("bkt/f", "ab", append_mode="concat")
     monkeypatch.setenv("GCS_APPEND_MODE", "concat")
     with pytest.raises(ValueError, match="GCS_APPEND_MODE must be one of rewrite, compose, auto"):

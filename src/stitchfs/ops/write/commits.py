@@ -2,9 +2,9 @@
 
 This is a stored format. The custom metadata key `stitchfs-commits` holds entries `BASE:ID`, oldest
 first and separated by commas. BASE is the generation that the commit replaced (0 for none), and ID is
-random. It starts with `w` if the commit replaced the bytes, rather than appended to them. Only one
-commit can replace a given generation, so an entry decides the matter for everyone who tried from that
-base. Entries of any other shape are carried along unread.
+random. It starts with `w` if the commit replaced the bytes, rather than appended to them, and with `g`
+if it merged tails from the queue. Only one commit can replace a given generation, so an entry decides the
+matter for everyone who tried from that base. Entries of any other shape are carried along unread.
 """
 
 import os
@@ -25,8 +25,21 @@ def new_replacement_id() -> str:
     return "w" + new_id()[1:]
 
 
+def new_group_id() -> str:
+    return "g" + new_id()[1:]
+
+
+def is_group(commit: str) -> bool:
+    return commit.startswith("g")
+
+
 def entries(metadata: Mapping[str, str]) -> list[str]:
     return [entry for entry in metadata.get(COMMITS_KEY, "").split(",") if entry]
+
+
+def successor(live: ObjectInfo, base: int) -> str | None:
+    """The ID of the commit that replaced `base`, if the list still has it."""
+    return next((entry.partition(":")[2] for entry in entries(live.metadata) if entry.startswith(f"{base}:")), None)
 
 
 def recorded(metadata: Mapping[str, str], base: int, commit: str) -> dict[str, str]:

@@ -1,0 +1,194 @@
+"""Appends of this process that wait for one object go in one commit, in arrival order.
+
+A caller that finds nobody ahead commits on its own thread. Those that come meanwhile line up, and a thread commits
+copies of their bytes, so that no caller's interruption touches another's. A line only saves requests: batches are
+guarded as any other writer's commits are.
+"""
+
+from __future__ import annotations
+
+import copy
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from stitchfs.errors import ChecksumError
+from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.http.payload import Payload
+from stitchfs.ops.write.appender import Appender
+from stitchfs.ops.write.commit_loop import CommitLoop
+from stitchfs.paths import ObjectPath
+from stitchfs.runtime.forking import ForkAware
+from stitchfs.runtime.futures import Cancelled, Future, check_cancelled
+from stitchfs.runtime.tasks import block_on, spawn
+
+_LARGEST_SHARE = 4 * 2**20
+_LARGEST_BATCH = 16 * 2**20
+_PATIENCE = 3.0  # for one commit ahead. It may be stuck, or be waiting for us, as it is for a finaliser
+_LONGEST_LINGER = 0.05
+
+# Filesystems may differ in these and still share. `WriteOptions` has those that matter to a write.
+_NO_MATTER = ("read_cache", "stat_cache", "cache_dir", "block_size", "batch_size", "max_decoded_size", "concurrency")
+_NO_MATTER_HERE = ("append_mode", "parallel_uploads", "keep_versions", "flush_interval", "write_behind", "unclosed")
+
+
+def can_share(appender: Appender, data: Payload) -> bool:
+    """A condition on the object is one caller's own."""
+    return 0 < data.size <= _LARGEST_SHARE and appender.own is None and appender.required is None
+
+
+def _terms(appender: Appender) -> object:
+    """What must be equal for one caller's requests to stand for another's."""
+    client, options = appender.store.client, vars(appender.store.options)
+    settings = {name: value for name, value in options.items() if not name.startswith(_NO_MATTER + _NO_MATTER_HERE)}
+    # The same options find other credentials once the environment or a key file has changed.
+    found = client.identity.credentials
+    account = type(found), getattr(found, "service_account_email", None), getattr(found, "refresh_token", None)
+    return appender.options, settings, client.timeout, client.url, client.identity.project, account
+
+
+class Waiter:
+    """One publication's place in a line."""
+
+    def __init__(self, appender: Appender, data: Payload, loop: CommitLoop) -> None:
+        self.appender = appender
+        self.loop: CommitLoop | None = loop  # the caller's own, until it is closed
+        self.data = b"".join(data.chunks())
+        self.terms = _terms(appender)
+        self.line: _Line | None = None
+        self.taken = False
+        self.outcome: Future[ObjectInfo | None] = Future()  # `None`: the caller is to commit alone
+
+    def withdraw(self) -> bool:
+        """False if it is too late: the bytes are in a batch that is under way, or has been committed."""
+        _lines.leave(self)
+        return not self.taken or self.outcome.error is not None
+
+
+@dataclass(eq=False)
+class _Line:
+    path: ObjectPath
+    terms: object
+    turn: object  # stands for the commit under way
+    waiting: list[Waiter] = field(default_factory=list)
+
+
+class _Lines(ForkAware):
+    def _renew(self) -> None:
+        self._lock = threading.RLock()  # re-entrant: a finaliser may append at any allocation
+        self._lines: dict[ObjectPath, list[_Line]] = {}
+
+    def join(self, waiter: Waiter) -> None:
+        path, new = waiter.appender.path, _Line(waiter.appender.path, waiter.terms, waiter)
+        with self._lock:
+            lines = self._lines.setdefault(path, [])
+            line = waiter.line = next((line for line in lines if line.terms == waiter.terms), new)
+            if line is new:
+                lines.append(line)
+                waiter.outcome.finish(None)
+            else:
+                line.waiting.append(waiter)
+
+    def leave(self, waiter: Waiter) -> None:
+        if line := waiter.line:
+            with self._lock, suppress(ValueError):
+                line.waiting.remove(waiter)
+            self.pass_on(line, waiter)
+
+    def pass_on(self, line: _Line, turn: object) -> None:
+        """If it is still `turn`, a new thread serves those who wait."""
+        with self._lock:
+            if line.turn is not turn:
+                return
+            if not line.waiting:
+                self._end(line)
+                return
+            line.turn = turn = object()
+            try:
+                threading.Thread(target=self._serve, args=(line, turn), name="stitchfs-append", daemon=True).start()
+            except RuntimeError:  # Python starts no threads while it shuts down
+                self._end(line)
+
+    def _serve(self, line: _Line, turn: object) -> None:
+        while True:
+            with self._lock:
+                if line.turn is not turn:
+                    return
+                if not line.waiting:
+                    self._end(line)
+                    return
+                count = sum(size <= _LARGEST_BATCH for size in accumulate(len(each.data) for each in line.waiting))
+                batch, line.waiting[:count] = line.waiting[:count], []
+                for waiter in batch:
+                    waiter.taken = True
+                line.turn = turn = object()
+            started = time.monotonic()
+            _commit(batch)
+            if len(batch) > 1:  # or the first to come back would take a whole commit for itself
+                time.sleep(min((time.monotonic() - started) / 4, _LONGEST_LINGER))
+
+    def _end(self, line: _Line) -> None:
+        line.turn, lines = None, self._lines.get(line.path, [])
+        if line in lines:  # unless it is the parent's
+            lines.remove(line)
+        if not lines:
+            self._lines.pop(line.path, None)
+        while line.waiting:
+            line.waiting.pop().outcome.finish(None)
+
+
+_lines = _Lines()
+
+
+@contextmanager
+def turn(waiter: Waiter) -> Iterator[ObjectInfo | None]:
+    """The generation that holds the waiter's bytes, or else `None`, and the block is its turn to commit them."""
+    try:
+        if not waiter.taken:
+            _lines.join(waiter)
+        if not waiter.outcome.done:
+            block_on(_wait(waiter))
+        yield waiter.outcome.result()
+    finally:
+        _lines.leave(waiter)
+
+
+async def _wait(waiter: Waiter) -> None:
+    while not waiter.outcome.done and (line := waiter.line):
+        ahead = line.turn
+        await _wait_at_most(waiter, _PATIENCE)
+        if not waiter.taken:
+            _lines.pass_on(line, ahead)
+
+
+async def _wait_at_most(waiter: Waiter, seconds: float) -> None:
+    """Without awaiting the outcome itself, which a cancelled caller must leave to be given."""
+    timer = spawn(waiter.appender.store.client.clock.sleep(seconds))
+    waiter.outcome.add_done_callback(lambda _: timer.cancel())
+    with suppress(Cancelled):
+        await timer
+    check_cancelled()
+
+
+def _commit(batch: list[Waiter]) -> None:
+    """A failure ends the batch. A caller that tries again does so with its own bytes, and none of the others'."""
+    first, info, error = batch[0].appender, None, None
+    appender = Appender(first.store, first.path, first.options)
+    with closing(appender), closing(CommitLoop(appender, Payload([b"".join(each.data for each in batch)]))) as loop:
+        try:
+            appender.look()
+            appender.fresh = True
+            info = loop.run()
+        except Exception as failed:
+            error = failed
+        for own in filter(None, (waiter.loop for waiter in batch)):
+            if error:
+                own.inherit(loop, refused=isinstance(error, OSError) and not isinstance(error, ChecksumError))
+            else:
+                own.strategy = loop.strategy
+    for waiter in batch:
+        waiter.appender.store.forget(first.path)
+        waiter.outcome.finish(info, copy.copy(error))
