@@ -65,6 +65,7 @@ class Constructor(_Anywhere, _Uploading, _Publishing, total=False):
     temp_prefix: str | None
     token: Any
     version_aware: bool | None
+    write_behind: Seconds | None
     # Accepted for gcsfs's sake, with no effect:
     auto_mkdir: object
     cache_options: object
