@@ -78,6 +78,12 @@ def test_another_file_is_left_alone(stitchfs, server, here, data, cause):
     assert (read_tree(here), contents(server)) == (before, {})
 
 
+def test_an_unknown_result_is_named_and_not_trusted(stitchfs, server, here):
+    write_tree(here, {"a": b"a", "log.csv": b"Source,Result\nfile://a,done\n"})
+    assert "'done' for file://a" in stitchfs("cp", "-L", "log.csv", "a", "gs://bkt/").err
+    assert contents(server) == {"a": b"a"}
+
+
 def test_nothing_is_copied_if_it_cannot_be_written(stitchfs, server, here):
     write_tree(here, {"a": b"a"})
     assert "log.csv" in stitchfs("cp", "-L", "missing/log.csv", "a", "gs://bkt/", status=1).err

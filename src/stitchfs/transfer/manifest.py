@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import logging
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
@@ -13,6 +14,8 @@ from typing import TextIO
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.backends.streams import STDIN
 from stitchfs.transfer.plan.steps import EXISTS, LISTED, NEWER, Copy, Result, Status, Step
+
+logger = logging.getLogger("stitchfs")
 
 _COLUMNS = ("Source", "Destination", "Start", "End", "Md5", "Source Size", "Bytes Transferred", "Result", "Description")
 _DELIMITERS = ",;\t|"  # a spreadsheet saves with that of its locale
@@ -62,8 +65,10 @@ class Manifest:
 
     def _read_rows(self, file: TextIO, *, padded: bool) -> None:
         for row in csv.DictReader(file, self._columns, restval="", delimiter=self._delimiter, skipinitialspace=True):
-            if row["result"].strip().lower() in ("ok", "skip"):
+            if (verdict := row["result"].strip().lower()) in ("ok", "skip"):
                 self._done.add(_key(row["source"].rstrip() if padded else row["source"]))
+            elif verdict not in ("", "error"):
+                logger.warning("The manifest has %r for %s, not OK or skip, so it is not done", verdict, row["source"])
 
     def _unless_done(self, step: Step) -> Step:
         if not isinstance(step, Copy) or step.item.is_folder:
