@@ -26,6 +26,7 @@ from stitchfs.ops.write import destinations, upload
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime import system
+from stitchfs.runtime.attributes import NO_ATTRIBUTES, Attributes
 from stitchfs.runtime.forking import unique_hex
 from stitchfs.runtime.threads import in_thread
 
@@ -55,7 +56,7 @@ class RenameOptions:
 
     exclusive: bool = False  # only if nothing has the name
     durable: bool = False  # on the disk before we go on, as it is about to be the only copy
-    mtime_ns: int | None = None
+    attributes: Attributes = NO_ATTRIBUTES
     tag: str = ""  # see `partial_beside`
 
 
@@ -68,24 +69,24 @@ def replacing(local: str, rename: RenameOptions = _PLAINLY, kept: str | None = N
     taken = os.path.lexists(local)
     final = os.path.realpath(local) if taken and os.path.islink(local) else local
     partial = kept or partial_beside(final, rename.tag)
+    mode_comes = rename.attributes.mode is not None  # at the end; until then, the bytes are private
     try:
-        descriptor = system.open_file(partial, os.O_RDWR | os.O_CREAT)
+        descriptor = system.open_file(partial, os.O_RDWR | os.O_CREAT, 0o600 if mode_comes else 0o666)
         try:
             with suppress(OSError):  # tells `sync --delete` that the file is in use; not every disk has locks
                 system.try_lock(descriptor)
-            if taken:
+            if taken and not mode_comes:
                 with suppress(FileNotFoundError):  # a private file stays private
                     system.set_mode(descriptor, stat.S_IMODE(os.stat(final).st_mode) & 0o777 | (0o600 if kept else 0))
             yield descriptor
-            if rename.mtime_ns is not None:
-                system.set_mtime(descriptor, rename.mtime_ns)
+            rename.attributes.apply(descriptor)
             if rename.durable:
                 os.fsync(descriptor)
         finally:
             os.close(descriptor)
         if rename.exclusive:
             _rename_unless_taken(partial, final)
-        elif taken and _is_placeholder(final):
+        elif taken and not mode_comes and _is_placeholder(final):
             _fill(partial, final, rename)
         else:
             system.replace(partial, final)
@@ -268,9 +269,8 @@ def _fill(partial: str, final: str, rename: RenameOptions) -> None:
         with suppress(OSError):
             os.truncate(final, 0)
         raise
-    if rename.mtime_ns is not None:
-        with suppress(PermissionError):  # only its owner may
-            os.utime(final, ns=(rename.mtime_ns, rename.mtime_ns))
+    with suppress(PermissionError), open(final, "ab") as filled:  # only its owner may
+        rename.attributes.apply(filled.fileno())
     os.unlink(partial)
 
 

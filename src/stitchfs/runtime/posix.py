@@ -21,6 +21,8 @@ _LONGEST_WRITE = 2**30  # macOS refuses 2 GiB
 _MOST_UNSENT = 256 * 1024
 _WORTH_HUGE_PAGES = 32 * 2**20  # smaller buffers come from the heap, where the advice would outlive them
 
+HAS_PERMISSIONS = True  # a mode, an owner and a group
+
 read_at = os.pread
 set_mode = os.fchmod
 replace = os.replace
@@ -52,8 +54,19 @@ def locked(descriptor: int) -> Iterator[None]:
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not do, had we forked meanwhile
 
 
-def set_mtime(descriptor: int, mtime_ns: int) -> None:
-    os.utime(descriptor, ns=(mtime_ns, mtime_ns))
+def set_times(descriptor: int, atime_ns: int, mtime_ns: int) -> None:
+    os.utime(descriptor, ns=(atime_ns, mtime_ns))
+
+
+def set_owner(descriptor: int, uid: int | None, gid: int | None) -> None:
+    os.fchown(descriptor, -1 if uid is None else uid, -1 if gid is None else gid)
+
+
+def allowed_owner(uid: int | None, gid: int | None) -> tuple[int | None, int | None]:
+    """Each of the two, if this process may give it to a file."""
+    if (own := os.geteuid()) == 0:
+        return uid, gid
+    return uid if uid == own else None, gid if gid in (os.getegid(), *os.getgroups()) else None
 
 
 def remove_and_close(path: str, descriptor: int) -> None:

@@ -9,13 +9,16 @@ else:
     from stitchfs.runtime import posix as _native
 
 # Files
+HAS_PERMISSIONS = _native.HAS_PERMISSIONS
 open_file = _native.open_file
 read_at = _native.read_at
 write_at = _native.write_at
 try_lock = _native.try_lock
 locked = _native.locked
 set_mode = _native.set_mode
-set_mtime = _native.set_mtime
+set_times = _native.set_times
+set_owner = _native.set_owner
+allowed_owner = _native.allowed_owner
 replace = _native.replace
 remove_and_close = _native.remove_and_close
 sync_folder = _native.sync_folder

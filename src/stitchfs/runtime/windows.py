@@ -29,6 +29,8 @@ _PAUSES_FOR_RENAME = (0.01, 0.04, 0.15, 0.3)
 _ILLEGAL = re.compile(r'[<>:"|?*\\\x00-\x1f]')
 _RESERVED = re.compile(r"(CON|CONIN\$|CONOUT\$|PRN|AUX|NUL|(COM|LPT)[0-9\xb9\xb2\xb3]) *(\.|$)", re.IGNORECASE)
 
+HAS_PERMISSIONS = False
+
 # There is no pread or pwrite, so a seek and what follows it take a lock.
 _seek_locks = [threading.RLock() for _ in range(64)]
 
@@ -80,9 +82,17 @@ def set_mode(descriptor: int, mode: int) -> None:
     """A file has no mode here. It takes its permissions from its folder."""
 
 
-def set_mtime(descriptor: int, mtime_ns: int) -> None:
-    ticks = ctypes.byref(ctypes.c_int64(max(1, mtime_ns // 100 + _TICKS_BEFORE_1970)))
-    if not _kernel.SetFileTime(_handle(descriptor), None, ticks, ticks):
+def set_owner(descriptor: int, uid: int | None, gid: int | None) -> None:
+    """Nor has it a numbered owner."""
+
+
+def allowed_owner(uid: int | None, gid: int | None) -> tuple[int | None, int | None]:
+    return None, None
+
+
+def set_times(descriptor: int, atime_ns: int, mtime_ns: int) -> None:
+    ticks = [ctypes.byref(ctypes.c_int64(max(1, ns // 100 + _TICKS_BEFORE_1970))) for ns in (atime_ns, mtime_ns)]
+    if not _kernel.SetFileTime(_handle(descriptor), None, *ticks):
         raise ctypes.WinError(ctypes.get_last_error())
 
 

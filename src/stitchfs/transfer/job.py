@@ -23,7 +23,8 @@ class Job:
     gather: Callable[[bytes], object] | None = None  # takes the bytes of appends that the caller will commit together
     keep_existing: bool = False  # a destination that exists is skipped; needs `write.if_generation_match == 0`
     keep_newer: bool = False  # each destination is looked up, and skipped if it was modified later
-    keep_mtime: bool = False
+    keep_mtime: bool = False  # an object that has none gives its creation time
+    preserve_posix: bool = False  # times, mode and owner
     gzip: tuple[str, ...] = ()  # an upload is compressed if its name, in lower case, ends in one of these
     checksum: bool = False  # compare by contents, whatever the times say
     dry_run: bool = False
@@ -34,6 +35,10 @@ class Job:
     @property
     def exclusive(self) -> bool:
         return self.write.if_generation_match == 0
+
+    @property
+    def keeps_attributes(self) -> bool:
+        return self.keep_mtime or self.preserve_posix
 
     def compresses(self, name: str) -> bool:
         return bool(self.gzip) and name.lower().endswith(self.gzip)

@@ -17,9 +17,9 @@ from stitchfs.transfer.job import Job
 
 PRECISE_KEY = "mtime"  # rclone's, in RFC 3339. gcloud's MTIME_KEY holds whole seconds.
 SECOND = 10**9
+MAX_SECONDS = 2**33
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MAX_SECONDS = 2**33
 _FRACTION = re.compile(r"\.(\d+)")
 # How long a disk goes on giving out one time: with fractions of a second, and without.
 _FINE_TICK, _COARSE_TICK = SECOND // 50, 2 * SECOND
@@ -27,7 +27,7 @@ _FINE_TICK, _COARSE_TICK = SECOND // 50, 2 * SECOND
 
 def to_keep(job: Job, item: Item) -> int | None:
     """The time that a copy should carry. Call it before the file is read."""
-    if not job.keep_mtime:
+    if not (job.keep_mtime or job.preserve_posix):
         return None
     if item.stat:
         mtime = item.stat.st_mtime_ns
@@ -37,13 +37,13 @@ def to_keep(job: Job, item: Item) -> int | None:
     if not item.info:
         return None
     if (seconds := whole_seconds(item)) is None:
-        return created(item.info)
+        return created(item.info) if job.keep_mtime else None
     return precise(item) or seconds * SECOND
 
 
 def as_metadata(mtime_ns: int) -> dict[str, str]:
     seconds, fraction = divmod(mtime_ns, SECOND)
-    if abs(seconds) >= _MAX_SECONDS:
+    if abs(seconds) >= MAX_SECONDS:
         return {MTIME_KEY: str(seconds)}
     moment = _EPOCH + timedelta(seconds=seconds)
     return {MTIME_KEY: str(seconds), PRECISE_KEY: f"{moment:%Y-%m-%dT%H:%M:%S}.{fraction:09}Z"}
@@ -53,7 +53,7 @@ def whole_seconds(item: Item) -> int | None:
     if item.stat:
         return item.stat.st_mtime_ns // SECOND
     with suppress(KeyError, ValueError):
-        if item.info and abs(seconds := int(item.info.metadata[MTIME_KEY])) < _MAX_SECONDS:
+        if item.info and abs(seconds := int(item.info.metadata[MTIME_KEY])) < MAX_SECONDS:
             return seconds
     return None
 

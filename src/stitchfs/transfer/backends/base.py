@@ -11,6 +11,7 @@ from stitchfs import crc32c
 from stitchfs.ops.namespace import patterns
 from stitchfs.ops.namespace.patterns import WILDCARD
 from stitchfs.ops.progress import Progress
+from stitchfs.runtime.attributes import Attributes
 from stitchfs.runtime.futures import check_cancelled
 from stitchfs.transfer.backends.items import Item, as_folder, stem
 from stitchfs.transfer.job import Job
@@ -115,7 +116,7 @@ class Backend(ABC):
         """Make way for a file or folder. The user gave the first `named` characters of its name."""
 
     @abstractmethod
-    def receive(self, name: str, job: Job, mtime_ns: int | None) -> AbstractContextManager[Write]:
+    def receive(self, name: str, job: Job, attributes: Attributes) -> AbstractContextManager[Write]:
         """The file takes its name if the block ends well, and otherwise leaves no trace."""
 
     @abstractmethod

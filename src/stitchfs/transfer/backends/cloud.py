@@ -23,8 +23,9 @@ from stitchfs.ops.write.spool import Spool
 from stitchfs.ops.write.streaming import Stream
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.attributes import NO_ATTRIBUTES, Attributes
 from stitchfs.runtime.tasks import block_on
-from stitchfs.transfer import mtimes
+from stitchfs.transfer import preserving
 from stitchfs.transfer.backends.base import Backend, Write
 from stitchfs.transfer.backends.items import Item, as_folder
 from stitchfs.transfer.job import Job
@@ -130,11 +131,11 @@ class Cloud(Backend):
         return bool(item.info and item.info.gzip and not self.raw)
 
     @contextmanager
-    def receive(self, name: str, job: Job, mtime_ns: int | None) -> Iterator[Write]:
+    def receive(self, name: str, job: Job, attributes: Attributes) -> Iterator[Write]:
         if job.gather:
             yield job.gather
             return
-        path, options = path_of(name), with_mtime(job.write, mtime_ns)
+        path, options = path_of(name), with_attributes(job.write, attributes)
         if job.append:  # whole or not at all, and a conflict means sending the bytes again
             with closing(Spool()) as spool:
                 yield spool.write
@@ -172,10 +173,10 @@ def path_of(thing: Item | str) -> ObjectPath:
     return ObjectPath(*_split(thing.name), thing.generation)
 
 
-def with_mtime(options: WriteOptions, mtime_ns: int | None) -> WriteOptions:
-    if mtime_ns is None:
+def with_attributes(options: WriteOptions, attributes: Attributes) -> WriteOptions:
+    if attributes is NO_ATTRIBUTES:
         return options
-    metadata = {**mtimes.as_metadata(mtime_ns), **options.fields.get("metadata", {})}
+    metadata = {**preserving.as_metadata(attributes), **options.fields.get("metadata", {})}
     return replace(options, fields={**options.fields, "metadata": metadata})
 
 

@@ -12,6 +12,7 @@ from stitchfs.errors import ChecksumError, ObjectChangedError, failure
 from stitchfs.ops import local_files
 from stitchfs.ops.namespace.patterns import WILDCARD
 from stitchfs.ops.progress import Progress
+from stitchfs.runtime.attributes import Attributes
 from stitchfs.transfer.backends.base import Backend, Location, Write, pump
 from stitchfs.transfer.backends.items import Item, as_folder, stem
 from stitchfs.transfer.job import Job
@@ -88,7 +89,7 @@ class Foreign(Backend):
             self.fs.makedirs(parent, exist_ok=True)
 
     @contextmanager
-    def receive(self, name: str, job: Job, mtime_ns: int | None) -> Iterator[Write]:
+    def receive(self, name: str, job: Job, attributes: Attributes) -> Iterator[Write]:
         name = _own(name)
         if job.exclusive and self.fs.exists(name):
             raise failure(FileExistsError, self.show(name), "File exists")

@@ -16,6 +16,7 @@ from stitchfs.ops.local_files import RenameOptions
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.read.targets import FileTarget
 from stitchfs.runtime import system
+from stitchfs.runtime.attributes import Attributes
 from stitchfs.transfer.backends.base import Backend, Write, pump
 from stitchfs.transfer.backends.items import Item, as_folder
 from stitchfs.transfer.job import Job
@@ -97,12 +98,12 @@ class Local(Backend):
                 raise failure(PermissionError, name, "Refused: a device, pipe or socket has this name")
 
     @contextmanager
-    def receive(self, name: str, job: Job, mtime_ns: int | None) -> Iterator[Write]:
+    def receive(self, name: str, job: Job, attributes: Attributes) -> Iterator[Write]:
         if local_files.is_special(name):
             with open(name, "wb") as stream:
                 yield stream.write
             return
-        with local_files.replacing(name, rename_options(job, mtime_ns)) as descriptor:
+        with local_files.replacing(name, rename_options(job, attributes)) as descriptor:
             target = FileTarget(descriptor)
             yield lambda data: target.write(os.fstat(descriptor).st_size, data)
 
@@ -126,8 +127,8 @@ class Local(Backend):
 LOCAL = Local()
 
 
-def rename_options(job: Job, mtime_ns: int | None) -> RenameOptions:
-    return RenameOptions(job.exclusive, job.move, mtime_ns, job.cluster_run)
+def rename_options(job: Job, attributes: Attributes) -> RenameOptions:
+    return RenameOptions(job.exclusive, job.move, attributes, job.cluster_run)
 
 
 def _entries(folder: str, ordered: bool) -> Iterator[Item]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stitchfs.ops.progress import Progress
+from stitchfs.runtime.attributes import Attributes
 from stitchfs.transfer.backends.base import Backend, Location, Write, pump
 from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.job import Job
@@ -28,7 +29,7 @@ class Standard(Backend):
         pump(sys.stdin.buffer.read, write, progress)
 
     @contextmanager
-    def receive(self, name: str, job: Job, mtime_ns: int | None) -> Iterator[Write]:
+    def receive(self, name: str, job: Job, attributes: Attributes) -> Iterator[Write]:
         yield sys.stdout.buffer.write
         sys.stdout.buffer.flush()
 

@@ -9,7 +9,7 @@ from functools import partial
 
 from stitchfs.errors import failure
 from stitchfs.ops.namespace.remnants import HADOOP_SUFFIX
-from stitchfs.transfer import partials
+from stitchfs.transfer import partials, preserving
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.items import Item, as_folder, noting_empty_folders
 from stitchfs.transfer.backends.local import LOCAL
@@ -105,6 +105,8 @@ class _Sync:
         same = compare.same_by_listing(
             step.source_backend, step.item, step.destination_backend, existing, checksum=self._job.checksum
         )
+        if self._job.preserve_posix and preserving.permissions_differ(step.item, existing):
+            same = False
         if same:
             return step.result(Status.UNCHANGED)
         if self._keep_newer and compare.is_newer(existing, step.item):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, failure
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.write import copy
-from stitchfs.transfer import mtimes
+from stitchfs.transfer import preserving
 from stitchfs.transfer.backends.cloud import Cloud, path_of
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job
@@ -73,7 +73,7 @@ async def _execute(job: Job, step: Copy, counter: _ByteCounter) -> Result:
         raise failure(FileExistsError, step.name, "File exists")
     if isinstance(source, Cloud) and job.move:
         step.item = source.with_checksum(step.item)
-    elif isinstance(source, Cloud) and job.keep_mtime:
+    elif isinstance(source, Cloud) and job.keeps_attributes:
         step.item = source.pinned(step.item)
     return step.result(success(job), await _transfer(job, step, counter))
 
@@ -87,16 +87,16 @@ async def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
         return await _between_buckets(job, destination, step, counter)
     if isinstance(source, Cloud) and isinstance(destination, Cloud):
         _check_stays_encrypted(job, source, step)
-    mtime_ns = mtimes.to_keep(job, item)
+    attributes = preserving.to_keep(job, item, on_disk=destination == LOCAL)
     if isinstance(source, Cloud) and destination == LOCAL:
-        await routes.download(job, source, step, mtime_ns, counter)
+        await routes.download(job, source, step, attributes, counter)
     elif job.compresses(item.name):
-        routes.upload_compressed(job, step, mtime_ns, counter)
+        routes.upload_compressed(job, step, attributes, counter)
     elif source == LOCAL and isinstance(destination, Cloud) and not job.append:
-        counter.size = await routes.upload(job, destination, step, mtime_ns, counter)
+        counter.size = await routes.upload(job, destination, step, attributes, counter)
     else:
         counter.set_size(item.size)
-        with destination.receive(step.name, job, mtime_ns) as write:
+        with destination.receive(step.name, job, attributes) as write:
             source.send(item, write, counter)
     if job.move:
         if item.info and item.info.crc is None:

@@ -17,28 +17,28 @@ from stitchfs.ops.read.download import TooLarge
 from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import temporaries
-from stitchfs.ops.write.append_policy import MTIME_KEY
 from stitchfs.options import WriteOptions
 from stitchfs.options.keys import CustomerKey, Encryption
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.attributes import Attributes
 from stitchfs.runtime.tasks import block_on
-from stitchfs.transfer import compression
-from stitchfs.transfer.backends.cloud import Cloud, path_of, with_mtime
+from stitchfs.transfer import compression, preserving
+from stitchfs.transfer.backends.cloud import Cloud, path_of, with_attributes
 from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.backends.local import rename_options
 from stitchfs.transfer.job import Job
-from stitchfs.transfer.mtimes import SECOND
+from stitchfs.transfer.mtimes import PRECISE_KEY
 from stitchfs.transfer.plan.steps import Copy
 from stitchfs.transfer.resume import WORTH_RESUMING, Record
 
 
 def source_of(job: Job, item: Item) -> ObjectPath:
     """A copy takes whichever generation is live. What is deleted or dated afterwards must be the one listed."""
-    return item.info.pinned if item.info and (job.move or job.keep_mtime) else path_of(item)
+    return item.info.pinned if item.info and (job.move or job.keeps_attributes) else path_of(item)
 
 
-async def download(job: Job, cloud: Cloud, step: Copy, mtime_ns: int | None, progress: Progress) -> None:
-    store, journals, how = cloud.store, job.journals, rename_options(job, mtime_ns)
+async def download(job: Job, cloud: Cloud, step: Copy, attributes: Attributes, progress: Progress) -> None:
+    store, journals, how = cloud.store, job.journals, rename_options(job, attributes)
     item, local, path = step.item, step.name, source_of(job, step.item)
 
     async def without_journal(limit: int | None = None) -> None:
@@ -70,9 +70,9 @@ async def download(job: Job, cloud: Cloud, step: Copy, mtime_ns: int | None, pro
         )
 
 
-async def upload(job: Job, cloud: Cloud, step: Copy, mtime_ns: int | None, progress: Progress) -> int:
+async def upload(job: Job, cloud: Cloud, step: Copy, attributes: Attributes, progress: Progress) -> int:
     """Returns the size."""
-    store, journals, options = cloud.store, job.journals, with_mtime(job.write, mtime_ns)
+    store, journals, options = cloud.store, job.journals, with_attributes(job.write, attributes)
     item, path = step.item, path_of(step.name)
 
     async def put(journal: Journal | None = None) -> int:
@@ -94,25 +94,26 @@ async def upload(job: Job, cloud: Cloud, step: Copy, mtime_ns: int | None, progr
         return await put()
     now = os.stat(item.name)
     # A session keeps the fields that it was opened with, so other options make it another upload.
-    digest = _digest(job.write, mtime_ns, store.client.keys.default)
+    digest = _digest(job.write, attributes, store.client.keys.default)
     source = {"size": now.st_size, "mtime_ns": now.st_mtime_ns, "inode": now.st_ino, "options": digest}
     with journals.open(transfer, source, undo=undo) as journal:
         return await put(journal)
 
 
-def upload_compressed(job: Job, step: Copy, mtime_ns: int | None, progress: Progress) -> None:
+def upload_compressed(job: Job, step: Copy, attributes: Attributes, progress: Progress) -> None:
     """As a stream, since the size is not known until the end."""
     job = replace(job, write=compression.declared(job.write, step.item.name, path_of(step.name)))
     progress.set_size(step.item.size)
-    with step.destination_backend.receive(step.name, job, mtime_ns) as stored, compression.compressing(stored) as write:
+    with step.destination_backend.receive(step.name, job, attributes) as send, compression.compressing(send) as write:
         step.source_backend.send(step.item, write, progress)
 
 
-def _digest(options: WriteOptions, mtime_ns: int | None, default_key: Encryption) -> str:
+def _digest(options: WriteOptions, attributes: Attributes, default_key: Encryption) -> str:
     """Part of the resume files' format, which has the time in whole seconds here."""
     fields = dict(options.fields)
-    if mtime_ns is not None:
-        fields["metadata"] = {MTIME_KEY: str(mtime_ns // SECOND), **fields.get("metadata", {})}
+    if own := preserving.as_metadata(attributes._replace(atime_ns=None)):  # which the first run's reading changed
+        own.pop(PRECISE_KEY, None)
+        fields["metadata"] = {**own, **fields.get("metadata", {})}
     key = options.kms_key_name or default_key
     facts = [fields, key.sha256 if isinstance(key, CustomerKey) else key, options.acl, options.if_generation_match]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
