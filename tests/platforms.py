@@ -1,7 +1,8 @@
-"""What differs between the systems that the tests run on."""
+"""What differs between the systems and environments that the tests run in."""
 
 import signal
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -21,3 +22,9 @@ def limiting_file_size(size):
     """For a child's `preexec_fn`."""
     resource = pytest.importorskip("resource", reason="Windows has no limit on a file's size")
     return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def needs_release(package, *oldest):
+    """For what stitchfs leaves to a library, and only its later releases do."""
+    installed = tuple(int(part) for part in version(package).split(".")[: len(oldest)])
+    return pytest.mark.skipif(installed < oldest, reason=f"this needs {package} {'.'.join(map(str, oldest))}")

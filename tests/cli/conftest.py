@@ -55,7 +55,7 @@ class Command:
     def __call__(self, *args, status=0, stdin=b"", **options):
         process = self.start(*args, **options)
         out, err = process.communicate(stdin, timeout=120)
-        process.out, process.err = out.decode(errors="surrogateescape"), err.decode()
+        process.out, process.err = out.decode(errors="surrogateescape"), err.decode().replace(os.linesep, "\n")
         process.lines = process.out.splitlines()
         assert process.returncode == status, process.err
         assert "Traceback" not in process.err

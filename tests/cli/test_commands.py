@@ -8,6 +8,7 @@ import urllib.request
 
 import pytest
 
+from tests.platforms import needs_release
 from tests.support import ops, python
 from tests.transfer.trees import seed
 
@@ -147,6 +148,7 @@ def set_universe(key_file, domain):
     key_file.write_text(json.dumps(json.loads(key_file.read_text()) | {"universe_domain": domain}))
 
 
+@needs_release("google-cloud-storage", 3, 18)
 @pytest.mark.parametrize(
     ("variables", "endpoint"),
     [

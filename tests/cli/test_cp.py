@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from stitchfs.testing import Fault
-from tests.platforms import limiting_file_size
+from tests.platforms import limiting_file_size, needs_links, posix_only
 from tests.support import MiB, eventually, noise, ops, temporaries
 from tests.transfer.trees import contents, numbered, read_tree, seed, write_tree
 
@@ -223,6 +223,7 @@ def test_each_bad_object_is_named_and_the_rest_are_copied(stitchfs, server, here
     assert records["gs://bkt/d/\x1b[31mdenied"]["error"] == "PermissionError"
 
 
+@needs_links
 def test_links_special_files_and_names_that_are_not_utf_8(stitchfs, server, here):
     root = write_tree(here / "d", {"file": b"x", os.fsdecode(b"caf\xe9"): b"x", "line\nbreak": b"x"})
     (root / "to-file").symlink_to("file")
@@ -253,6 +254,7 @@ def test_sources_that_cannot_be_copied(stitchfs, server, here):
     assert read_tree(here) == {"x": b"1"}
 
 
+@posix_only("/dev or /proc")
 def test_a_write_that_fails_keeps_the_old_file(stitchfs, server, here):
     write_tree(here, {"big": b"old"})
     server.put("bkt/big", bytes(20 * MiB))
@@ -340,6 +342,7 @@ def test_mv_removes_only_what_arrived(stitchfs, server, here):
     assert read_tree(here / "back") == {"a.txt": b"a", "sub/deep/c.txt": b"c", "empty/": b""}
 
 
+@needs_links
 def test_mv_never_loses_the_only_copy(stitchfs, server, here):
     write_tree(here, before := {"d/x": b"x"})
     seed(server, before)

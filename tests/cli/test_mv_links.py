@@ -5,9 +5,11 @@ import os
 import pytest
 
 from stitchfs.testing import Fault
+from tests.platforms import needs_links
 from tests.transfer.trees import contents, numbered, write_tree
 
 
+@needs_links
 def test_links_anywhere_in_a_tree(stitchfs, server, here):
     write_tree(here / "d", files := {"a": b"A", "empty/": b""} | numbered(400, "m/"))
     links = {"z": "a", "0first": "sub/chained", "sub/chained": "../z", "sub/absolute": here / "d/a"}
@@ -19,6 +21,7 @@ def test_links_anywhere_in_a_tree(stitchfs, server, here):
     assert os.listdir(here) == []
 
 
+@needs_links
 @pytest.mark.parametrize("sources", [["a", "z"], ["*"]])
 def test_a_link_that_is_another_source(stitchfs, server, here, sources):
     write_tree(here, {"a": b"A"})
@@ -28,6 +31,7 @@ def test_a_link_that_is_another_source(stitchfs, server, here, sources):
     assert os.listdir(here) == []
 
 
+@needs_links
 def test_a_tree_named_on_standard_input(stitchfs, server, here):
     write_tree(here, {"d/a": b"A"})
     (here / "d/z").symlink_to("a")
@@ -35,6 +39,7 @@ def test_a_tree_named_on_standard_input(stitchfs, server, here):
     assert contents(server) == {"d/a": b"A", "d/z": b"A"}
 
 
+@needs_links
 def test_a_target_stays_for_a_link_that_failed(stitchfs, server, here):
     write_tree(here, {"d/a": b"A"})
     (here / "d/z").symlink_to("a")

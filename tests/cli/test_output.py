@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from stitchfs.testing import Fault
-from tests.platforms import limiting_file_size
+from tests.platforms import limiting_file_size, posix_only
 from tests.support import KiB, MiB, eventually, ops
 from tests.transfer.trees import contents, numbered, seed, write_tree
 
@@ -73,6 +73,7 @@ def on_a_terminal(stitchfs, *args, stream="stderr", columns=100):
     return process, drawn
 
 
+@posix_only("pseudo-terminals")
 def test_a_terminal_gets_a_display_and_then_a_summary(stitchfs, server, here):
     write_tree(here / "d", numbered(10) | {"bad\n[red]": b""})
     server.latency = 0.1
@@ -85,6 +86,7 @@ def test_a_terminal_gets_a_display_and_then_a_summary(stitchfs, server, here):
     assert len(contents(server)) == 10
 
 
+@posix_only("pseudo-terminals")
 @pytest.mark.parametrize("columns", [30, 60])
 def test_the_display_leaves_room_for_ctrl_c_and_restores_the_cursor(stitchfs, server, here, columns):
     write_tree(here / "d", numbered(10))
@@ -100,6 +102,7 @@ def test_the_display_leaves_room_for_ctrl_c_and_restores_the_cursor(stitchfs, se
     assert screen.rindex("\x1b[?25h") > screen.rindex("\x1b[?25l")
 
 
+@posix_only("pseudo-terminals")
 def test_a_name_is_escaped_on_a_terminal_and_exact_in_a_pipe(stitchfs, server):
     server.put("bkt/\x1b[2Jé", b"")
     assert stitchfs("ls", "gs://bkt").out == "gs://bkt/\x1b[2Jé\n"

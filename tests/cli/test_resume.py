@@ -9,7 +9,7 @@ import stat
 import pytest
 
 from stitchfs.testing import Fault
-from tests.platforms import KILLED, WINDOWS
+from tests.platforms import KILLED, WINDOWS, posix_only
 from tests.support import MiB, eventually, noise, ops, temporaries
 from tests.transfer.trees import contents, numbered, read_tree, seed, write_tree
 
@@ -93,6 +93,7 @@ def test_an_upload_in_parts_goes_on(stitchfs, server, here, number, status):
     assert (contents(server) == {"big": DATA}, stitchfs.resume_files()) == (True, [])
 
 
+@posix_only("file modes")
 def test_an_upload_in_a_session_goes_on_and_its_address_is_private(stitchfs, server, here):
     stop(half_a_session(stitchfs, server, here), server)
     assert [stat.S_IMODE(path.stat().st_mode) for path in stitchfs.resume_files()] == [0o600]
@@ -159,6 +160,7 @@ def test_a_damaged_partial_file_is_not_trusted(stitchfs, server, here):
     assert read_tree(here) == {"big": DATA}
 
 
+@posix_only("SIGSTOP")
 def test_two_runs_of_one_copy_leave_each_other_alone(stitchfs, server, here):
     first = half_a_download(stitchfs, server)
     first.send_signal(signal.SIGSTOP)

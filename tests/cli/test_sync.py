@@ -4,6 +4,7 @@ import os
 import pytest
 
 from stitchfs.testing import Fault
+from tests.platforms import needs_links
 from tests.support import ops
 from tests.transfer.trees import contents, numbered, read_tree, seed, write_tree
 
@@ -73,6 +74,7 @@ def test_a_gzip_object_is_not_downloaded_twice(stitchfs, server, here):
     assert read_tree(here / "d") == {"z": b"z" * 5000}
 
 
+@needs_links
 def test_delete_spares_what_is_excluded_or_skipped(stitchfs, server, here):
     write_tree(here / "d", {"kept": b"k", "emptied/": b""})
     (here / "d/link").symlink_to(here)
@@ -85,6 +87,7 @@ def test_delete_spares_what_is_excluded_or_skipped(stitchfs, server, here):
     assert contents(server) == spared | {"d/kept": b"k", "d/emptied/": b""}
 
 
+@needs_links
 def test_delete_on_the_disk_follows_no_link(stitchfs, server, here):
     write_tree(here, {"d/old/deep/x": b"", "d/extra": b"", "outside/kept": b"k"})
     (here / "d/link").symlink_to("../outside")

@@ -12,6 +12,7 @@ import pytest
 
 from stitchfs import ChecksumError, ObjectChangedError
 from stitchfs.testing import Fault
+from tests.platforms import posix_only
 from tests.support import KiB, MiB, connect, noise, ops
 
 BIG = noise(20 * MiB)
@@ -215,6 +216,7 @@ def test_numpy_wraps_a_region_without_a_copy(fs, server, size, backing):
         _ = region.data
 
 
+@posix_only("named pipes in a folder")
 def test_a_download_does_not_replace_a_pipe(fs, server, tmp_path):
     server.put("bkt/p", TEXT)
     os.mkfifo(tmp_path / "pipe")

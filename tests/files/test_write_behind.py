@@ -12,6 +12,7 @@ from stitchfs import UnknownOutcomeError
 from stitchfs.ops import pending
 from stitchfs.ops.write import write_behind
 from stitchfs.testing import Fault
+from tests.platforms import posix_only
 from tests.support import connect, eventually, ops, python, temporaries
 
 
@@ -207,6 +208,7 @@ def test_the_rest_is_published_at_exit_exit_hooks_included(server):
     assert server.get("bkt/log") == b"abcdefg"
 
 
+@posix_only("fork")
 def test_a_worker_publishes_its_own_appends_and_not_its_parents(server):
     complaints = run("""
         add("a"); fs.drain(); add("b")

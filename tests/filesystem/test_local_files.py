@@ -3,6 +3,7 @@ from tempfile import NamedTemporaryFile
 
 import pytest
 
+from tests.platforms import WINDOWS
 from tests.support import MiB, noise
 
 
@@ -10,7 +11,7 @@ from tests.support import MiB, noise
 @pytest.mark.parametrize("size", [5, 9 * MiB])
 def test_an_empty_file_is_filled_in_place(server, fs, tmp_path, method, size):
     server.put("bkt/f", data := noise(size))
-    with NamedTemporaryFile(dir=tmp_path) as file:
+    with NamedTemporaryFile(dir=tmp_path, delete=not WINDOWS) as file:  # there, `delete` bars a second open
         with pytest.raises(FileNotFoundError):
             getattr(fs, method)("bkt/missing", file.name)
         getattr(fs, method)("bkt/f", file.name)

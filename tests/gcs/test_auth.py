@@ -21,6 +21,7 @@ from google.oauth2 import service_account
 
 from stitchfs.testing import Fault
 from tests.network import Authority, Reply, forward, json_reply, proxy, secure_server, serve
+from tests.platforms import needs_release
 from tests.support import MiB, connect, noise, ops, temporaries
 
 LARGE = noise(17 * MiB)
@@ -396,6 +397,7 @@ def test_a_bad_certificate_of_the_token_server_is_refused_at_once(server, author
     assert not issuer.tokens
 
 
+@needs_release("google-auth", 2, 63)
 @pytest.mark.parametrize("setting", ["true", None, "false"])
 def test_a_workload_certificate_is_presented_when_the_sdk_would(authority, tmp_path, monkeypatch, setting):
     mine, files = authority.ca.issue_cert("client.test"), {name: str(tmp_path / name) for name in ("cert", "key")}
@@ -473,6 +475,7 @@ def test_sign_takes_a_host_of_the_bucket(issuer):
     assert url.startswith("https://cdn.test/a?")
 
 
+@needs_release("google-cloud-storage", 3, 18)
 @pytest.mark.parametrize("allowed", [True, False])
 def test_an_account_without_a_key_signs_through_iam(server, authority, monkeypatch, allowed):
     def iam(request):

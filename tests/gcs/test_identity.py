@@ -20,6 +20,7 @@ from tests.gcs.test_auth import (  # noqa: F401 - fixtures
     shown,
 )
 from tests.network import json_reply, proxy, serve
+from tests.platforms import needs_release
 from tests.support import connect
 
 # ruff: noqa: F811 - the fixtures above are arguments below
@@ -112,6 +113,7 @@ def test_the_command_signs_who_pays(server, discovering, issuer, monkeypatch):
     assert "&userProject=payer&X-Goog-Signature=" in done.stdout
 
 
+@needs_release("google-auth", 2, 63)
 def test_a_rotated_client_certificate_is_picked_up(authority, tmp_path, monkeypatch):
     def rotate(name):
         new = authority.ca.issue_cert(name)

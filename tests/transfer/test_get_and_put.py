@@ -6,6 +6,7 @@ import pytest
 from fsspec.callbacks import Callback
 
 from stitchfs.testing import Fault
+from tests.platforms import needs_links
 from tests.support import connect, ops
 from tests.transfer.trees import contents, numbered, read_tree, seed, write_tree
 
@@ -46,6 +47,7 @@ def test_no_name_leads_out_of_the_destination(server, fs, tmp_path, source):
     assert [name for name in bad if f"bkt/{name}'" not in described(raised.value)] == []
 
 
+@needs_links
 def test_no_link_leads_out_of_the_destination(server, fs, tmp_path):
     write_tree(tmp_path, {"outside/kept": b"kept", "dest/real/": b""})
     (tmp_path / "dest/away").symlink_to(tmp_path / "outside")
@@ -58,6 +60,7 @@ def test_no_link_leads_out_of_the_destination(server, fs, tmp_path):
     assert read_tree(tmp_path / "dest/real") == {"y": b"y"}
 
 
+@needs_links
 def test_a_link_that_is_named_is_written_through(server, fs, tmp_path):
     write_tree(tmp_path, {"real": b"old"})
     (tmp_path / "link").symlink_to("real")
