@@ -45,7 +45,7 @@ def test_the_filesystem(fs):
     assert added(fs, AsyncFileSystem(asynchronous=True)) == names("""
         append append_mode base buckets credentials getxattr make_bucket_requester_pays merge metrics mv_file on_google
         open_region project requester_pays setxattrs split_path sweep url version_aware
-        drain batch_url_base close_session session
+        drain restore scan batch_url_base close_session session
     """)
     assert added(fs.session) == names("close closed")
     assert added(fs.credentials) == names("credentials maybe_refresh project")
@@ -60,7 +60,7 @@ def test_the_coroutines(fs):
     }
     assert ours == names("""
         _append _getxattr _make_bucket_requester_pays _merge _mv _open_region _rmdir _setxattrs _sweep _touch
-        _set_session
+        _restore _set_session
     """)
 
 

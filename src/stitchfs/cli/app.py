@@ -14,7 +14,7 @@ import typer
 from typer import Option
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-from stitchfs.cli import conversion, copying, listing, output, reading, removing, running, tools
+from stitchfs.cli import conversion, copying, listing, output, reading, removing, restoring, running, tools
 from stitchfs.cli.interruption import Interrupted
 from stitchfs.cli.session import Session
 from stitchfs.cli.standard_streams import OutputFailed
@@ -31,7 +31,7 @@ Examples:
 """
 _COMMANDS: list[Callable[..., None]] = [
     copying.cp, copying.mv, copying.sync, listing.ls, reading.cat, reading.tail, removing.rm,
-    listing.stat, listing.du, tools.sign, removing.sweep, tools.doctor,
+    restoring.restore, listing.stat, listing.du, tools.sign, removing.sweep, tools.doctor,
 ]  # fmt: skip
 # The words after these belong to another program.
 _LAUNCHERS: dict[str, Callable[..., None]] = {"run": running.run, "emulator": tools.emulator}

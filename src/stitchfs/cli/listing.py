@@ -22,6 +22,9 @@ def ls(
     urls: Annotated[list[str] | None, Argument(metavar="[URL]...", hidden=True)] = None,
     long: Annotated[bool, Option("--long", "-l", help="Print sizes and times, and a total.")] = False,
     recursive: Annotated[bool, Option("--recursive", "-r", "-R", help="Print every file at any depth.")] = False,
+    all_versions: Annotated[bool, Option("--all-versions", "-a", help="Print noncurrent versions too.")] = False,
+    soft_deleted: Annotated[bool, Option("--soft-deleted", help="Print only what soft delete keeps.")] = False,
+    exhaustive: Annotated[bool, Option("--exhaustive", hidden=True)] = False,  # gcloud's; we always are
     readable: args.Readable = False,
     as_json: args.Json = False,
 ) -> None:
@@ -31,22 +34,29 @@ def ls(
     Examples:
       stitchfs ls gs://my-bucket
       stitchfs ls -l 'gs://my-bucket/logs/**.gz'
+      stitchfs ls -l -r --soft-deleted gs://my-bucket/photos
     """
     with usage():
         names = [session.in_bucket(url, or_root=True) for url in urls or ["gs://"]]
+        if soft_deleted and not all(names):
+            raise ValueError("--soft-deleted lists objects, so it needs a URL that names a bucket")
     fields = listing.EVERYTHING if as_json else _LONG if long else listing.NAMES
     files = size = 0
     for name in names:
         with session.attempting(f"gs://{name}"):
-            for entry in entries(session, name, fields, recursive=recursive, inside=True):
+            if pinned := bool(name and (all_versions or soft_deleted)):
+                found = _generations(session, name, recursive=recursive, soft_deleted=soft_deleted)
+            else:
+                found = entries(session, name, fields, recursive=recursive, inside=True)
+            for entry in found:
                 if isinstance(entry, ObjectInfo):
                     files, size = files + 1, size + entry.size
                 elif recursive and name:
                     continue
                 if as_json:
-                    output.emit_json(_record(entry))
+                    output.emit_json(_record(entry, pinned))
                 else:
-                    output.emit(_long_line(entry, readable) if long else _url(entry))
+                    output.emit(_long_line(entry, readable, pinned) if long else _url(entry, pinned))
     if long and files and not as_json:
         output.emit(f"TOTAL: {files} objects, {size} bytes ({output.size(size)})")
 
@@ -139,22 +149,36 @@ def entries(session: Session, name: str, fields: str | None, *, recursive: bool,
     return chain([first], found)
 
 
-def _url(entry: Entry) -> str:
-    return f"gs://{entry.name}/" if isinstance(entry, Directory) else f"gs://{entry.name}"
+def _generations(session: Session, name: str, *, recursive: bool, soft_deleted: bool) -> Iterator[Entry]:
+    from stitchfs.ops.namespace.history import History  # other listings start faster without it
+
+    history = History(session.store, versions=not soft_deleted, soft_deleted=soft_deleted)
+    found = history.find(name, recursive=recursive)
+    if (first := next(found, None)) is not None:
+        return chain([first], found)
+    if name.partition("/")[2]:
+        raise no_matches(f"gs://{name}")
+    return iter(())
 
 
-def _long_line(entry: Entry, readable: bool) -> str:
+def _url(entry: Entry, pinned: bool = False) -> str:
+    if isinstance(entry, Directory):
+        return f"gs://{entry.name}/"
+    return f"gs://{entry.name}#{entry.generation}" if pinned else f"gs://{entry.name}"
+
+
+def _long_line(entry: Entry, readable: bool, pinned: bool) -> str:
     if isinstance(entry, Directory):
         return f"{'':34}{_url(entry)}"
-    return (
-        f"{output.size(entry.size) if readable else entry.size:>10}  {entry.updated:%Y-%m-%dT%H:%M:%SZ}  {_url(entry)}"
-    )
+    size = output.size(entry.size) if readable else entry.size
+    time = entry.deleted if entry.soft_deleted else entry.updated
+    return f"{size:>10}  {time:%Y-%m-%dT%H:%M:%SZ}  {_url(entry, pinned)}"
 
 
-def _record(entry: Entry) -> dict[str, object]:
+def _record(entry: Entry, pinned: bool = False) -> dict[str, object]:
     if isinstance(entry, Directory):
         return {"url": _url(entry), "type": "directory"}
-    return {"url": _url(entry), "type": "file", **entry.resource, "size": entry.size}
+    return {"url": _url(entry, pinned), "type": "file", **entry.resource, "size": entry.size}
 
 
 def _print_fields(entry: Entry) -> None:

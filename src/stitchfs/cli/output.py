@@ -13,6 +13,7 @@ _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 _FLAGS = {
     "append_mode='auto'": "--append-mode auto",
     "pass raw=True": "pass --raw",
+    "pass overwrite=True": "pass --overwrite",
     "temp_prefix=": "--temp-prefix",
     "encryption_key=": "--encryption-key",
     "decryption_keys=": "--decryption-keys",

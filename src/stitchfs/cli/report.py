@@ -15,7 +15,13 @@ from stitchfs.errors import failure
 from stitchfs.transfer.plan.gcloud_rules import needs_recursion
 from stitchfs.transfer.plan.steps import NOT_A_FILE, SAME, Result, Status, failed
 
-_VERBS = {Status.COPIED: "copy", Status.MOVED: "move", Status.APPENDED: "append", Status.DELETED: "delete"}
+_VERBS = {
+    Status.COPIED: "copy",
+    Status.MOVED: "move",
+    Status.APPENDED: "append",
+    Status.DELETED: "delete",
+    Status.RESTORED: "restore",
+}
 
 
 class Report:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
+from itertools import islice
 from typing import Any, Self, TypeVar, Unpack
 
 from stitchfs.filesystem import keywords
@@ -18,6 +19,8 @@ from stitchfs.runtime.threads import in_thread
 
 _Result = TypeVar("_Result")
 _Method = Callable[..., Coroutine[Any, Any, Any]]
+
+_SCANNED_AT_ONCE = 250  # each trip to a thread costs as much as many entries
 
 
 async def offload(work: Callable[[], _Result]) -> _Result:
@@ -66,6 +69,7 @@ class AsyncMethods(BrowsingMethods, ContentMethods):
     _pipe = _twin("pipe")
     _put = _twin("put")
     _put_file = _twin("put_file")
+    _restore = _twin("restore")
     _rm = _twin("rm")
     _rm_file = _twin("rm_file")
     _rmdir = _twin("rmdir")
@@ -104,6 +108,15 @@ class AsyncMethods(BrowsingMethods, ContentMethods):
         levels = self.walk(*args, **kwargs)
         while level := await offload(partial(next, levels, None)):
             yield level
+
+    async def _scan(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        files = self.scan(*args, **kwargs)
+        try:
+            while some := await offload(lambda: list(islice(files, _SCANNED_AT_ONCE))):
+                for file in some:
+                    yield file
+        finally:
+            await offload(files.close)
 
     async def open_async(self, path: PathLike, mode: str = "rb", **kwargs: Unpack[keywords.Text]) -> AsyncFile:
         if "b" not in mode or kwargs.get("compression"):

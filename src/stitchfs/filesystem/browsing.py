@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import chain
@@ -17,7 +17,7 @@ from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.read.opening import open_reader
 from stitchfs.ops.store import Store
 from stitchfs.options import checks
-from stitchfs.paths import ObjectPath, PathLike
+from stitchfs.paths import ObjectPath, PathLike, parse
 from stitchfs.runtime.tasks import block_on
 from stitchfs.runtime.threads import on_threads
 
@@ -113,6 +113,35 @@ class BrowsingMethods(Base):
         if withdirs and not prefix:
             found = chain(self._folders.under(parsed, maxdepth), found)
         return _collected(found, withdirs, detail, versions or parsed.generation is not None)
+
+    def scan(
+        self,
+        path: PathLike,
+        *,
+        start_after: PathLike | None = None,
+        detail: bool = True,
+        **kwargs: Unpack[keywords.Call],
+    ) -> Generator[Any, None, None]:
+        """The files that `find` gives, one at a time and in order, as their pages arrive. Memory stays constant.
+
+        `start_after` is a whole path under `path`, such as the last name that an earlier scan gave. It need not exist.
+        """
+        store, detail = self._store_for("scan", kwargs), checks.truth("detail", detail)
+        parsed = store.parse(path)
+        if not parsed.bucket:
+            raise ValueError("A recursive listing needs a bucket")
+        after = parse(start_after) if start_after else ObjectPath(parsed.bucket)
+        inside = after.name == parsed.name or after.name.startswith(f"{parsed.name.removesuffix('/')}/")
+        if start_after and not inside:
+            raise ValueError(f"start_after must be a whole path under {str(parsed)!r}; got {str(after)!r}")
+
+        def files() -> Generator[Any, None, None]:
+            with closing(tree.find(store, parsed, fields=_fields(detail), after=after.key)) as found:
+                for entry in found:
+                    if not isinstance(entry, Directory):
+                        yield (as_info if detail else entry_name)(entry, parsed.generation is not None)
+
+        return files()
 
     def glob(self, path: PathLike, maxdepth: int | None = None, **kwargs: Unpack[keywords.Glob]) -> Any:
         maxdepth = checks.depth(maxdepth)

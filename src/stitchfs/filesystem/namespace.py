@@ -1,4 +1,4 @@
-"""Making and removing names: directories, buckets, files, and stranded temporaries."""
+"""Making and removing names: directories, buckets, files, and stranded temporaries. And restoring them."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ import math
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any, Unpack
 
 from stitchfs.errors import failure
 from stitchfs.filesystem import keywords, made_folders
 from stitchfs.filesystem.base import Base, as_list
-from stitchfs.ops.namespace import delete, directories, globbing, listing, tree
+from stitchfs.ops.namespace import delete, directories, globbing, listing, restore, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
 from stitchfs.options import checks
+from stitchfs.options.times import moment
 from stitchfs.options.writing import predefined_acl
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import block_on
@@ -100,6 +101,52 @@ class NamespaceMethods(Base):
 
         with closing(delete.remove(store, listed())) as outcomes:
             delete.raise_first(chain(self._remove_names(store, list(names)), outcomes, missing))
+
+    def restore(
+        self,
+        path: Any,
+        recursive: bool = False,
+        *,
+        deleted_after: datetime | timedelta | str | None = None,
+        overwrite: bool = False,
+        dry_run: bool = False,
+        **kwargs: Unpack[keywords.Call],
+    ) -> list[str]:
+        """Bring back deleted files, whole directories or the matches of patterns, and return the files' names.
+
+        Each name gets its newest soft-deleted or noncurrent generation, or the one in `name#generation`. A live
+        object stays, unless `overwrite`. With `recursive`, a pattern takes the directories that it matches too.
+        `deleted_after` is a time, or a `timedelta` before now. Everything is tried before the first failure is raised.
+        """
+        store, given = self._store_for("restore", kwargs), as_list(path)
+        for each in given:
+            if not globbing.has_wildcards(each):
+                _named(store.parse(each))
+        planner = restore.Planner(
+            store,
+            recursive=checks.truth("recursive", recursive),
+            overwrite=checks.truth("overwrite", overwrite),
+            deleted_after=None if deleted_after is None else moment("deleted_after", deleted_after),
+            several=len(given) > 1,
+        )
+        restored: list[str] = []
+        failures: list[delete.Outcome] = []
+
+        def plan() -> Generator[restore.Restoration, None, None]:
+            for each in given:
+                try:
+                    yield from planner.plan(each)
+                except OSError as error:
+                    failures.append((ObjectPath(""), error))
+
+        with closing(plan() if checks.truth("dry_run", dry_run) else restore.restore(store, plan())) as outcomes:
+            for outcome in outcomes:
+                if outcome.error:
+                    failures.append((outcome.source.path, outcome.error))
+                elif not outcome.skipped:
+                    restored.append(outcome.source.name)
+        delete.raise_first(failures, "restored")
+        return sorted(restored)
 
     def sweep(self, path: PathLike, older_than: float | timedelta = timedelta(days=1)) -> list[str]:
         """Remove the temporary objects that killed writers left in a bucket, and return their names.

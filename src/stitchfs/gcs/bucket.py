@@ -151,6 +151,10 @@ class Bucket(ABC):
         """Rename atomically."""
 
     @abstractmethod
+    async def restore(self, source: ObjectInfo, to: Destination) -> ObjectInfo:
+        """Make a live copy of a soft-deleted generation, under its own name. `to` gives only the condition."""
+
+    @abstractmethod
     async def patch(self, path: ObjectPath, fields: Json) -> ObjectInfo: ...
 
     @abstractmethod

@@ -91,6 +91,16 @@ class ObjectInfo:
     def updated(self) -> datetime:
         return datetime.fromisoformat(self.resource["updated"])
 
+    @property
+    def deleted(self) -> datetime | None:
+        """When it was deleted or overwritten. `None` while it is live."""
+        text = self.resource.get("timeDeleted") or self.resource.get("softDeleteTime")
+        return datetime.fromisoformat(text) if text else None
+
+    @property
+    def soft_deleted(self) -> bool:
+        return "softDeleteTime" in self.resource
+
     def settable_fields(self) -> Json:
         """What a new generation loses unless it is sent again."""
         return {name: self.resource[name] for name in _SETTABLE if self.resource.get(name)}

@@ -99,14 +99,14 @@ def sweep(store: Store, path: ObjectPath, older_than: timedelta) -> list[str]:
     return sorted(path.name for path, error in outcomes if error is None)
 
 
-def raise_first(outcomes: Iterable[Outcome]) -> None:
+def raise_first(outcomes: Iterable[Outcome], done: str = "deleted") -> None:
     """Let everything be tried, then raise the first failure with the count of the others."""
     first, failures = None, 0
     for _, error in outcomes:
         first, failures = first or error, failures + (error is not None)
     if first:
         if failures > 1:
-            first.add_note(f"{failures - 1} more could not be deleted")
+            first.add_note(f"{failures - 1} more could not be {done}")
         raise first
 
 

@@ -35,16 +35,18 @@ def pages(
     fields: str | None = EVERYTHING,
     match: str | None = None,
     versions: bool = False,
+    soft_deleted: bool = False,
     hidden: bool = False,
+    after: str = "",
 ) -> Generator[Page, None, None]:
-    """Everything whose key starts with `prefix.key`. Temporary objects are left out unless `hidden`."""
-    query: Json = {"matchGlob": match, "versions": versions or None}
+    """Each key that starts with `prefix.key` and sorts after `after`. Temporaries are left out unless `hidden`."""
+    query: Json = {"matchGlob": match, "versions": versions or None, "softDeleted": soft_deleted or None}
     if not recursive:
-        query |= {"delimiter": "/", "includeFoldersAsPrefixes": True}
+        query |= {"delimiter": "/", "includeFoldersAsPrefixes": None if soft_deleted else True}
     if fields:
         query["fields"] = f"items({fields}),prefixes,nextPageToken"
     hide = not hidden and temporaries.FOLDER not in prefix.key
-    for page in _Scan(store, prefix, query).pages():
+    for page in _Scan(store, prefix, query).pages(after):
         if hide:
             items = [item for item in page.items if not temporaries.is_reserved(item.key)]
             page = Page(items, [key for key in page.prefixes if not temporaries.is_reserved(key)], page.token)
@@ -59,9 +61,12 @@ def objects_under(
     match: str | None = None,
     versions: bool = False,
     hidden: bool = False,
+    after: str = "",
 ) -> Generator[ObjectInfo, None, None]:
     """At any depth, directory markers included."""
-    for page in pages(store, prefix, recursive=True, fields=fields, match=match, versions=versions, hidden=hidden):
+    for page in pages(
+        store, prefix, recursive=True, fields=fields, match=match, versions=versions, hidden=hidden, after=after
+    ):
         yield from page.items
 
 
@@ -89,12 +94,12 @@ class _Scan:
         self._folders: list[str] | None = None
         self._spare_requests = 32  # that may yet be spent on ranges that prove empty
 
-    def pages(self) -> Generator[Page, None, None]:
-        first = block_on(self._fetch(_PageRequest()))
+    def pages(self, after: str) -> Generator[Page, None, None]:
+        first = block_on(self._fetch(_PageRequest(after or None, after=after)))
         if not first.token:
             yield first
             return
-        steps = self._steps = [_PageRequest(page=first), _PageRequest(token=first.token)]
+        steps = self._steps = [_PageRequest(page=first), _PageRequest(after or None, None, first.token, after)]
         scheduler = Scheduler()
         fetches = TaskGroup[tuple[_PageRequest, Page]](scheduler)
 
@@ -145,7 +150,8 @@ class _Scan:
         names = sorted([item.key for item in page.items] + page.prefixes)
         under_way = sum(other.page is None for other in self._steps[:_AHEAD])
         # Versions share a name, so a name does not say where their listing goes on.
-        if len(names) >= _FULL_PAGE and under_way < _BUSY and self._spare_requests > 0 and not self._query["versions"]:
+        unique = not (self._query["versions"] or self._query["softDeleted"])
+        if len(names) >= _FULL_PAGE and under_way < _BUSY and self._spare_requests > 0 and unique:
             if points := self._points(names, step.end):
                 self._spare_requests -= len(points)
                 edges = pairwise([names[-1], *points, step.end])

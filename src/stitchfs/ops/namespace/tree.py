@@ -133,17 +133,21 @@ def descendants(
     versions: bool = False,
     match: str | None = None,
     hidden: bool = False,
+    after: str = "",
 ) -> Generator[Entry, None, None]:
     """All that starts with `prefix.key`, streamed in key order, each directory before its contents.
 
     If the prefix is a directory that exists, that comes first. A bucket itself is not given.
+    A listing at any depth can start `after` a key.
     """
     if not prefix.bucket:
         raise ValueError("A recursive listing needs a bucket")
     if maxdepth == 1:
         yield from _with_root(prefix, children(store, prefix, fields=fields, versions=versions))
         return
-    found = listing.objects_under(store, prefix, fields=fields, match=match, versions=versions, hidden=hidden)
+    found = listing.objects_under(
+        store, prefix, fields=fields, match=match, versions=versions, hidden=hidden, after=after
+    )
     root = prefix.key.rfind("/") + 1
     with closing(found):
         for entry in _with_directories(prefix, found):
@@ -160,6 +164,7 @@ def find(
     versions: bool = False,
     hidden: bool = False,
     folders: bool = False,
+    after: str = "",
 ) -> Generator[Entry, None, None]:
     """The file of this name, then the directory of this name and all under it. Nothing, if there is neither.
 
@@ -168,10 +173,12 @@ def find(
     if versions and path.could_be_file:
         yield from versions_of(store, path)
     directory = path.as_directory()
-    under = descendants(store, directory, maxdepth=maxdepth, fields=fields, versions=versions, hidden=hidden)
+    under = descendants(
+        store, directory, maxdepth=maxdepth, fields=fields, versions=versions, hidden=hidden, after=after
+    )
     with closing(under):
         first = partial(next, under, None) if path.could_be_directory else lambda: None
-        file = in_thread(file_at, store, path) if path.could_be_file and not versions else None
+        file = in_thread(file_at, store, path) if path.could_be_file and path.key > after and not versions else None
         kind = in_thread(store.has_folders, path.bucket) if folders else None
         head = None
         try:

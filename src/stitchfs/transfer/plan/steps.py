@@ -25,6 +25,7 @@ class Status(StrEnum):
     MOVED = "moved"
     APPENDED = "appended"
     DELETED = "deleted"
+    RESTORED = "restored"
     UNCHANGED = "unchanged"
     SKIPPED = "skipped"  # as the user asked
     IGNORED = "ignored"  # not a thing that can be copied, which the user should hear of

@@ -1,0 +1,80 @@
+"""`restore`."""
+
+from collections.abc import Generator
+from contextlib import closing
+from datetime import datetime
+from typing import Annotated
+
+from typer import Argument, Option
+
+from stitchfs.cli import arguments as args
+from stitchfs.cli.report import Report
+from stitchfs.cli.session import Session, names_on_stdin, usage
+from stitchfs.options.times import moment
+from stitchfs.transfer.plan.steps import Result, Status, failed
+
+
+def restore(
+    session: Session,
+    urls: Annotated[list[str] | None, Argument(metavar="URL...", hidden=True)] = None,
+    deleted_after: Annotated[
+        str | None,
+        Option(
+            "--deleted-after",
+            "--deleted-after-time",
+            metavar="TIME",
+            help="Only what was deleted since: 2025-03-01T14:30Z, or 2h for two hours ago.",
+        ),
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", "--allow-overwrite", help="Replace live objects too.")] = False,
+    recursive: Annotated[bool, Option("--recursive", "-r", "-R", help="Take folders that a pattern matches.")] = False,
+    from_stdin: args.FromStdin = False,
+    dry_run: args.DryRun = False,
+    as_json: args.Json = False,
+    verbose: args.Verbose = False,
+) -> None:
+    """Bring back deleted objects or whole folders, from soft delete or older versions.
+
+    \b
+    Examples:
+      stitchfs restore gs://my-bucket/report.pdf
+      stitchfs restore --deleted-after 1h --dry-run gs://my-bucket/photos
+      stitchfs restore --overwrite 'gs://my-bucket/report.pdf#1740839400000000'
+    """
+    from stitchfs.ops.namespace import restore as restoring  # other commands start faster without it
+
+    with usage():
+        if from_stdin == bool(urls):
+            raise ValueError("give either URLs or -I")
+        for url in urls or ():
+            session.in_bucket(url)
+        since = None if deleted_after is None else _time(deleted_after)
+    report = Report(session, as_json=as_json, verbose=verbose, dry_run=dry_run)
+    planner = restoring.Planner(
+        session.store, recursive=recursive, overwrite=overwrite, deleted_after=since, several=len(urls or ()) != 1
+    )
+
+    def plan() -> Generator[restoring.Restoration, None, None]:
+        for url in dict.fromkeys(urls) if urls else names_on_stdin():
+            try:
+                yield from planner.plan(session.in_bucket(url))
+            except (OSError, ValueError) as error:
+                report.add(failed(error, url))
+
+    with closing(plan() if dry_run else restoring.restore(session.store, plan())) as outcomes:
+        for each in outcomes:
+            names = f"{each.source.path}#{each.source.generation}", str(each.source.path)
+            if each.error:
+                report.add(failed(each.error, *names))
+            elif each.skipped:
+                report.add(Result(Status.SKIPPED, *names, reason=each.skipped))
+            else:
+                report.add(Result(Status.RESTORED, *names, each.source.size))
+    report.summarise()
+
+
+def _time(text: str) -> datetime:
+    try:  # a duration needs its unit, or a year would pass for seconds
+        return moment("--deleted-after", args.duration(text) if text.strip().lower().endswith(tuple("smhd")) else text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a time such as 2025-03-01T14:30Z, or a duration such as 90m or 2d") from None
