@@ -18,7 +18,7 @@ def test_the_last_lines_are_those_of_the_decoded_text(server, text):
     store = Store(Options.parse({}))
     for lines in range(1, 5):
         with closing(open_file(store, store.parse("bkt/z"))) as reader:
-            start = reading._start_of_last_lines(reader, lines)
+            start = reading.start_of_last_lines(reader, lines)
         assert text[start:] == b"".join(text.splitlines(keepends=True)[-lines:])
 
 

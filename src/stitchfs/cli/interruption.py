@@ -8,6 +8,8 @@ import time
 _SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 _SECONDS_TO_CLEAN_UP = 1.25  # a request that has left in full is given a second to be answered
 
+_taking_time = False
+
 
 class Interrupted(KeyboardInterrupt):
     def __init__(self, status: int) -> None:
@@ -20,11 +22,20 @@ def listen() -> None:
             signal.signal(number, _interrupt)
 
 
+def take_time() -> None:
+    """For a command that holds the only copy of something: its clean-up lasts until it is done, or until Ctrl-C."""
+    global _taking_time
+    _taking_time = True
+
+
 def _interrupt(number: int, frame: object) -> None:
+    global _taking_time
+    urgent, _taking_time = not _taking_time, False
     for each in _SIGNALS:
-        signal.signal(each, signal.SIG_IGN)
-    # Not `threading`: starting its threads takes a lock that the interrupted code may hold.
-    _thread.start_new_thread(_abandon, (128 + number,))
+        if urgent or each != signal.SIGINT:
+            signal.signal(each, signal.SIG_IGN)
+    if urgent:  # not by `threading`: starting its threads takes a lock that the interrupted code may hold
+        _thread.start_new_thread(_abandon, (128 + number,))
     raise Interrupted(128 + number)
 
 

@@ -1,23 +1,23 @@
-"""`cat` and `tail`."""
+"""`cat`, and the reading that `tail` shares with it."""
 
 import sys
-import time
 from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from stitchfs.cli import arguments as args
-from stitchfs.cli import output
 from stitchfs.cli.listing import entries
 from stitchfs.cli.session import Session, usage
-from stitchfs.errors import ObjectChangedError, failure
+from stitchfs.errors import failure
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import listing
 from stitchfs.ops.read.opening import open_file
 from stitchfs.ops.read.reader import Reader
+from stitchfs.paths import ObjectPath
 
 _LOOK_BACK = 2**16
 
@@ -40,71 +40,38 @@ def cat(
     with usage():
         names = [session.in_bucket(url) for url in urls]
         start, end = args.byte_range(span) if span else (0, None)
-    cloud = session.connect()
+    store = session.store
     for name in names:
         with session.attempting(f"gs://{name}"):
-            if cloud.is_pattern(name):
-                found = entries(session, name, listing.NAMES, recursive=False, inside=False)
-                files = (entry.path for entry in found if isinstance(entry, ObjectInfo))
-                if (first := next(files, None)) is None:
-                    raise failure(IsADirectoryError, f"gs://{name}", "Only folders match this pattern")
-                paths = chain([first], files)
-            else:
-                paths = chain([cloud.parse(name)])
-            for path in paths:
-                with session.attempting(str(path)), closing(open_file(cloud.store, path, raw=raw)) as reader:
-                    _print(reader, max(0, reader.size + start) if start < 0 else start, end)
+            for path in files_named(session, name):
+                with session.attempting(str(path)), closing(open_file(store, path, raw=raw)) as reader:
+                    sys.stdout.buffer.writelines(
+                        blocks(reader, max(0, reader.size + start) if start < 0 else start, end)
+                    )
+                    sys.stdout.buffer.flush()
 
 
-def tail(
-    session: Session,
-    url: Annotated[str, Argument(metavar="URL", hidden=True)],
-    lines: Annotated[int, Option("--lines", "-n", min=0, metavar="N", help="Print the last N lines.")] = 10,
-    size: Annotated[int | None, Option("--bytes", "-c", min=0, metavar="N", help="Print the last N bytes.")] = None,
-    follow: Annotated[bool, Option("--follow", "-f", help="Go on printing whatever is appended.")] = False,
-    interval: Annotated[
-        float, Option("--sleep-interval", "-s", min=0.01, max=86400, metavar="SECONDS", help="Time between looks.")
-    ] = 1.0,
-) -> None:
-    """Print the end of an object, and with -f, what is appended to it.
-
-    \b
-    Examples:
-      stitchfs tail -n 100 -f gs://my-bucket/train.log
-    """
-    with usage():
-        name = session.in_bucket(url)
-    store, path = session.store, session.connect().parse(name)
-    reader = open_file(store, path, follow=follow)
-    try:
-        position = _start_of_last_lines(reader, lines) if size is None else max(0, reader.size - size)
-        position = _print(reader, position)
-        while follow:
-            time.sleep(interval)
-            try:
-                position = _print(reader, position)
-            except ObjectChangedError:
-                reader.close()
-                reader, position = open_file(store, path, follow=True), 0
-                output.say(f"warning: {path} was replaced; following it from its start")
-    finally:
-        reader.close()
+def files_named(session: Session, name: str) -> Iterable[ObjectPath]:
+    if not (cloud := session.connect()).is_pattern(name):
+        return [cloud.parse(name)]
+    found = entries(session, name, listing.NAMES, recursive=False, inside=False)
+    files = (entry.path for entry in found if isinstance(entry, ObjectInfo))
+    if (first := next(files, None)) is None:
+        raise failure(IsADirectoryError, f"gs://{name}", "Only folders match this pattern")
+    return chain([first], files)
 
 
-def _print(reader: Reader, position: int, end: int | None = None) -> int:
-    """Returns where it stopped."""
+def blocks(reader: Reader, position: int, end: int | None = None) -> Iterator[memoryview]:
     while end is None or position < end:
         block = reader.block(position, 1 if end is None else min(end - position, 2**23))
         data = memoryview(block.data)[position - block.start : None if end is None else end - block.start]
         if not data:
-            break
-        sys.stdout.buffer.write(data)
+            return
+        yield data
         position += len(data)
-    sys.stdout.buffer.flush()
-    return position
 
 
-def _start_of_last_lines(reader: Reader, lines: int) -> int:
+def start_of_last_lines(reader: Reader, lines: int) -> int:
     if lines and reader.snapshot.gzip:
         return _search_forward(reader, lines)
     size = reader.size
@@ -122,18 +89,18 @@ def _start_of_last_lines(reader: Reader, lines: int) -> int:
 
 def _search_forward(reader: Reader, lines: int) -> int:
     """For gzip, where each step back would decode everything again."""
-    blocks: deque[tuple[int, int]] = deque()  # the last ones with line breaks: where each starts, and how many it has
+    kept: deque[tuple[int, int]] = deque()  # the last ones with line breaks: where each starts, and how many it has
     position = breaks = 0
     closed = False
     while data := reader.block(position, 1).data[:]:
         if count := data.count(b"\n"):
-            blocks.append((position, count))
+            kept.append((position, count))
             breaks += count
-            while breaks - blocks[0][1] > lines:
-                breaks -= blocks.popleft()[1]
+            while breaks - kept[0][1] > lines:
+                breaks -= kept.popleft()[1]
         position, closed = position + len(data), data.endswith(b"\n")
     skip = breaks - closed - lines + 1  # a line break at the very end starts no line
-    for start, count in blocks if skip > 0 else ():
+    for start, count in kept if skip > 0 else ():
         if skip <= count:
             data = reader.block(start, 1).data[:]
             return start + len(data) - len(data.split(b"\n", skip)[-1])
