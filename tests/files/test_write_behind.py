@@ -169,7 +169,7 @@ def test_past_the_budget_an_outage_takes_no_more(server, behind, monkeypatch):
     assert behind.cat("bkt/d/log") == b"ab"
 
 
-@pytest.mark.parametrize("mode", ["rewrite", "compose"])
+@pytest.mark.parametrize("mode", ["rewrite", "compose", "group"])
 def test_threads_readers_and_lost_replies_lose_and_repeat_nothing(server, mode):
     server.inject(Fault("drop_reply", name="d/log", probability=0.2, times=None))
     fs, start = connect(write_behind=0.01, append_mode=mode, speed=20, timeout=600), threading.Barrier(4)
