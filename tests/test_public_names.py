@@ -60,6 +60,7 @@ def test_the_coroutines(fs):
     }
     assert ours == names("""
         _append _getxattr _make_bucket_requester_pays _merge _mv _open_region _rmdir _setxattrs _sweep _touch
+        _drain
         _restore _set_session
     """)
 

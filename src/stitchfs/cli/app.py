@@ -14,7 +14,19 @@ import typer
 from typer import Option
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-from stitchfs.cli import conversion, copying, listing, output, reading, removing, restoring, running, tools
+from stitchfs.cli import (
+    conversion,
+    copying,
+    listing,
+    output,
+    reading,
+    removing,
+    restoring,
+    running,
+    tailing,
+    tee,
+    tools,
+)
 from stitchfs.cli.interruption import Interrupted
 from stitchfs.cli.session import Session
 from stitchfs.cli.standard_streams import OutputFailed
@@ -27,10 +39,10 @@ _HELP = """Copy, sync, list and append to files in Google Cloud Storage.
 Examples:
   stitchfs cp -r photos gs://my-bucket/
   stitchfs sync --delete site gs://my-bucket/site
-  date | stitchfs cp --append - gs://my-bucket/runs.log
+  ./job | stitchfs tee -a gs://my-bucket/runs.log
 """
 _COMMANDS: list[Callable[..., None]] = [
-    copying.cp, copying.mv, copying.sync, listing.ls, reading.cat, reading.tail, removing.rm,
+    copying.cp, copying.mv, copying.sync, listing.ls, reading.cat, tailing.tail, tee.tee, removing.rm,
     restoring.restore, listing.stat, listing.du, tools.sign, removing.sweep, tools.doctor,
 ]  # fmt: skip
 # The words after these belong to another program.

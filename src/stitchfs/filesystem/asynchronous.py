@@ -47,6 +47,7 @@ class AsyncMethods(BrowsingMethods, ContentMethods):
     _cat_ranges = _twin("cat_ranges")
     _copy = _twin("copy")
     _cp_file = _twin("cp_file")
+    _drain = _twin("drain")
     _du = _twin("du")
     _exists = _twin("exists")
     _expand_path = _twin("expand_path")
