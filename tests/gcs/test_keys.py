@@ -70,7 +70,7 @@ class TestWriting:
         keyed.pipe_file("bkt/b", LARGE, kms_key_name=KMS)
         assert key_of(server, "bkt/a") == key_of(server, "bkt/b") == KMS
 
-    @pytest.mark.parametrize("mode", ["rewrite", "compose", "auto", "r+b"])
+    @pytest.mark.parametrize("mode", ["rewrite", "compose", "auto", "group", "r+b"])
     @pytest.mark.parametrize(
         ("before", "default", "after"),
         [(NEW, NEW, NEW), (OLD, None, OLD), (OLD, NEW, NEW), (None, NEW, NEW), (KMS, NEW, NEW), (None, None, None)],
@@ -86,8 +86,16 @@ class TestWriting:
         else:
             fs.append("bkt/log", b"two", append_mode=mode)
         assert (server.get("bkt/log"), key_of(server, "bkt/log")) == (b"one two", after)
-        assert ("compose" in ops(server)) == (mode == "compose" and before == after)
+        assert ("compose" in ops(server)) == (mode in ("compose", "group") and before == after)
         assert not temporaries(server)
+
+    def test_appends_under_different_keys_share_no_commit(self, server, tmp_path):
+        for key in (OLD, NEW):
+            (tmp_path / "keys.yaml").write_text(f"encryption_key: {key}\ndecryption_keys: [{OLD}]")
+            fs = connect(key_store_path=tmp_path / "keys.yaml", write_behind=3600)
+            stream(fs, "bkt/log", b"line ", "ab")
+        fs.drain()
+        assert (server.get("bkt/log"), key_of(server, "bkt/log")) == (b"line line ", NEW)
 
     @pytest.mark.parametrize("default", [OLD, None])
     def test_a_merge_keeps_the_key_of_its_sources(self, server, default):

@@ -30,6 +30,10 @@ class Keyring:
         self._by_name: dict[str, CustomerKey | None] = {}
         self._by_bucket: dict[str, CustomerKey | None] = {}
 
+    def __eq__(self, other: object) -> bool:
+        """Equal options do not prove this, since a key file can change."""
+        return isinstance(other, Keyring) and (self.default, self.held) == (other.default, other.held)
+
     def guess(self, path: ObjectPath) -> CustomerKey | None:
         if not self.held:
             return None

@@ -47,7 +47,7 @@ def _terms(appender: Appender) -> object:
     # The same options find other credentials once the environment or a key file has changed.
     found = client.identity.credentials
     account = type(found), getattr(found, "service_account_email", None), getattr(found, "refresh_token", None)
-    return appender.options, settings, client.timeout, client.url, client.identity.project, account
+    return appender.options, settings, client.timeout, client.url, client.identity.project, account, client.keys
 
 
 class Waiter:

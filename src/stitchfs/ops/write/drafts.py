@@ -48,7 +48,8 @@ class Tail:
     def suits(self, later: Tail) -> bool:
         """Whether one commit can serve both."""
         ours, theirs = self.appender, later.appender
-        return ours is theirs or (ours.options, ours.store.options) == (theirs.options, theirs.store.options)
+        same_keys = ours.store.client.keys == theirs.store.client.keys
+        return same_keys and (ours.options, ours.store.options) == (theirs.options, theirs.store.options)
 
     def absorb(self, later: Tail) -> None:
         (spool,) = later._spools
