@@ -32,6 +32,7 @@ Raw = Annotated[bool, Option("--raw", help="Take gzip-encoded objects as stored,
 Readable = Annotated[bool, Option("--readable-sizes", "-h", help="Print sizes such as 1.5 MiB.")]
 KeepGoing = Annotated[bool, Option("--continue-on-error", "-c", hidden=True)]  # gcloud's; we always do
 
+PreservePosix = Annotated[bool, Option("--preserve-posix", "-P", help="Keep files' times, mode and owner.")]
 Gzip = Annotated[
     str | None, Option("--gzip-local", "-z", metavar="EXTS", help="Store files with these extensions in gzip: html,css")
 ]

@@ -1,6 +1,5 @@
 """`cp`, `mv` and `sync`."""
 
-import time
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -9,7 +8,6 @@ from typer import Argument, Context, Option
 from stitchfs.cli import arguments as args
 from stitchfs.cli.session import Session, usage
 from stitchfs.cli.transfer import Transfer, check_room, refuse
-from stitchfs.transfer import mtimes
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.plan import sync as syncing
 from stitchfs.transfer.plan.gcloud_filters import refusing_ambiguous
@@ -37,6 +35,7 @@ def _transfer_options(
     cache_control: args.CacheControl = None,
     storage_class: args.StorageClass = None,
     metadata: args.Metadata = None,
+    preserve_posix: args.PreservePosix = False,
     raw: args.Raw = False,
     dry_run: args.DryRun = False,
     as_json: args.Json = False,
@@ -130,8 +129,7 @@ def sync(
             transfer.locate_destination(destination, source),
         )
         job = replace(transfer.job(), keep_mtime=True, checksum=checksum)
-        is_dated = source_location.backend == LOCAL
-        check_room(job.write, mtimes.as_metadata(time.time_ns()) if is_dated else {})
+        check_room(job, from_disk=source_location.backend == LOCAL)
     plan = syncing.plan(job, source_location, destination_location, delete=delete, keep_newer=keep_newer)
     as_rsync = context.info_name == "rsync"
     globs, expressions = options["exclude"] or (), options["exclude_regex"] or ()

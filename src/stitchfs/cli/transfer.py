@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from typing import Any
@@ -13,10 +14,12 @@ from stitchfs.cli.session import Session, names_on_stdin, usage
 from stitchfs.ops.write import commits
 from stitchfs.options import WriteOptions
 from stitchfs.options.writing import MAX_METADATA_BYTES, metadata_size
-from stitchfs.paths import SMALLEST_GENERATION, ObjectPath
-from stitchfs.transfer import compression, mistyped, resume
+from stitchfs.paths import SMALLEST_GENERATION, ObjectPath, has_scheme
+from stitchfs.runtime.attributes import Attributes
+from stitchfs.transfer import compression, mistyped, preserving, resume
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
+from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.backends.streams import STDIN, STDOUT
 from stitchfs.transfer.filters import Filter
 from stitchfs.transfer.job import Job
@@ -45,7 +48,7 @@ class Transfer:
             destination = self.locate_destination(last, *names)
             sources = self._listed() if get("from_stdin") else [self._source(name) for name in names]
             job = self.job()
-            check_room(job.write, {}, appends=job.append)
+            check_room(job, from_disk=not all(map(has_scheme, names or [""])))
         if self._links:
             scanned = map(self._links.scan, sources)
             sources = scanned if get("from_stdin") else list(scanned)
@@ -76,6 +79,7 @@ class Transfer:
         for name in (*_FIELDS, "metadata", "append", "gzip_local", "gzip_local_all"):
             given = self._get(name) is not None and self._get(name) is not False
             refuse(given, f"--{name.replace('_', '-')} needs a gs:// destination")
+        refuse(self._get("preserve_posix") and destination.backend != LOCAL, "-P needs a local or gs:// destination")
         return destination
 
     def job(self) -> Job:
@@ -93,6 +97,7 @@ class Transfer:
             move=bool(get("move")),
             append=bool(get("append")),
             keep_existing=bool(get("no_clobber")),
+            preserve_posix=bool(get("preserve_posix")),
             gzip=compression.suffixes(get("gzip_local_all") or get("gzip_local"), write),
             dry_run=bool(get("dry_run")),
             streamed_sources=bool(get("from_stdin")),
@@ -159,6 +164,7 @@ class Transfer:
         refuse(get("append") and get("dask"), "--append cannot go with --dask, which may run a batch twice")
         refuse(get("append") and get("no_clobber"), "--append cannot go with -n")
         refuse(get("append") and (get("gzip_local") or get("gzip_local_all")), "--append cannot go with -z or -Z")
+        refuse(get("append") and get("preserve_posix"), "--append cannot go with -P")
         refuse(get("gzip_local") and get("gzip_local_all"), "-z cannot go with -Z, which compresses every file")
         refuse(get("append_mode") and not get("append"), "--append-mode needs --append")
         refuse(get("no_clobber") and get("if_generation_match"), "-n cannot go with --if-generation-match")
@@ -180,8 +186,12 @@ class Transfer:
             yield failed(error, "-")
 
 
-def check_room(write: WriteOptions, own: dict[str, str], *, appends: bool = False) -> None:
+def check_room(job: Job, *, from_disk: bool) -> None:
     """Refuse metadata that leaves no room for our own keys, which would otherwise fail file by file."""
+    write, appends, own = job.write, job.append, {}
+    if from_disk and job.keeps_attributes:
+        now = time.time_ns()
+        own = preserving.as_metadata(Attributes(now, now, 0, 0, 0) if job.preserve_posix else Attributes(now))
     if appends or write.if_generation_match is not None:
         base = SMALLEST_GENERATION if appends else write.if_generation_match or 0
         own = commits.recorded(own, base, commits.new_id())

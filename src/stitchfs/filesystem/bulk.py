@@ -32,7 +32,7 @@ from stitchfs.transfer.run.runner import Watcher, run, with_manifest
 
 logger = logging.getLogger("stitchfs")
 
-_SHARED = ("callback", "client", "manifest", "mode", "on_error", "skip_newer")
+_SHARED = ("callback", "client", "manifest", "mode", "on_error", "preserve_posix", "skip_newer")
 _FAILURES_NAMED = 20
 
 
@@ -40,8 +40,9 @@ class BulkMethods(Base):
     """Each of these tries every file, and then raises the first failure with notes that name the others.
 
     All take `callback`, `batch_size` (files at once), `mode="create"`, `on_error="ignore"` (for missing
-    sources), `skip_newer` (leave a destination that was modified later), `manifest` (a CSV file that logs each
-    file, and whose finished ones a rerun skips) and `client` (a `dask.distributed.Client` to do the copying).
+    sources), `preserve_posix` (times, mode and owner), `skip_newer` (leave a destination that was modified later),
+    `manifest` (a CSV file that logs each file, and whose finished ones a rerun skips) and `client` (a
+    `dask.distributed.Client` whose workers do the copying).
     """
 
     def get(
@@ -127,6 +128,7 @@ class BulkMethods(Base):
             maxdepth,
             move=move,
             keep_newer=checks.truth("skip_newer", given.get("skip_newer")),
+            preserve_posix=checks.truth("preserve_posix", given.get("preserve_posix")),
             gzip=compression.suffixes(given.get("gzip"), write),
             cluster_run="" if client is None else os.urandom(4).hex(),
         )

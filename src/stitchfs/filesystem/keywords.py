@@ -47,9 +47,12 @@ class Constructor(_Anywhere, _Uploading, _Publishing, total=False):
     asynchronous: bool
     block_size: int | None
     cache_dir: str | os.PathLike[str] | None
+    decryption_keys: str | Sequence[str | bytes] | None
     default_location: str | None
+    encryption_key: str | bytes | None
     endpoint_url: str | None
     impersonate_service_account: str | Sequence[str] | None
+    key_store_path: str | os.PathLike[str] | None
     loop: AbstractEventLoop | None
     max_decoded_size: int | None
     parallel_upload: ParallelUploads | None
@@ -131,6 +134,7 @@ class _OnError(TypedDict, total=False):
 class _Bulk(_Mode, total=False):
     client: Any
     manifest: str | os.PathLike[str] | None
+    preserve_posix: bool | None
     skip_newer: bool | None
 
 
