@@ -1,8 +1,9 @@
 # Each target sets up what it needs in a virtual environment of its own. Only Python 3.11+ is assumed.
 PYTHON ?= python3
+CONDA ?= $(if $(shell command -v micromamba),micromamba,conda)
 TARGET := $(if $(filter command line,$(origin URL)),$(URL))
 
-.PHONY: demo test lint consumers torture bench clean
+.PHONY: demo test lint consumers parity torture bench clean
 
 demo: .venv-emulator/ready
 ifeq ($(TARGET),)
@@ -23,6 +24,12 @@ lint: .venv-dev/ready
 consumers: .venv-consumers/ready
 	.venv-consumers/bin/pytest tests/libraries $(ARGS)
 
+parity: .venv-dev/ready $(if $(shell command -v gcloud),,.venv-gcloud/bin/gcloud)
+	PATH="$$PATH:$(CURDIR)/.venv-gcloud/bin" .venv-dev/bin/pytest tests/parity -n auto --maxprocesses 8 $(ARGS)
+
+.venv-gcloud/bin/gcloud:
+	$(CONDA) create --yes --prefix "$(CURDIR)/.venv-gcloud" --override-channels -c conda-forge google-cloud-sdk=588
+
 torture: .venv-emulator/ready
 	.venv-emulator/bin/python -m tests.torture $(ARGS)
 	.venv-emulator/bin/python -m tests.torture --without-commit-list --records 1000
@@ -31,7 +38,7 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv-emulator .venv-dev .venv-bench .venv-consumers
+	rm -rf .venv-emulator .venv-dev .venv-bench .venv-consumers .venv-gcloud
 
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
