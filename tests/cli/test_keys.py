@@ -38,12 +38,18 @@ def test_the_key_file_serves_unless_a_flag_is_given_and_doctor_shows_no_key(stit
 
 @pytest.mark.parametrize(
     "flags",
-    [["--encryption-key", ""], ["--encryption-key", NEW[:-2]], ["--decryption-keys", f"{OLD};{NEW}"]],
-    ids=["empty", "short", "list"],
+    [
+        ["--encryption-key", ""],
+        ["--encryption-key", NEW[:-2]],
+        ["--decryption-keys", f"{OLD};{NEW}"],
+        ["--decryption-keys", f"{OLD},", NEW],
+        [f"--decryption-keys={OLD}", NEW],
+    ],
+    ids=["empty", "short", "semicolon", "comma and space", "space"],
 )
 def test_a_bad_key_exits_2_and_is_not_shown(stitchfs, server, flags):
     done = stitchfs("cp", "-", "gs://bkt/a", *flags, status=2)
-    assert "_key" in done.err
+    assert "cryption" in done.err
     assert (shows_a_key(done.err), ops(server)) == (False, [])
 
 

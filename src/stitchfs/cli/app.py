@@ -30,6 +30,7 @@ from stitchfs.cli import (
 from stitchfs.cli.interruption import Interrupted
 from stitchfs.cli.session import Session
 from stitchfs.cli.standard_streams import OutputFailed
+from stitchfs.options import keys
 from stitchfs.runtime import system
 from stitchfs.version import __version__
 
@@ -146,6 +147,17 @@ def _root(
 _VERSION = inspect.signature(_root).parameters["version"]
 
 
+def _has_stray_key(args: list[str]) -> bool:
+    """One after the value of --decryption-keys would be taken for a path, and be printed or become a file's name."""
+    strays = [
+        word
+        for at, flag in enumerate(args)
+        if flag.partition("=")[0] == "--decryption-keys"
+        for word in args[at + (1 if "=" in flag else 2) :][:1]
+    ]
+    return any(map(keys.holds_a_key, strays))
+
+
 class _Group(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
         return conversion.only_where_needed(super().get_params(ctx), self.callback)
@@ -155,6 +167,8 @@ class _Group(TyperGroup):
         launching = next((word for word in args if word in self.commands), None) in _LAUNCHERS
         if not launching and any(flag == "-h" and _HEADER.match(value) for flag, value in pairwise(args)):
             ctx.fail("For gsutil's -h, write --content-type, --content-encoding, --cache-control or --metadata.")
+        if not launching and _has_stray_key(args):
+            ctx.fail("Separate the keys of --decryption-keys with commas, and no spaces.")
         return super().parse_args(ctx, args)
 
 

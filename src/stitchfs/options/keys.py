@@ -60,9 +60,13 @@ def decryption_keys(name: str, value: Any) -> tuple[CustomerKey, ...]:
 
 def key_store_path(name: str, value: Any) -> str:
     path = os.path.expanduser(value.strip() if isinstance(value, str) else os.fspath(value))
-    if any(map(_customer_key, re.split(r"[\s,]", path))):
+    if holds_a_key(path):
         raise ValueError(f"{name} takes the path of a key file, not a key")
     return str(os.path.abspath(path))
+
+
+def holds_a_key(text: str) -> bool:
+    return any(map(_customer_key, re.split(r"[\s,]", text)))
 
 
 def _customer_key(value: object) -> CustomerKey | None:
