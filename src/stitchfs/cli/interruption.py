@@ -23,7 +23,7 @@ def listen() -> None:
 
 
 def take_time() -> None:
-    """For a command that holds the only copy of something: its clean-up lasts until it is done, or until Ctrl-C."""
+    """For a command that would lose or leave something: its clean-up lasts until it is done, or until Ctrl-C."""
     global _taking_time
     _taking_time = True
 

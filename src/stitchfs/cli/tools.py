@@ -53,17 +53,33 @@ def sign(
             output.emit(endpoint.sign(client.identity, client.url, path, lifetime, method=method))
 
 
-def doctor(session: Session, url: Annotated[str | None, Argument(metavar="[URL]", hidden=True)] = None) -> None:
+def doctor(
+    session: Session,
+    url: Annotated[str | None, Argument(metavar="[URL]", hidden=True)] = None,
+    probe: Annotated[bool, Option("--probe", help="Try what stitchfs assumes of the service, under the URL.")] = False,
+    as_json: Annotated[bool, Option("--json", help="With --probe, print a line of JSON for each probe.")] = False,
+) -> None:
     """Show which credentials, endpoint and settings are in force.
 
-    With a URL, also try to reach it. No secret is printed.
+    With a URL, also try to reach it. --probe instead writes a few small objects in a new folder there, which it
+    removes, and prints where the service agrees with stitchfs. No secret is printed.
 
     \b
     Examples:
       stitchfs doctor gs://my-bucket
+      stitchfs doctor --probe gs://my-bucket/scratch
     """
     with usage():
         path = None if url is None else session.store.parse(session.in_bucket(url))
+        if probe and not path:
+            raise ValueError("--probe needs a URL to write under, such as gs://my-bucket/scratch")
+        if as_json and not probe:
+            raise ValueError("--json goes only with --probe")
+    if probe and path:
+        from stitchfs.cli import probing
+
+        probing.probe(session, path, as_json=as_json)
+        return
     store = session.store
 
     def credentials() -> str:
