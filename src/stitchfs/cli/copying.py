@@ -6,8 +6,9 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from stitchfs.cli import arguments as args
+from stitchfs.cli.refusals import check_room, refuse
 from stitchfs.cli.session import Session, usage
-from stitchfs.cli.transfer import Transfer, check_room, refuse
+from stitchfs.cli.transfer import Transfer
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.plan import sync as syncing
 from stitchfs.transfer.plan.gcloud_filters import refusing_ambiguous

@@ -2,21 +2,18 @@
 
 import os
 import sys
-import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from typing import Any
 
 from stitchfs.cli import arguments as args
 from stitchfs.cli import output
+from stitchfs.cli.refusals import check_name, check_room, check_together, refuse
 from stitchfs.cli.report import Report
 from stitchfs.cli.session import Session, names_on_stdin, usage
-from stitchfs.ops.write import commits
 from stitchfs.options import WriteOptions
-from stitchfs.options.writing import MAX_METADATA_BYTES, metadata_size
-from stitchfs.paths import SMALLEST_GENERATION, ObjectPath, has_scheme
-from stitchfs.runtime.attributes import Attributes
-from stitchfs.transfer import compression, mistyped, preserving, resume
+from stitchfs.paths import has_scheme
+from stitchfs.transfer import compression, resume
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.local import LOCAL
@@ -44,7 +41,7 @@ class Transfer:
     def copy(self, paths: list[str]) -> None:
         get, (*names, last) = self._get, paths
         with usage():
-            self._check(names, last)
+            check_together(get, names, last)
             destination = self.locate_destination(last, *names)
             sources = self._listed() if get("from_stdin") else [self._source(name) for name in names]
             job = self.job()
@@ -70,11 +67,8 @@ class Transfer:
         destination = STDOUT if text == "-" else self.locate(text, is_source=False)
         if isinstance(destination.backend, Cloud):
             path = destination.backend.store.parse(destination.name)
-            slip, habit = mistyped.slip_ending(path.key, sources), mistyped.disk_habit_in(path.key)
-            if (slip or habit) and not (self._get("exact") or _is_in_use(destination.backend, path)):
-                complaint = f"{text!r} has {slip or habit}, which a bucket keeps as part of the name"
-                refuse(slip, f"{complaint}. Leave it out, or if you mean it, create the name with cp -T")
-                output.say(f"warning: {complaint}")
+            if not self._get("exact"):
+                check_name(destination.backend, path, text, sources)
             return Location(destination.backend, destination.name if path.key else f"{path.bucket}/")
         for name in (*_FIELDS, "metadata", "append", "gzip_local", "gzip_local_all"):
             given = self._get(name) is not None and self._get(name) is not False
@@ -151,24 +145,6 @@ class Transfer:
             if job.journals and job.journals.any_kept and not session.quiet:
                 output.say("Run the same command again to go on from the bytes already moved.")
 
-    def _check(self, sources: list[str], destination: str) -> None:
-        get = self._get
-        streams = "-" in (*sources, destination)
-        refuse(get("from_stdin") and sources, "with -I, give only the destination")
-        refuse(not (get("from_stdin") or sources), "give a source and a destination")
-        refuse("-" in sources and len(sources) > 1, "standard input must be the only source")
-        refuse(get("exact") and (len(sources) != 1) and not get("append"), "-T takes one source")
-        refuse(streams and get("move"), "mv takes no streams; use cp")
-        refuse(streams and get("dask"), "a stream cannot reach Dask's workers")
-        refuse(destination == "-" and (get("as_json") or get("verbose")), "standard output is taken by the copy")
-        refuse(get("append") and get("dask"), "--append cannot go with --dask, which may run a batch twice")
-        refuse(get("append") and get("no_clobber"), "--append cannot go with -n")
-        refuse(get("append") and (get("gzip_local") or get("gzip_local_all")), "--append cannot go with -z or -Z")
-        refuse(get("append") and get("preserve_posix"), "--append cannot go with -P")
-        refuse(get("gzip_local") and get("gzip_local_all"), "-z cannot go with -Z, which compresses every file")
-        refuse(get("append_mode") and not get("append"), "--append-mode needs --append")
-        refuse(get("no_clobber") and get("if_generation_match"), "-n cannot go with --if-generation-match")
-
     def _source(self, name: str) -> Location | Result:
         try:
             return self.locate(name)
@@ -184,36 +160,6 @@ class Transfer:
                     yield failed(error, name)
         except ValueError as error:
             yield failed(error, "-")
-
-
-def check_room(job: Job, *, from_disk: bool) -> None:
-    """Refuse metadata that leaves no room for our own keys, which would otherwise fail file by file."""
-    write, appends, own = job.write, job.append, {}
-    if from_disk and job.keeps_attributes:
-        now = time.time_ns()
-        own = preserving.as_metadata(Attributes(now, now, 0, 0, 0) if job.preserve_posix else Attributes(now))
-    if appends or write.if_generation_match is not None:
-        base = SMALLEST_GENERATION if appends else write.if_generation_match or 0
-        own = commits.recorded(own, base, commits.new_id())
-    size = metadata_size(own | write.fields.get("metadata", {}))
-    if size > MAX_METADATA_BYTES:
-        raise ValueError(
-            f"custom metadata holds at most {MAX_METADATA_BYTES:,} bytes, and --metadata has {size:,} "
-            f"with the keys that this command adds ({', '.join(own)})"
-        )
-
-
-def _is_in_use(cloud: Cloud, path: ObjectPath) -> bool:
-    try:
-        cloud.look(path.name)
-    except (FileNotFoundError, PermissionError):
-        return False
-    return True
-
-
-def refuse(condition: object, why: str) -> None:
-    if condition:
-        raise ValueError(why)
 
 
 def _dask_client(address: Any) -> Any:

@@ -1,0 +1,72 @@
+"""What `cp`, `mv` and `sync` refuse before they copy anything."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from stitchfs.cli import output
+from stitchfs.ops.write import commits
+from stitchfs.options.writing import MAX_METADATA_BYTES, metadata_size
+from stitchfs.paths import SMALLEST_GENERATION, ObjectPath
+from stitchfs.runtime.attributes import Attributes
+from stitchfs.transfer import mistyped, preserving
+from stitchfs.transfer.backends.cloud import Cloud
+from stitchfs.transfer.job import Job
+
+
+def check_together(get: Callable[[str], Any], sources: list[str], destination: str) -> None:
+    """Refuse options and names that contradict each other. `get` gives an option's value."""
+    streams = "-" in (*sources, destination)
+    refuse(get("from_stdin") and sources, "with -I, give only the destination")
+    refuse(not (get("from_stdin") or sources), "give a source and a destination")
+    refuse("-" in sources and len(sources) > 1, "standard input must be the only source")
+    refuse(get("exact") and (len(sources) != 1) and not get("append"), "-T takes one source")
+    refuse(streams and get("move"), "mv takes no streams; use cp")
+    refuse(streams and get("dask"), "a stream cannot reach Dask's workers")
+    refuse(destination == "-" and (get("as_json") or get("verbose")), "standard output is taken by the copy")
+    refuse(get("append") and get("dask"), "--append cannot go with --dask, which may run a batch twice")
+    refuse(get("append") and get("no_clobber"), "--append cannot go with -n")
+    refuse(get("append") and (get("gzip_local") or get("gzip_local_all")), "--append cannot go with -z or -Z")
+    refuse(get("append") and get("preserve_posix"), "--append cannot go with -P")
+    refuse(get("gzip_local") and get("gzip_local_all"), "-z cannot go with -Z, which compresses every file")
+    refuse(get("append_mode") and not get("append"), "--append-mode needs --append")
+    refuse(get("no_clobber") and get("if_generation_match"), "-n cannot go with --if-generation-match")
+
+
+def check_name(cloud: Cloud, path: ObjectPath, text: str, sources: Iterable[str]) -> None:
+    """Refuse, or warn of, a new destination that was typed as for a disk."""
+    slip, habit = mistyped.slip_ending(path.key, sources), mistyped.disk_habit_in(path.key)
+    if (slip or habit) and not _is_in_use(cloud, path):
+        complaint = f"{text!r} has {slip or habit}, which a bucket keeps as part of the name"
+        refuse(slip, f"{complaint}. Leave it out, or if you mean it, create the name with cp -T")
+        output.say(f"warning: {complaint}")
+
+
+def check_room(job: Job, *, from_disk: bool) -> None:
+    """Refuse metadata that leaves no room for our own keys, which would otherwise fail file by file."""
+    write, appends, own = job.write, job.append, {}
+    if from_disk and job.keeps_attributes:
+        now = time.time_ns()
+        own = preserving.as_metadata(Attributes(now, now, 0, 0, 0) if job.preserve_posix else Attributes(now))
+    if appends or write.if_generation_match is not None:
+        base = SMALLEST_GENERATION if appends else write.if_generation_match or 0
+        own = commits.recorded(own, base, commits.new_id())
+    size = metadata_size(own | write.fields.get("metadata", {}))
+    if size > MAX_METADATA_BYTES:
+        raise ValueError(
+            f"custom metadata holds at most {MAX_METADATA_BYTES:,} bytes, and --metadata has {size:,} "
+            f"with the keys that this command adds ({', '.join(own)})"
+        )
+
+
+def _is_in_use(cloud: Cloud, path: ObjectPath) -> bool:
+    try:
+        cloud.look(path.name)
+    except (FileNotFoundError, PermissionError):
+        return False
+    return True
+
+
+def refuse(condition: object, why: str) -> None:
+    if condition:
+        raise ValueError(why)
