@@ -26,6 +26,7 @@ SILENT = "the service stopped answering"
 
 _TICK_SECONDS = 0.05
 _LONGEST_TICK = 0.25  # a longer gap means that the process was stopped, which is not the service's silence
+_QUIET_SECONDS = 0.002  # with nothing to do for this long, the loop is waiting for the network and not for the CPU
 _LINGER_SECONDS = 1.0
 _LONGEST_HOLD = 2.0  # of a connection that others wait for, by a caller that is busy elsewhere
 
@@ -49,7 +50,7 @@ class Engine:
         self._timers: list[tuple[float, int, Future[None]]] = []
         self._serial = itertools.count()
         self._answers: list[tuple[Future[Any], object]] = []
-        self._last_tick = time.monotonic()
+        self._last_tick = self._last_ready = time.monotonic()
 
     def call(self, method: Callable[..., None], *arguments: Any) -> Future[Any]:
         """From any thread: have `method`, which is one of the next three, finish the future."""
@@ -107,6 +108,11 @@ class Engine:
             now = time.monotonic()
             while self._timers and self._timers[0][0] <= now:
                 self._answers.append((heapq.heappop(self._timers)[2], None))
+            if ready or not self._is_narrow():
+                self._last_ready = now
+            elif now - self._last_ready >= _QUIET_SECONDS:
+                self._last_ready = now
+                self._pool.widen()
             if now - self._last_tick >= _TICK_SECONDS:
                 self._tick(now)
             if self._queued:
@@ -140,12 +146,16 @@ class Engine:
         if not (self._active or self._queued):
             due = now + self._pool.close_if_idle(now)
         else:
-            due = self._last_tick + _TICK_SECONDS
+            due = now + _QUIET_SECONDS if self._is_narrow() else self._last_tick + _TICK_SECONDS
         return max(min(due, self._timers[0][0] if self._timers else due) - now, 0)
+
+    def _is_narrow(self) -> bool:
+        """Whether requests wait for connections that the pool could open."""
+        return bool(self._queued) and self._pool.width <= len(self._active) < self._pool.size
 
     def _admit(self, now: float) -> None:
         for window, waiting in list(self._queued.items()):
-            while waiting and len(self._active) < self._pool.size and window.has_room():
+            while waiting and len(self._active) < self._pool.width and window.has_room():
                 if not (exchange := waiting.popleft()).ended:
                     window.enter(now)
                     self._active[exchange], exchange.started, exchange.idle = None, now, 0.0
@@ -225,6 +235,8 @@ class Engine:
                 parts.setdefault(streams, []).append((exchange, sent))
         for streams, members in parts.items():
             _limit_streams(streams, members, seconds)
+        if self._is_narrow() and now - next(iter(self._active)).started > 2 * _TICK_SECONDS:
+            self._pool.widen()  # long transfers must not keep short ones waiting
         stuck = all(exchange.idle for exchange in self._active)
         for exchange in itertools.chain(*self._queued.values()):
             # A turn that does not come because nothing moves is silence too.

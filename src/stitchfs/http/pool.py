@@ -20,14 +20,19 @@ _EVENTS = {
     pycurl.POLL_INOUT: selectors.EVENT_READ | selectors.EVENT_WRITE,
 }
 _LONGEST_WAIT = 3600.0
+_FIRST_WIDTH = 32
 
 
 class ConnectionPool:
-    """All the connections of the process: at most `size` and a few `spare`, closed when idle or suspect."""
+    """All the connections of the process: at most `size` and a few `spare`, closed when idle or suspect.
+
+    A handshake costs as much CPU as ten small requests. So only `width` are used, until that is what holds work back.
+    """
 
     def __init__(self) -> None:
         self.size = system.most_connections()
         self.spare = self.size // 8  # for hedges
+        self.width = min(_FIRST_WIDTH, self.size)
         self._multi: pycurl.CurlMulti | None = None  # which also keeps the parsed certificates
         self._selector = system.Selector()
         self._watched: set[int] = set()
@@ -51,6 +56,9 @@ class ConnectionPool:
         self._multi.remove_handle(transfer.easy)
         transfer.easy.close()
         self._used = time.monotonic()
+
+    def widen(self) -> None:
+        self.width = min(2 * self.width, self.size)
 
     def suspect_all(self) -> None:
         """One connection has died. Whatever killed it, such as a NAT that forgot them, has likely killed the rest."""
@@ -106,7 +114,7 @@ class ConnectionPool:
     def _close_connections(self) -> None:
         if self._multi:
             self._multi.close()
-        self._multi = None
+        self._multi, self.width = None, min(_FIRST_WIDTH, self.size)
         while self._watched:
             self._selector.unregister(self._watched.pop())
 
