@@ -100,7 +100,7 @@ class Engine:
             for easy, code, message in ended:
                 self._complete(easy, code, message)
             if len(ready) > len(ended):
-                for exchange in list(self._active):
+                for exchange in [each for each in self._active if each.has_begun]:
                     self._serve(exchange)
             for _ in range(self._calls.qsize()):
                 method, future, arguments = self._calls.get()

@@ -24,22 +24,38 @@ class Unreachable(Exception):
     """A failure to connect that trying again cannot mend, such as a bad certificate."""
 
 
+class Headers:
+    """The service sends two dozen with every object, so only those that are asked for are parsed."""
+
+    __slots__ = ("_lower", "_text")
+
+    def __init__(self, text: str = "") -> None:
+        self._text = text + "\n"
+        self._lower = self._text.lower()
+
+    def __contains__(self, name: str) -> bool:
+        return f"\n{name}:" in self._lower
+
+    def get(self, name: str, default: str = "") -> str:
+        """By a name in lower case. Repeats are joined."""
+        key, values, end = f"\n{name}:", "", 0
+        while (start := self._lower.find(key, end)) >= 0:
+            end = self._lower.find("\n", start + 1)
+            values += "," + self._text[start + len(key) : end].strip()
+        return values[1:] or default
+
+
 @dataclass(slots=True)
 class Response:
     status: int
-    headers: dict[str, str] = field(repr=False)
+    headers: Headers = field(repr=False)
     body: bytes = b""
 
     @classmethod
     def parse(cls, header_lines: Sequence[bytes]) -> Response:
         # The last status counts: a proxy's, a redirect's or a 100 may come first.
-        first, *lines = (b"\n" + b"".join(header_lines)).decode("latin-1").rpartition("\nHTTP/")[2].split("\n")
-        headers: dict[str, str] = {}
-        for line in lines:
-            name, _, value = line.partition(":")
-            name = name.lower()
-            headers[name] = f"{headers[name]},{value.strip()}" if name in headers else value.strip()
-        return cls(int(first.split()[1]) if first else 0, headers)
+        head = (b"\n" + b"".join(header_lines)).decode("latin-1").rpartition("\nHTTP/")[2]
+        return cls(int(head[:16].split()[1]) if header_lines else 0, Headers(head))
 
 
 class Sink(Protocol):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import selectors
 import socket
 import time
 from contextlib import suppress
@@ -12,12 +11,12 @@ import pycurl
 
 from stitchfs.http.messages import Request
 from stitchfs.http.transfer import IDLE_CONNECTION_SECONDS, Transfer
-from stitchfs.runtime import system
+from stitchfs.runtime import polling, system
 
 _EVENTS = {
-    pycurl.POLL_IN: selectors.EVENT_READ,
-    pycurl.POLL_OUT: selectors.EVENT_WRITE,
-    pycurl.POLL_INOUT: selectors.EVENT_READ | selectors.EVENT_WRITE,
+    pycurl.POLL_IN: polling.READ,
+    pycurl.POLL_OUT: polling.WRITE,
+    pycurl.POLL_INOUT: polling.READ | polling.WRITE,
 }
 _LONGEST_WAIT = 3600.0
 _FIRST_WIDTH = 32
@@ -34,27 +33,32 @@ class ConnectionPool:
         self.spare = self.size // 8  # for hedges
         self.width = min(_FIRST_WIDTH, self.size)
         self._multi: pycurl.CurlMulti | None = None  # which also keeps the parsed certificates
-        self._selector = system.Selector()
-        self._watched: set[int] = set()
+        self._handles: list[pycurl.Curl] = []  # set up for a GET, which takes as long as sending one
+        self._settings: object = None  # of those handles
         self._suspect_before = -float("inf")
         self._used, self._speed = 0.0, 1.0
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
-        self._selector.register(self._alarm, selectors.EVENT_READ)
+        self._watched = {self._alarm.fileno(): polling.READ}
 
     def add(self, request: Request, body: bytes | None, *, fresh: bool) -> Transfer:
-        transfer, self._speed = Transfer(request, body), request.speed
-        if fresh:
-            transfer.easy.setopt(pycurl.FRESH_CONNECT, True)
-        if (seconds := time.monotonic() - self._suspect_before) <= IDLE_CONNECTION_SECONDS:
-            transfer.easy.setopt(pycurl.MAXLIFETIME_CONN, max(int(seconds), 1))
+        if request.settings is not self._settings:
+            self._settings, self._handles = request.settings, []
+        easy = self._handles.pop() if self._handles and request.method == "GET" else None
+        transfer, self._speed = Transfer(request, body, easy), request.speed
+        seconds = time.monotonic() - self._suspect_before
+        transfer.easy.setopt(pycurl.FRESH_CONNECT, fresh)
+        transfer.easy.setopt(pycurl.MAXLIFETIME_CONN, max(int(seconds), 1) if seconds <= IDLE_CONNECTION_SECONDS else 0)
         (self._multi or self._open()).add_handle(transfer.easy)
         return transfer
 
     def remove(self, transfer: Transfer) -> None:
         assert self._multi is not None
         self._multi.remove_handle(transfer.easy)
-        transfer.easy.close()
+        if transfer.request.settings is self._settings and transfer.release():
+            self._handles.append(transfer.easy)
+        else:
+            transfer.easy.close()
         self._used = time.monotonic()
 
     def widen(self) -> None:
@@ -72,7 +76,7 @@ class ConnectionPool:
     def wait(self, seconds: float) -> list[int]:
         """The sockets that are ready."""
         due = self._multi.timeout() if self._multi else -1
-        ready = [key.fd for key, _ in self._selector.select(seconds if due < 0 else min(seconds, due / 1000))]
+        ready = polling.ready(self._watched, seconds if due < 0 else min(seconds, due / 1000))
         if self._alarm.fileno() in ready:
             ready.remove(self._alarm.fileno())
             self._alarm.recv(4096)
@@ -115,13 +119,11 @@ class ConnectionPool:
         if self._multi:
             self._multi.close()
         self._multi, self.width = None, min(_FIRST_WIDTH, self.size)
-        while self._watched:
-            self._selector.unregister(self._watched.pop())
+        self._watched = {self._alarm.fileno(): polling.READ}
+        self._handles.clear()
 
     def _watch(self, event: int, descriptor: int, *_: object) -> None:
-        if descriptor in self._watched:
-            self._watched.remove(descriptor)
-            self._selector.unregister(descriptor)
         if event in _EVENTS:
-            self._watched.add(descriptor)
-            self._selector.register(descriptor, _EVENTS[event])
+            self._watched[descriptor] = _EVENTS[event]
+        else:
+            self._watched.pop(descriptor, None)

@@ -44,8 +44,8 @@ _SETTINGS = (
 class Transfer:
     """One copy of a request inside libcurl. Its callbacks only move bytes between buffers."""
 
-    def __init__(self, request: Request, body: bytes | None) -> None:
-        """`body` is all of a small one. A large one is fed to it."""
+    def __init__(self, request: Request, body: bytes | None, easy: pycurl.Curl | None) -> None:
+        """`body` is all of a small one. A large one is fed to it. `easy` is a handle that a like request released."""
         self.header_lines: list[bytes] = []
         self.buffer = io.BytesIO()
         self.space: memoryview | None = None  # once lent, it takes the place of the buffer
@@ -53,18 +53,19 @@ class Transfer:
         self.queued = 0  # bytes that were fed and have not left
         self.starved = False
         self._outgoing: deque[memoryview] = deque()
-        self._request = request
+        self.request = request
         self._paused = pycurl.PAUSE_CONT
-        self.easy = easy = pycurl.Curl()
-        for option, value in (*_SETTINGS, *request.settings):
-            easy.setopt(option, value)
+        if easy is None:
+            easy = pycurl.Curl()
+            for option, value in (*_SETTINGS, *request.settings):
+                easy.setopt(option, value)
+            easy.setopt(pycurl.FOLLOWLOCATION, request.method == "GET")  # libcurl shows the token to no other host
+        self.easy = easy
         easy.setopt(pycurl.URL, request.url)
         easy.setopt(pycurl.HTTPHEADER, request.headers)
         easy.setopt(pycurl.HEADERFUNCTION, self.header_lines.append)
         easy.setopt(pycurl.WRITEFUNCTION, self.buffer.write, use_memoryview=True)
-        if request.method == "GET":
-            easy.setopt(pycurl.FOLLOWLOCATION, True)  # libcurl shows the token to no other host
-        else:
+        if request.method != "GET":
             easy.setopt(pycurl.CUSTOMREQUEST, request.method)
             easy.setopt(pycurl.PREREQFUNCTION, self._send_only_once)
         if body is not None:
@@ -86,7 +87,7 @@ class Transfer:
     @property
     def delivered(self) -> int:
         """As `sent`, less the kernel's queue, which drains unseen while a slow upload ends."""
-        return self.sent - system.unsent_bytes(self.easy.getinfo(pycurl.ACTIVESOCKET)) if self._request.body else 0
+        return self.sent - system.unsent_bytes(self.easy.getinfo(pycurl.ACTIVESOCKET)) if self.request.body else 0
 
     @property
     def received(self) -> int:
@@ -115,6 +116,11 @@ class Transfer:
             self._paused = wanted
             self.easy.pause(wanted)
 
+    def release(self) -> bool:
+        """Free the handle for another GET, if it can serve one."""
+        self.easy.setopt(pycurl.WRITEFUNCTION, len)  # or it would keep the response's memory
+        return self.request.method == "GET" and self._paused == pycurl.PAUSE_CONT
+
     def failure(self, code: int, message: str) -> Exception:
         bad_proxy = code == pycurl.E_COULDNT_RESOLVE_PROXY and "syntax" in message
         if code in _PERMANENT or bad_proxy or self.easy.getinfo(pycurl.HTTP_CONNECTCODE) in (403, 407):
@@ -124,9 +130,9 @@ class Transfer:
 
     def _send_only_once(self, *_: object) -> int:
         # libcurl silently resends when a reused connection dies, which would hide a lost reply.
-        if self._request.reached_server:
+        if self.request.reached_server:
             return pycurl.PREREQFUNC_ABORT
-        self._request.reached_server = True
+        self.request.reached_server = True
         return pycurl.PREREQFUNC_OK
 
     def _read(self, size: int) -> memoryview | int:

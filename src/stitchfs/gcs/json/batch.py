@@ -8,7 +8,7 @@ from stitchfs.errors import UnknownOutcomeError, failure
 from stitchfs.gcs.bucket import Deletion
 from stitchfs.gcs.json.api import Api, Call, is_inconclusive, is_turned_away, object_route, once
 from stitchfs.gcs.resources import Attempts, Json
-from stitchfs.http.messages import Response, Transient
+from stitchfs.http.messages import Headers, Response, Transient
 from stitchfs.http.payload import Payload
 
 _NO_BATCHES = (404, 405, 501)  # some gateways and emulators lack them, and that 404 is about no object
@@ -95,4 +95,4 @@ def _all_rejected(response: Response) -> bool:
 def _replies(response: Response) -> list[Response]:
     boundary = _BOUNDARY.search(response.headers.get("content-type", ""))
     parts = response.body.split(b"--" + boundary[1].encode()) if boundary else []
-    return [Response(int(found[1]), {}, found[2] or b"") for part in parts if (found := _PART.search(part))]
+    return [Response(int(found[1]), Headers(), found[2] or b"") for part in parts if (found := _PART.search(part))]
