@@ -16,7 +16,7 @@ from stitchfs import paths
 from stitchfs.cli import fsspec_config, output
 from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.ops.store import Store
-from stitchfs.options import Options
+from stitchfs.options import Options, bandwidth
 from stitchfs.transfer import mistyped
 from stitchfs.transfer.backends import foreign
 from stitchfs.transfer.backends.base import Location
@@ -44,6 +44,8 @@ class Session:
             options |= {"anon": given("anonymous"), "requester_pays": given("billing_project")}
             flags = {name: value for name, value in options.items() if value is not None}
             with usage():
+                if (limit := given("bwlimit")) is not None:
+                    flags["max_bandwidth"] = bandwidth.rates("--bwlimit", limit, bare_unit="k")
                 self._cloud = Cloud(Store(Options.parse(fsspec_config.load() | flags)), raw, parses_generations=True)
         return self._cloud
 

@@ -16,6 +16,7 @@ from stitchfs.gcs.endpoint import Endpoint
 from stitchfs.gcs.keyring import Keyring
 from stitchfs.http.congestion import Window
 from stitchfs.http.retry import Clock, RetryState
+from stitchfs.http.throttle import Throttle
 from stitchfs.options import Options
 from stitchfs.runtime.forking import ForkAware
 from stitchfs.runtime.threads import in_thread
@@ -67,6 +68,9 @@ class Client:
         states = self._shared.buckets
         return states.get(bucket) or states.setdefault(bucket, BucketState())
 
+    def throttle(self, *, up: bool) -> Throttle | None:
+        return self._shared.throttles[not up]
+
     def retries(self, subject: object) -> RetryState:
         return RetryState(subject, self.timeout, self.clock, self.metrics)
 
@@ -91,6 +95,7 @@ class _Shared(ForkAware):
     def _renew(self) -> None:
         self._lock = threading.RLock()
         self.buckets: dict[str, BucketState] = {}
+        self.throttles = [Throttle(rate) if rate else None for rate in self._options.max_bandwidth]
 
     def resolve(self) -> Endpoint:
         with self._lock:

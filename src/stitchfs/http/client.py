@@ -6,12 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from stitchfs.crc32c import Bytes
-from stitchfs.http.exchange import CHUNK_SIZE, Exchange
+from stitchfs.http.exchange import Exchange
 from stitchfs.http.messages import Request, Response, Sink, Transient
 from stitchfs.http.process import engine_thread
 from stitchfs.runtime.futures import check_cancelled, shielded
-
-INLINE_BODY_SIZE = 2**18
 
 
 async def send(request: Request) -> Response:
@@ -20,9 +18,10 @@ async def send(request: Request) -> Response:
     When this returns or raises, the engine holds nothing of the caller's.
     """
     check_cancelled()
-    body, chunks = None, iter(request.body.chunks() if request.body else ())
-    if request.body and request.body.size <= INLINE_BODY_SIZE:
+    body, chunks = None, _chunks(request)
+    if request.body and request.body.size <= request.chunk_size // 2:
         body = b"".join(chunks)
+        await _pay(request, len(body))
     thread, exchange = engine_thread(), Exchange(request, body)
     response: Response | None = None
     sink: Sink | None = None
@@ -41,12 +40,15 @@ async def send(request: Request) -> Response:
             if isinstance(received, bytes):
                 request.received += len(received)
                 (sink.write if sink else kept.append)(received)
+                if sink and request.throttle:
+                    await _pay(request, len(received))
             elif sink and space is not None:
                 request.received += received
                 sink.filled(space[:received])
             if last:
                 break
-            fed, space = _next_chunks(chunks) if wants_body else [], sink.lend() if sink else None
+            fed = await _next_chunks(request, chunks) if wants_body else []
+            space = sink.lend() if sink and not request.throttle else None
     except BaseException as error:
         if not exchange.ended:
             aborted = thread.call(thread.engine.abort, exchange)
@@ -70,9 +72,24 @@ async def sleep(seconds: float) -> None:
         await thread.call(thread.engine.sleep, seconds)
 
 
-def _next_chunks(chunks: Iterator[Bytes]) -> list[Bytes]:
+def _chunks(request: Request) -> Iterator[Bytes]:
+    step = request.chunk_size
+    for chunk in request.body.chunks() if request.body else ():
+        yield from (memoryview(chunk)[start : start + step] for start in range(0, len(chunk), step))
+
+
+async def _next_chunks(request: Request, chunks: Iterator[Bytes]) -> list[Bytes]:
     taken, size = [], 0
-    while size < 2 * CHUNK_SIZE and (chunk := next(chunks, None)) is not None:
+    while size < 2 * request.chunk_size and (chunk := next(chunks, None)) is not None:
         taken.append(chunk)
         size += len(chunk)
+    await _pay(request, size)
     return taken
+
+
+async def _pay(request: Request, size: int) -> None:
+    """Wait until the bandwidth limit allows for that many bytes. Meanwhile the engine pauses the transfer."""
+    if size and request.throttle and (seconds := request.throttle.book(size)) > 0:
+        request.throttled = True
+        await sleep(seconds)
+        request.throttled = False

@@ -8,8 +8,6 @@ from stitchfs.http.messages import Request
 from stitchfs.http.transfer import Transfer
 from stitchfs.runtime.futures import Future
 
-CHUNK_SIZE = 2**19  # in which large bodies pass between the engine and a caller
-
 
 class News(NamedTuple):
     received: bytes | int = b""  # more of the response's body, or how much of the lent memory it fills
@@ -20,7 +18,7 @@ class News(NamedTuple):
 class Exchange:
     """The state of one request inside the engine.
 
-    Its caller and the engine take turns: the caller asks for news with `waiter`, and the engine answers when there is
+    Its caller and the engine alternate: the caller asks for news with `waiter`, and the engine answers when there is
     a chunk to take, room for more of the body, progress to report, or the end. Between an answer and the next question
     the caller may be writing to a disk, so the transfer is paused rather than left to fill memory.
     """
@@ -62,10 +60,10 @@ class Exchange:
         transfer = self.transfers[0]
         if self.request.open_sink and transfer.space is None:
             # The first bytes go at once, since the headers may start other requests.
-            if transfer.buffer.tell() >= (CHUNK_SIZE if self.header_lines else 1):
+            if transfer.buffer.tell() >= (self.request.chunk_size if self.header_lines else 1):
                 self.header_lines = transfer.header_lines
                 return News(transfer.take())
-        return News(wants_body=True) if self.unfed and transfer.queued < 2 * CHUNK_SIZE else None
+        return News(wants_body=True) if self.unfed and transfer.queued < 2 * self.request.chunk_size else None
 
     def regulate(self) -> None:
         transfer = self.transfers[0]
@@ -78,10 +76,12 @@ class Exchange:
         sent, moved = delivered - self.delivered, (delivered, received) != (self.delivered, self.received)
         self.delivered, self.received = delivered, received
         seconds = min(seconds, now - self.started) * request.speed
-        self.held = self.held + seconds if self.is_held else 0.0
-        self.idle = 0.0 if moved or self.held or self.yielding else self.idle + seconds
+        self.held = self.held + seconds if self.is_held and not request.throttled else 0.0
+        self.idle = 0.0 if moved or self.held or self.yielding or request.throttled else self.idle + seconds
         request.longest_idle = max(request.longest_idle, self.idle)
         return sent
 
     def _is_full(self, transfer: Transfer) -> bool:
-        return self.waiter is None and bool(self.request.open_sink) and transfer.buffer.tell() >= CHUNK_SIZE
+        return (
+            self.waiter is None and bool(self.request.open_sink) and transfer.buffer.tell() >= self.request.chunk_size
+        )

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from stitchfs.http.congestion import StreamLimit, Window
 from stitchfs.http.payload import Payload
+from stitchfs.http.throttle import CHUNK_SIZE, Throttle
 
 
 class Transient(Exception):
@@ -86,11 +87,17 @@ class Request:
     fresh: bool = False  # on a new connection
     linger: bool = False  # if cancelled once the body has left, wait briefly for the answer
     streams: StreamLimit | None = None
+    throttle: Throttle | None = None  # of its body, or else of what goes to its sink
     open_sink: Callable[[Response], Awaitable[Sink]] | None = None
     on_sent: Callable[[int], object] | None = None  # told how much of the body has left so far
 
+    throttled: bool = False  # whether its caller is waiting for the throttle just now
     reached_server: bool = False
     hedged: bool = False
     longest_idle: float = 0.0
     sent: int = 0
     received: int = 0
+
+    @property
+    def chunk_size(self) -> int:
+        return self.throttle.chunk_size if self.throttle else CHUNK_SIZE

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Literal
 
 from stitchfs import paths
-from stitchfs.options import checks, keys
+from stitchfs.options import bandwidth, checks, keys
 from stitchfs.options.checks import AppendMode
 
 ACCESS_SCOPES = ("full_control", "read_write", "read_only")
@@ -82,6 +82,7 @@ class Options:
     encryption_key: keys.Encryption = None
     decryption_keys: tuple[keys.CustomerKey, ...] = ()
     key_store_path: str | None = None
+    max_bandwidth: bandwidth.Rates = bandwidth.UNLIMITED
 
     @property
     def jobs(self) -> int:
@@ -104,6 +105,9 @@ class Options:
             values["flush_interval"] = None
         if checks.flag("anon", chosen.get("anon", False)):
             values["token"] = "anon"  # also over a token, which fsspec's configuration may have supplied
+        if rate := values.get("max_bandwidth", cls.max_bandwidth).down:
+            # A small object arrives whole before a limit can slow it, so fewer are asked for at once.
+            values.setdefault("batch_size", min(max(int(rate) // 2**17, 8), USUAL_JOBS))
         emulator = os.environ.get("STORAGE_EMULATOR_HOST", "").strip()
         if emulator not in ("", "default"):
             values.setdefault("endpoint_url", _endpoint("STORAGE_EMULATOR_HOST", emulator, scheme="http"))
@@ -190,6 +194,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "timeout": partial(checks.seconds, positive=True),
     "concurrency": _positive_integer,
     "batch_size": checks.batch_size,
+    "max_bandwidth": bandwidth.rates,
     "block_size": checks.integer,
     "append_mode": checks.append_mode,
     "flush_interval": checks.seconds,

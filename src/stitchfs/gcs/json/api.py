@@ -61,6 +61,11 @@ class Call:
     on_sent: Callable[[int], object] | None = None
     rejected_inside: Callable[[Response], bool] | None = None  # finds a 401 that the status does not show
 
+    @property
+    def moves_data(self) -> bool:
+        """Only objects' bytes count towards a bandwidth limit, so that a commit never queues behind them."""
+        return self.open_sink is not None or (isinstance(self.body, Payload) and self.operation != "batch")
+
 
 class Api(Bucket):
     """What every call of a `JsonBucket` is sent with."""
@@ -145,6 +150,7 @@ class Api(Bucket):
             fresh=fresh,
             linger=call.linger,
             streams=call.streams,
+            throttle=client.throttle(up=call.method != "GET") if call.moves_data else None,
             open_sink=call.open_sink,
             on_sent=call.on_sent,
         )
