@@ -12,7 +12,7 @@ from contextlib import suppress
 from stitchfs.ops.namespace import globbing, patterns
 from stitchfs.ops.namespace.tree import Directory
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.forking import ForkAware
+from stitchfs.runtime.forking import ForkAware, on_fork
 
 MOST = 4096
 
@@ -63,11 +63,11 @@ class MadeFolders(ForkAware):
     def remove(self, name: str) -> bool:
         """Forget all at and under a name or pattern. Returns whether there was any."""
         roots = [folder.path for folder in self.matching(name.removesuffix("/"))]
-        doomed = [folder for root in roots or [ObjectPath(name)] * ("/" not in name) for folder in self.under(root)]
+        forgotten = [folder for root in roots or [ObjectPath(name)] * ("/" not in name) for folder in self.under(root)]
         with self._lock:
-            for folder in doomed:
+            for folder in forgotten:
                 self._folders.pop(folder.name, None)
-        return bool(doomed)
+        return bool(forgotten)
 
 
 def parents(key: str) -> Iterator[str]:
@@ -78,8 +78,11 @@ def parents(key: str) -> Iterator[str]:
 
 
 _by_endpoint: weakref.WeakValueDictionary[str | None, MadeFolders] = weakref.WeakValueDictionary()
+_lock = threading.RLock()
+on_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def at(endpoint_url: str | None) -> MadeFolders:
     """Filesystems share them, since a library may make one for each call, with other options."""
-    return _by_endpoint.setdefault(endpoint_url, MadeFolders())
+    with _lock:
+        return _by_endpoint.setdefault(endpoint_url, MadeFolders())

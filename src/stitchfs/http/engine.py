@@ -239,7 +239,7 @@ class Engine:
             self._pool.widen()  # long transfers must not keep short ones waiting
         stuck = all(exchange.idle for exchange in self._active)
         for exchange in itertools.chain(*self._queued.values()):
-            # A turn that does not come because nothing moves is silence too.
+            # To wait for a connection while nothing moves is silence too.
             exchange.idle = exchange.idle + seconds * exchange.request.speed if stuck else 0.0
             if exchange.idle >= exchange.request.stall and not exchange.ended:
                 self._end(exchange, Transient(SILENT, idle=exchange.idle))

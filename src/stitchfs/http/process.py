@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from stitchfs.http.engine import Engine
+from stitchfs.http.messages import Unreachable
 from stitchfs.runtime import tasks
 from stitchfs.runtime.forking import on_fork
 from stitchfs.runtime.futures import Future
@@ -23,12 +24,10 @@ class EngineThread:
 
     def __init__(self) -> None:
         self.engine = Engine()
-        self.stopped = False
         self._thread: threading.Thread | None = None
-        if not sys.is_finalizing():
-            with suppress(RuntimeError):
-                (thread := threading.Thread(target=self._run, name="stitchfs-engine", daemon=True)).start()
-                self._thread = thread
+        with suppress(RuntimeError):
+            (thread := threading.Thread(target=self._run, name="stitchfs-engine", daemon=True)).start()
+            self._thread = thread
 
     def call(self, method: Callable[..., None], *arguments: Any) -> Future[Any]:
         future = self.engine.call(method, *arguments)
@@ -57,11 +56,9 @@ _paused: list[Engine] = []
 
 def engine_thread() -> EngineThread:
     global _current
-    if (
-        (current := _current) is not None
-        and not current.engine.retired
-        and not (current.stopped and sys.is_finalizing())
-    ):
+    if sys.is_finalizing():  # pycurl runs no more callbacks
+        raise Unreachable("Python is shutting down; a request must be made by the time that exit hooks end")
+    if (current := _current) is not None and not current.engine.retired:
         return current
     with _lock:
         if _current is current:
@@ -102,7 +99,6 @@ class _StopAtExit:
 
     def __del__(self) -> None:
         if _current and threading.current_thread() is threading.main_thread():
-            _current.stopped = True
             _current.engine.lock.acquire(timeout=_LONGEST_PAUSE)
 
 

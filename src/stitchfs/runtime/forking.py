@@ -23,7 +23,7 @@ _instances: weakref.WeakValueDictionary[int, ForkAware] = weakref.WeakValueDicti
 
 
 def _renew_all() -> None:
-    # Oldest first, so that what an object is built on is usable when its turn comes.
+    # Oldest first, so that what an object is built on is renewed before it.
     for instance in list(_instances.values()):
         instance._renew()
 

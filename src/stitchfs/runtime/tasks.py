@@ -67,7 +67,7 @@ class _Coroutine(Task[_Result]):
 
 
 class Scheduler:
-    """Runs coroutines by turns on the one thread that waits for them."""
+    """Runs coroutines, one at a time, on the one thread that waits for them."""
 
     def __init__(self) -> None:
         self.tasks: set[_Coroutine[Any]] = set()

@@ -1,0 +1,43 @@
+"""Python runs finalisers and exit hooks wherever it likes, and they may need the network."""
+
+from tests.support import python
+
+
+def test_a_finaliser_on_the_engines_thread_can_make_requests(server):
+    server.put("bkt/a", b"data")
+    code = """
+        import gc, threading, stitchfs
+
+        fs, seen = stitchfs.GCSFileSystem(), []
+
+        def finalise(phase, _):
+            if phase == "stop" and threading.current_thread().name == "stitchfs-engine" and not seen:
+                seen.append(None)
+                seen.append(fs.cat_file("bkt/a"))
+
+        gc.callbacks.append(finalise)
+        gc.set_threshold(1)
+        while len(seen) < 2:
+            assert fs.cat_file("bkt/a") == b"data"
+        print(seen[1].decode())
+    """
+    done = python(code)
+    assert (done.stdout.strip(), done.stderr) == ("data", "")
+
+
+def test_the_last_exit_hook_can_write_and_a_later_finaliser_is_told_why_not(server):
+    code = """
+        import atexit
+        atexit.register(lambda: fs.pipe_file("bkt/hook", b"1"))
+        import stitchfs
+
+        class Last:
+            def __del__(self):
+                self.fs.pipe_file("bkt/finaliser", b"2")
+
+        last = Last()
+        last.fs = fs = stitchfs.GCSFileSystem()
+        fs.pipe_file("bkt/first", b"0")
+    """
+    assert "Python is shutting down" in python(code).stderr
+    assert server.names("bkt") == ["first", "hook"]
