@@ -11,7 +11,6 @@ from contextlib import suppress
 from typing import Any
 
 from stitchfs.http.engine import Engine
-from stitchfs.http.messages import Unreachable
 from stitchfs.runtime import tasks
 from stitchfs.runtime.forking import on_fork
 from stitchfs.runtime.futures import Future
@@ -57,7 +56,7 @@ _paused: list[Engine] = []
 def engine_thread() -> EngineThread:
     global _current
     if sys.is_finalizing():  # pycurl runs no more callbacks
-        raise Unreachable("Python is shutting down; a request must be made by the time that exit hooks end")
+        raise ConnectionError("Python is shutting down: no request can follow the last exit hook")
     if (current := _current) is not None and not current.engine.retired:
         return current
     with _lock:
