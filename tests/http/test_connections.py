@@ -38,7 +38,7 @@ def leave_idle(fs, server, link, background, count):
 
 @pytest.mark.parametrize("direction", ["up", "down"])
 def test_a_tree_arrives_though_every_open_connection_goes_silent(server, link, background, tmp_path, direction):
-    files, fs = numbered(500), connect(speed=20)
+    files, fs = numbered(500), connect(speed=8)
     leave_idle(fs, server, link, background, 64)
     server.latency = 0.05  # so that many connections are in use
     server.before("upload" if direction == "up" else "download", link.silence, skip=300)

@@ -69,6 +69,9 @@ def _shared(
     timeout: Annotated[
         float | None, Option(metavar="SECONDS", help="The longest time without progress. Default: 60.")
     ] = None,
+    bwlimit: Annotated[
+        str | None, Option(metavar="RATE", help="Bytes a second over all streams: 4M, or 10M:off for up and down.")
+    ] = None,
     temp_prefix: Annotated[
         str | None, Option(metavar="PREFIX", help="Where temporary objects go, for a role limited to a prefix.")
     ] = None,

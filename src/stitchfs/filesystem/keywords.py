@@ -54,6 +54,7 @@ class Constructor(_Anywhere, _Uploading, _Publishing, total=False):
     impersonate_service_account: str | Sequence[str] | None
     key_store_path: str | os.PathLike[str] | None
     loop: AbstractEventLoop | None
+    max_bandwidth: str | float | tuple[str | float | None, str | float | None] | None
     max_decoded_size: int | None
     parallel_upload: ParallelUploads | None
     project: str | int | None
