@@ -119,6 +119,15 @@ class TestWriting:
             stream(keyed, "zonal/f", data, mode)
         assert server.names("zonal") == []
 
+    @pytest.mark.parametrize("key", [NEW, KMS], ids=["customer", "kms"])
+    @pytest.mark.parametrize("finalized", [False, True])
+    def test_a_zonal_append_never_goes_without_the_key(self, server, key, finalized):
+        server.create_bucket("zonal", locationType="zone")
+        server.put("zonal/log", b"plain", finalized=finalized)
+        with pytest.raises(OSError, match=r"bucket is zonal|zonal bucket"):
+            connect(encryption_key=key).append("zonal/log", b"secret")
+        assert server.get("zonal/log") == b"plain"
+
 
 class TestLostReplies:
     @pytest.mark.parametrize(("mode", "op"), [("rewrite", "upload"), ("compose", "compose")])
