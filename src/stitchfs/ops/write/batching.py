@@ -28,7 +28,8 @@ from stitchfs.runtime.tasks import block_on, spawn
 _LARGEST_SHARE = 4 * 2**20
 _LARGEST_BATCH = 16 * 2**20
 _PATIENCE = 3.0  # for one commit ahead. It may be stuck, or be waiting for us, as it is for a finaliser
-_LONGEST_LINGER = 0.05
+_LULL = 0.05
+_LONGEST_GATHERING = 0.5
 
 # Filesystems may differ in these and still share. `WriteOptions` has those that matter to a write.
 _NO_MATTER = ("read_cache", "stat_cache", "cache_dir", "block_size", "batch_size", "max_decoded_size", "concurrency")
@@ -113,7 +114,10 @@ class _Lines(ForkAware):
                 self._end(line)
 
     def _serve(self, line: _Line, turn: object) -> None:
+        crowded = len(line.waiting) > 1
         while True:
+            if crowded:
+                _wait_for_a_lull(line)
             with self._lock:
                 if line.turn is not turn:
                     return
@@ -125,10 +129,8 @@ class _Lines(ForkAware):
                 for waiter in batch:
                     waiter.taken = True
                 line.turn = turn = object()
-            started = time.monotonic()
             _commit(batch)
-            if len(batch) > 1:  # or the first to come back would take a whole commit for itself
-                time.sleep(min((time.monotonic() - started) / 4, _LONGEST_LINGER))
+            crowded = len(batch) > 1
 
     def _end(self, line: _Line) -> None:
         line.turn, lines = None, self._lines.get(line.path, [])
@@ -141,6 +143,15 @@ class _Lines(ForkAware):
 
 
 _lines = _Lines()
+
+
+def _wait_for_a_lull(line: _Line) -> None:
+    """Whoever just misses a batch waits a second for the next, and those of the last batch may be on their way back."""
+    for _ in range(round(_LONGEST_GATHERING / _LULL)):
+        before = len(line.waiting)
+        time.sleep(_LULL)
+        if len(line.waiting) <= before:
+            return
 
 
 @contextmanager

@@ -105,9 +105,9 @@ def patience(rank: int) -> float:
     return 2 + math.log2(rank) / 2 if rank else 0
 
 
-def pause(rank: int) -> float:
+def pause(rank: int, looks: int) -> float:
     """Between looks. Those in front wake first, so that the rest mostly look once, and find themselves merged."""
-    return 0.6 + 0.3 * math.log2(rank) if rank else 0.15
+    return 0.4 + (0.15 if looks else 0.3) * min(math.log2(rank), 6.5) if rank else 0.15
 
 
 def _room(live: ObjectInfo, record: Record) -> int:

@@ -99,7 +99,7 @@ class QueuedTail:
 
     async def _wait(self) -> ObjectInfo | None:
         live: ObjectInfo | None = self._base
-        seen, since, missed = None, 0.0, False
+        seen, since, looks, missed = None, 0.0, 0, False
         while live and (fate := self._fate(live)) is Fate.PENDING:
             record = self._record(live)
             assert record is not None
@@ -117,7 +117,8 @@ class QueuedTail:
                 live = led
                 continue
             else:
-                await self._clock.sleep(policy.pause(rank) * jitter(0.85, 1.15))
+                await self._clock.sleep(policy.pause(rank, looks) * jitter(0.85, 1.15))
+                looks += 1
             live = await self._bucket.stat_if_exists(self._path)
         if not live or fate is Fate.UNKNOWN:
             raise self._unknown("the object was replaced or deleted, before or after they were appended")
