@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stitchfs import UnknownOutcomeError
-from stitchfs.ops.write import outcome
+from stitchfs.ops.write import batching, outcome
 from stitchfs.testing import Emulator, Fault
 from tests.support import connect
 
@@ -50,26 +50,25 @@ class Outcome:
     by_mode: Counter
 
 
-def write(name, notes, threads, without_commit_list):
+def write(name, notes, mode, threads, without_commit_list):
     """One process, until it is killed."""
     if without_commit_list:  # a client with preconditions alone sends its bytes again after every refusal
         outcome.decide = lambda *_: outcome.Outcome.NOT_YET
+    batching._PATIENCE *= 10  # the clock is faster, but the machine is not
     threading.excepthook = lambda failure: (sys.excepthook(*failure[:3]), os._exit(1))
     fs, descriptor = connect(speed=10, timeout=1200), os.open(notes, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     for thread in range(threads):
-        threading.Thread(target=write_records, args=(fs, f"{name}.{thread}", descriptor)).start()
+        threading.Thread(target=write_records, args=(fs, f"{name}.{thread}", mode, descriptor)).start()
     threading.Event().wait()
 
 
-def write_records(fs, name, notes):
+def write_records(fs, name, mode, notes):
     rng, file = random.Random(name), None
     for number in itertools.count():
-        if number % 8 == 0:
-            file, mode = file and file.close(), rng.choice(MODES)
         record = IDENTICAL if rng.random() < 0.2 else f"{name} {number} {'x' * rng.randrange(20)}."
         os.write(notes, f"sent {mode} {record}\n".encode())
         try:
-            if rng.random() < 0.2:
+            if rng.random() < 0.1:
                 fs.append(LOG, f"{record}\n".encode(), append_mode=mode)
             else:
                 file = file or fs.open(LOG, "a", append_mode=mode)
@@ -114,9 +113,9 @@ def run(records, seed, seconds, without_commit_list=False, threads=1):
         for fault in FAULTS:
             server.inject(fault)
 
-        def start():
+        def start(place):
             writer = f"w{next(serial)}-{seed % 100}"
-            arguments = writer, str(folder / writer), threads, without_commit_list
+            arguments = writer, str(folder / writer), MODES[place % len(MODES)], threads, without_commit_list
             code = f"from tests.torture import write; write{arguments}"
             root = Path(__file__).parent.parent
             return subprocess.Popen([sys.executable, "-c", code], cwd=root, env=os.environ | server.environ)
@@ -124,12 +123,12 @@ def run(records, seed, seconds, without_commit_list=False, threads=1):
         def count(kind):
             return sum(path.read_bytes().count(kind.encode()) for path in folder.iterdir())
 
-        processes, kills = [start() for _ in range(PROCESSES)], 0
+        processes, kills = [start(place) for place in range(PROCESSES)], 0
         try:
             while (done := count("acknowledged")) < records and time.monotonic() < deadline:
                 if done > (kills + 1) * max(50, records // 50):
-                    victim = processes.pop(rng.randrange(PROCESSES))
-                    processes.append(start())
+                    victim = processes[place := rng.randrange(PROCESSES)]
+                    processes[place] = start(place)
                     victim.kill()
                     victim.wait()
                     kills += 1

@@ -95,12 +95,14 @@ class Scheduler:
         future.follow_current_task()
         if before_blocking and (give_up := before_blocking.pop(threading.get_ident(), None)):
             give_up()
+        # Hundreds of waiting threads that each woke would keep a core busy.
+        timeout = WAKE_SECONDS if threading.get_ident() == threading.main_thread().ident else None
         while not future.done:
             if sys.is_finalizing() and self._ready.empty():  # Python has stopped the other threads for good
                 future.finish(error=Cancelled())
                 return
             try:
-                task = self._ready.get(timeout=WAKE_SECONDS)
+                task = self._ready.get(timeout=timeout)
             except queue.Empty:
                 continue
             if task:

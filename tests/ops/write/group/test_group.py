@@ -124,6 +124,16 @@ def test_other_writers_may_get_there_first(server, origin, rival, has_a_record):
     assert (server.get("bkt/f"), temporaries(server)) == (b"01r2", [])
 
 
+def test_a_rival_that_appends_whenever_the_queue_is_listed_does_not_starve_it(server, origin):
+    def interfere():
+        writer(append_mode="rewrite").append("bkt/f", b"r")
+        server.before("list", interfere)
+
+    server.before("list", interfere)
+    writer().append("bkt/f", b"1")
+    assert server.get("bkt/f") == b"0rr1"
+
+
 @pytest.mark.parametrize("op", ["start_upload", "upload_chunk", "list", "compose", "delete"])
 @pytest.mark.parametrize("kind", ["drop_reply", "reset"])
 def test_any_request_can_go_unanswered(server, origin, op, kind):

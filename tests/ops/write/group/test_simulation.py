@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from stitchfs import ConflictError
-from stitchfs.ops.write import append_policy, commits
-from stitchfs.ops.write.group import merging, policy
+from stitchfs.ops.write import append_policy, commits, committing
+from stitchfs.ops.write.group import policy, queue
 from stitchfs.ops.write.group.record import Queue, Record, tail_id
 from stitchfs.ops.write.group.tail import QueuedTail
 from tests import simulation
@@ -44,7 +44,7 @@ def no_precondition(patch):
 
     patch(append_policy, "destination", lambda *args: replace(real(*args), if_generation=None, if_metageneration=None))
     patch(simulation.Process, "compose", onto_whatever_is_live)
-    patch(simulation.tail.committing, "verify", lambda store, result, *_: _just(result))
+    patch(committing, "verify", lambda store, result, *_: _just(result))
 
 
 async def _just(value):
@@ -65,7 +65,7 @@ def listing_stops_at_one_page(patch):
     async def list_queue(store, prefix, page=None):
         return (await store.bucket(prefix).list_page(prefix, {})).items
 
-    patch(merging, "list_queue", list_queue)
+    patch(queue, "list_queue", list_queue)
 
 
 def enqueue_is_a_plain_upload(patch):

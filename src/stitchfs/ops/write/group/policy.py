@@ -47,7 +47,7 @@ class Batch:
 def can_queue(base: ObjectInfo, options: WriteOptions, temp_prefix: str, size: int) -> bool:
     """Another writer's commit cannot set our fields, or find a queue under another prefix."""
     record = Record.of(base, temp_prefix)
-    if record is None or not record.queue.is_under(temp_prefix) or _room(base, Record(record.queue)) < 1:
+    if record is None or not record.queue.is_under(temp_prefix) or not has_room(base, record):
         return False
     fields = dict(options.fields)
     return (
@@ -56,6 +56,11 @@ def can_queue(base: ObjectInfo, options: WriteOptions, temp_prefix: str, size: i
         and fields.pop("metadata", {}).items() <= base.metadata.items()
         and all(base.resource.get(name) == value for name, value in fields.items())
     )
+
+
+def has_room(live: ObjectInfo, record: Record) -> bool:
+    """Whether the user's metadata leaves any for a record."""
+    return _room(live, Record(record.queue)) > 0
 
 
 def fate(tail: str, queue: Queue, record: Record | None, live: ObjectInfo) -> Fate:

@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from stitchfs import metrics
 from stitchfs.errors import ChecksumError, ConflictError, UnknownOutcomeError, failure
 from stitchfs.gcs.bucket import SessionLost, UploadSession
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import jitter
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import append_policy, commits, committing, composite
-from stitchfs.ops.write.group import merging, policy
+from stitchfs.ops.write import commits
+from stitchfs.ops.write.group import policy, queue
+from stitchfs.ops.write.group.leader import Leader
 from stitchfs.ops.write.group.policy import Fate
 from stitchfs.ops.write.group.record import Record, tail_id
 from stitchfs.ops.write.temporaries import Temporaries
 from stitchfs.options import WriteOptions
-from stitchfs.options.writing import QUEUE_KEY
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import gather
 
@@ -28,7 +27,7 @@ class QueuedTail:
 
     def __init__(self, store: Store, options: WriteOptions, base: ObjectInfo, data: Payload, *, fresh: bool) -> None:
         """`base` passes `policy.can_queue`. It is `fresh` if it was live a moment ago."""
-        self.offered = False  # whether other writers may have seen it
+        self.offered = False  # whether other writers may merge it, or may have
         self._store, self._options, self._data = store, options, data
         self._base, self._fresh, self._path = base, fresh, base.path
         self._bucket, self._clock = store.bucket(base.path), store.client.clock
@@ -38,22 +37,24 @@ class QueuedTail:
         self._prefix = ObjectPath(base.bucket, self._queue.key_prefix(store.options.temp_prefix, base.key))
         self._temporaries = Temporaries(store, self._path)
         path = ObjectPath(base.bucket, self._prefix.key + self._id, stands_for=self._path)
-        self._to = merging.beside(store, base, path)
+        self._to = queue.beside(store, base, path)
         self._session: UploadSession | None = None
         self._tail: ObjectInfo | None = None
         self._queued_at: float | None = None
-        self._led: dict[int, str] = {}  # our commits that would merge it, by base
+        self._leader = Leader(store, options)
 
     async def merge(self) -> ObjectInfo | None:
         """A generation that holds the bytes, or `None` if none ever will."""
         try:
-            if self._queued_at is None and not await self._enqueue():
-                return None
-            return await self._wait()
+            if (self._queued_at is not None or await self._enqueue()) and (merged := await self._wait()):
+                return merged
         except OSError as error:
             if not self.offered or isinstance(error, UnknownOutcomeError | ChecksumError):
                 raise
             raise self._unknown(f"they may still be appended. Last error: {error.strerror}") from error
+        self.offered = False
+        await self._leader.begin_record(self._path)
+        return None
 
     async def remove(self) -> None:
         """Once it is merged, this frees its place in the record. Before that, it withdraws it from later batches."""
@@ -126,12 +127,12 @@ class QueuedTail:
 
     async def _survey(self, live: ObjectInfo, record: Record, waited: float) -> tuple[int | None, list[ObjectInfo]]:
         """How many are ahead of us, or `None` if we are not pending; and the whole queue, if it may be our turn."""
-        page = await merging.sample_queue(self._store, self._prefix)
+        page = await queue.sample_queue(self._store, self._prefix)
         if page.token and self._tail:
             rank = policy.estimated_rank(self._tail, live, record, page.items)
             if waited < policy.patience(rank):
                 return rank, []
-        listed = await merging.list_queue(self._store, self._prefix, page)
+        listed = await queue.list_queue(self._store, self._prefix, page)
         waiting = map(tail_id, policy.pending(live, record, listed))
         return next((rank for rank, tail in enumerate(waiting) if tail == self._id), None), listed
 
@@ -140,24 +141,19 @@ class QueuedTail:
         store, queued_at = self._store, self._queued_at or 0.0
         own = next(tail for tail in listed if tail_id(tail) == self._id)
         now = own.created.timestamp() + self._clock.now() - queued_at  # by the service's clock
-        if len(listed) > 1 and (early := live.updated.timestamp() + policy.WRITE_INTERVAL - now) > 0:
+        early = live.updated.timestamp() + policy.WRITE_INTERVAL - now
+        if len(listed) > 1 and early > 0:
             await self._clock.sleep(min(early, policy.WRITE_INTERVAL))  # it would be refused, and more may come
-            listed = await merging.list_queue(store, self._prefix)
+            listed = await queue.list_queue(store, self._prefix)
         batch = policy.batch(live, record, listed, now)
-        await merging.remove(store, batch.abandoned)
+        await queue.remove(store, batch.abandoned)
         if not batch.tails:
             return None
-        commit, fields = commits.new_group_id(), {"metadata": {QUEUE_KEY: str(batch.record)}}
-        encryption = store.client.keys.require(live) or live.kms_key_name
-        to = append_policy.destination(self._path, self._options, live, fields, encryption, commit)
-        with suppress(ConflictError, FileNotFoundError):
-            alone = [*map(tail_id, batch.tails)] == [self._id]
-            tails = batch.tails if alone else await merging.copies(store, live, batch.tails, self._temporaries)
-            sources = [await committing.with_checksum(store, source) for source in (live, *tails)]
-            if self._id in batch.record.merged:
-                self._led[live.generation] = commit
-            return await composite.compose(store, to, sources, consume=not self._options.keep_versions)
-        metrics.count(store.client.metrics, "conflicts")
+        with suppress(ConflictError, FileNotFoundError):  # a tail is gone, or a reply was lost
+            if [*map(tail_id, batch.tails)] == [self._id]:
+                return await self._leader.commit(live, record, batch.record, batch.tails)
+            copies = await queue.copies(store, live, batch.tails, self._temporaries)
+            return await self._leader.commit(live, record, batch.record, copies, stale=True)
         return None
 
     def _record(self, live: ObjectInfo) -> Record | None:
@@ -165,7 +161,7 @@ class QueuedTail:
 
     def _fate(self, live: ObjectInfo) -> Fate:
         # A commit of ours may have consumed the tail, which then does not stay in the record.
-        if any(commits.successor(live, base) == commit for base, commit in self._led.items()):
+        if self._leader.has_merged(self._id, live):
             return Fate.MERGED
         return policy.fate(self._id, self._queue, self._record(live), live)
 

@@ -1,4 +1,4 @@
-"""A leader's requests: listing the queue, and committing a batch of its tails."""
+"""Requests on the queue: listing its tails, joining them and deleting them."""
 
 from __future__ import annotations
 
