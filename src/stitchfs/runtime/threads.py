@@ -54,6 +54,10 @@ class _Call(Task[_Result]):
         return work()
 
 
+class AwaitedThread(threading.Thread):
+    """One that the pool's threads may be waiting for. When the pool is full it does its own work, as they do."""
+
+
 class _Pool(ForkAware):
     """Threads are made as they are needed, up to a limit, and end when idle. None delays the exit."""
 
@@ -68,7 +72,7 @@ class _Pool(ForkAware):
             if self._spare <= 0 and len(self._threads) < most_threads():
                 self._grow()
             # A thread of the pool that waited for a place in it could wait for ever.
-            stuck = self._spare <= 0 and (threading.current_thread() in self._threads or not self._threads)
+            stuck = self._spare <= 0 and (isinstance(threading.current_thread(), AwaitedThread) or not self._threads)
             if not (stuck or sys.is_finalizing()):
                 self._queue.put(call)
                 self._spare -= 1
@@ -78,7 +82,7 @@ class _Pool(ForkAware):
     def _grow(self) -> None:
         if not sys.is_finalizing():
             with suppress(RuntimeError):  # Python starts no threads while it shuts down
-                (thread := threading.Thread(target=self._serve, name="stitchfs-worker", daemon=True)).start()
+                (thread := AwaitedThread(target=self._serve, name="stitchfs-worker", daemon=True)).start()
                 self._threads.add(thread)
                 self._spare += 1
 

@@ -82,6 +82,23 @@ def test_coroutines_share_a_commit(fs, server, pool):
     assert (server.get("bkt/f"), commits(server)) == (b"01" + b"x" * 30, 2)
 
 
+def test_coroutines_that_fill_the_thread_pool_are_still_served(server):
+    server.put("bkt/f", b"")
+    server.latency = 0.02
+    code = """
+        import asyncio, stitchfs
+        from stitchfs.runtime import threads
+        threads.most_threads, fs = lambda: 4, stitchfs.GCSFileSystem(append_mode="compose")
+
+        async def many():
+            await asyncio.gather(*(fs._append("bkt/f", b"x") for _ in range(20)))
+
+        asyncio.run(many())
+    """
+    python(code)
+    assert (server.get("bkt/f"), commits(server) < 20) == (b"x" * 20, True)
+
+
 @pytest.mark.parametrize(
     ("settings", "options"),
     [({"token": "ya29.another"}, {}), ({"timeout": 50}, {}), ({}, {"metadata": {"k": "v"}}), ({}, {"acl": "private"})],

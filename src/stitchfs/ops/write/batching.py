@@ -24,6 +24,7 @@ from stitchfs.paths import ObjectPath
 from stitchfs.runtime.forking import ForkAware
 from stitchfs.runtime.futures import Cancelled, Future, check_cancelled
 from stitchfs.runtime.tasks import block_on, spawn
+from stitchfs.runtime.threads import AwaitedThread
 
 _LARGEST_SHARE = 4 * 2**20
 _LARGEST_BATCH = 16 * 2**20
@@ -109,7 +110,7 @@ class _Lines(ForkAware):
                 return
             line.turn = turn = object()
             try:
-                threading.Thread(target=self._serve, args=(line, turn), name="stitchfs-append", daemon=True).start()
+                AwaitedThread(target=self._serve, args=(line, turn), name="stitchfs-append", daemon=True).start()
             except RuntimeError:  # Python starts no threads while it shuts down
                 self._end(line)
 
@@ -188,18 +189,22 @@ def _commit(batch: list[Waiter]) -> None:
     """A failure ends the batch. A caller that tries again does so with its own bytes, and none of the others'."""
     first, info, error = batch[0].appender, None, None
     appender = Appender(first.store, first.path, first.options)
-    with closing(appender), closing(CommitLoop(appender, Payload([b"".join(each.data for each in batch)]))) as loop:
-        try:
-            appender.look()
-            appender.fresh = True
-            info = loop.run()
-        except Exception as failed:
-            error = failed
+    loop = CommitLoop(appender, Payload(waiter.data for waiter in batch))
+    try:
+        appender.look()
+        appender.fresh = True
+        info = loop.run()
+    except BaseException as failed:
+        error = failed
+    try:
         for own in filter(None, (waiter.loop for waiter in batch)):
             if error:
                 own.inherit(loop, refused=isinstance(error, OSError) and not isinstance(error, ChecksumError))
             else:
                 own.strategy = loop.strategy
-    for waiter in batch:
-        waiter.appender.store.forget(first.path)
-        waiter.outcome.finish(info, copy.copy(error))
+        with closing(appender):
+            loop.close()
+    finally:
+        for waiter in batch:
+            waiter.appender.store.forget(first.path)
+            waiter.outcome.finish(info, copy.copy(error))
