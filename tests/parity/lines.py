@@ -116,6 +116,8 @@ SAME = [
     "cat -r 2-5 gs://bkt/top.txt >got",
     "cat gs://bkt/missing",
     "rm -r gs://bkt/pre && restore gs://bkt/pre/a.txt",
+    "rm -r gs://bkt/pre && restore gs://bkt/pre/a.txt gs://bkt/pre/b.log",
+    "restore gs://bkt/missing",
     "ls -a gs://bkt/pre/a.txt | sed 's/#[0-9]*$/#N/' >got",
     "rm gs://bkt/top.txt && ls --soft-deleted gs://bkt/top.txt | sed 's/#[0-9]*$/#N/' >got",
     # Keys
@@ -185,4 +187,5 @@ DIFFERENT = {
     "rsync -r -x 'a.txt,b.log' dir gs://two": [STATUS],
     r"rsync -r --exclude '.*\.log$' dir/sub gs://two": [STATUS, "gs://two/c.txt"],
     "rm -r gs://two": ["gs://two"],
+    "cp --bwlimit 4M a.txt gs://two/": [STATUS, "gs://two/a.txt"],
 }
