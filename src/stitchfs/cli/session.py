@@ -17,6 +17,7 @@ from stitchfs.cli import fsspec_config, output
 from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.ops.store import Store
 from stitchfs.options import Options, bandwidth
+from stitchfs.runtime import system
 from stitchfs.transfer import mistyped
 from stitchfs.transfer.backends import foreign
 from stitchfs.transfer.backends.base import Location
@@ -63,11 +64,12 @@ class Session:
         if _URL.match(name):
             return foreign.locate(name)
         mistyped.check_local(name, is_source=is_source)
+        name = system.with_slashes(name)
         # The shell leaves `~` in quotes, and in a list of names.
         if name.startswith("~/") or (name.startswith("~") and not os.path.lexists(name.partition("/")[0])):
-            name = os.path.expanduser(name)
+            name = system.with_slashes(os.path.expanduser(name))
         name = name.rstrip("/") + "/" if name.endswith("/") else name
-        return Location(LOCAL, os.path.join(os.getcwd(), name) if absolute else name)
+        return Location(LOCAL, system.with_slashes(os.path.join(os.getcwd(), name)) if absolute else name)
 
     def in_bucket(self, text: str, *, or_root: bool = False) -> str:
         """`bucket/key`, for the commands that know only Cloud Storage."""
