@@ -54,13 +54,14 @@ clean:
 	rm -rf .venv-emulator .venv-dev .venv-bench .venv-consumers .venv-gcloud .venv-lowest .venv-portable
 
 # Our own dependencies are held at their floors, and the tests' tools must fit around them.
+# pandas 3 refuses an old fsspec, but does not declare that.
 .venv-lowest/ready: pyproject.toml
 	$(PYTHON) -m venv --clear .venv-lowest
 	.venv-lowest/bin/python -m pip install --quiet --disable-pip-version-check uv
 	.venv-lowest/bin/uv pip compile --quiet --python .venv-lowest --resolution lowest-direct --no-deps \
 		--extra emulator --output-file .venv-lowest/floors.txt pyproject.toml
 	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest --constraints .venv-lowest/floors.txt \
-		--editable '.[portable]'
+		--editable '.[portable]' 'pandas<3'
 	touch $@
 
 .venv-%/ready: pyproject.toml

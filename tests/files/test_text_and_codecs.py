@@ -10,6 +10,7 @@ import fsspec
 import pandas as pd
 import pytest
 
+from tests.platforms import needs_release
 from tests.support import MiB, connect, ops
 
 CODECS = [name for name in fsspec.available_compressions() if name]
@@ -136,7 +137,8 @@ def members(server):
     return zipfile.ZipFile(io.BytesIO(server.get("bkt/f"))).namelist()
 
 
-@pytest.mark.parametrize("first", "wa")
+# Older ones cannot start a zip in mode `a`, on any filesystem.
+@pytest.mark.parametrize("first", ["w", pytest.param("a", marks=needs_release("fsspec", 2026))])
 def test_closing_a_zip_filesystem_stores_it(server, first):
     for mode, expected in ((first, ["1"]), ("a", ["1", "2"])):
         archive = fsspec.filesystem("zip", fo=URL, mode=mode)

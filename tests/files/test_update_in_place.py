@@ -3,10 +3,8 @@ import io
 import zipfile
 
 import fsspec
-import h5py
 import numpy as np
 import pytest
-import xarray as xr
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -49,6 +47,7 @@ def test_text(server, fs):
 
 
 def test_hdf5_is_written_and_amended(server, fs):
+    h5py = pytest.importorskip("h5py")
     with fs.open("bkt/f.h5", "w+b") as remote, h5py.File(remote, "w") as file:
         file.create_dataset("v", data=np.arange(10), maxshape=(None,))
         file.flush()
@@ -63,6 +62,7 @@ def test_hdf5_is_written_and_amended(server, fs):
 
 
 def test_netcdf_is_written_and_amended(server):
+    xr = pytest.importorskip("xarray")
     dataset = xr.Dataset({"a": ("x", np.arange(5)), "b": ("x", np.ones(5))})
     with fsspec.open("gs://bkt/d.nc", "w+b") as file:
         dataset[["a"]].to_netcdf(file, engine="h5netcdf")
