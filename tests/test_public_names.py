@@ -97,7 +97,8 @@ def test_the_log_handler():
 def test_the_metrics(fs):
     assert added(fs.metrics) == names("counters latency reset")
     assert set(fs.metrics.counters) == names("""
-        appends_by_compose appends_by_rewrite block_cache_hits block_cache_misses bytes_received bytes_sent conflicts
+        appends_by_compose appends_by_native appends_by_rewrite
+        block_cache_hits block_cache_misses bytes_received bytes_sent conflicts
         hedges region_cache_hits region_cache_misses requests retries stat_cache_hits stat_cache_misses
     """)
 

@@ -21,6 +21,7 @@ _COUNTERS = {
     "region_cache_hits": "{region}",
     "region_cache_misses": "{region}",
     "appends_by_compose": "{append}",
+    "appends_by_native": "{append}",
     "appends_by_rewrite": "{append}",
 }
 _LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, float("inf"))

@@ -12,12 +12,14 @@ PROTOCOLS = ("gs", "gcs", "stitchfs")
 MAX_KEY_BYTES = 1024
 # Generations are times in microseconds. A shorter number after a `#` is part of a name.
 SMALLEST_GENERATION = 10**15
+TEMPORARY_FOLDER = ".stitchfs-tmp/"
 
 PathLike = str | os.PathLike[str]
 
 _SCHEME = re.compile(rf"(?:{'|'.join(PROTOCOLS)})(?:://|::)", re.IGNORECASE)
 # Looser than the rule for new buckets, which Google's own buckets and emulators do not keep.
 _BUCKET = re.compile(r"[a-z0-9]([a-z0-9._-]{0,220}[a-z0-9])?")
+_TEMPORARY = re.compile(rf"(?:^|/){re.escape(TEMPORARY_FOLDER)}[0-9a-f]{{32}}\Z")
 _VERSIONED = re.compile(r"(.+)(?:#|\?generation=)([0-9]+)", re.DOTALL)
 
 
@@ -64,6 +66,15 @@ class ObjectPath:
 
     def at(self, generation: int | None) -> ObjectPath:
         return ObjectPath(self.bucket, self.key, generation, self.stands_for)
+
+
+def new_temporary(prefix: str, for_path: ObjectPath) -> ObjectPath:
+    """The names are a stored format: `<prefix>.stitchfs-tmp/<32 hex digits>`."""
+    return ObjectPath(for_path.bucket, f"{prefix}{TEMPORARY_FOLDER}{os.urandom(16).hex()}", stands_for=for_path)
+
+
+def is_temporary(key: str) -> bool:
+    return _TEMPORARY.search(key) is not None
 
 
 def has_scheme(path: str) -> bool:

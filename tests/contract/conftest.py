@@ -1,4 +1,4 @@
-"""The contract tests run on our server, on fake-gcs-server, and on STITCHFS_TEST_BUCKET if that is set."""
+"""The contract tests run on both kinds of bucket on our server, on fake-gcs-server, and on STITCHFS_TEST_BUCKET."""
 
 import os
 import secrets
@@ -39,7 +39,7 @@ def fake_gcs_server():
             process.kill()
 
 
-@pytest.fixture(scope="module", params=["stitchfs", "fake-gcs-server", "real bucket"])
+@pytest.fixture(scope="module", params=["stitchfs", "stitchfs zonal", "fake-gcs-server", "real bucket"])
 def service(request):
     """Its name, the options that reach it, and a directory in it."""
     if request.param == "real bucket":
@@ -49,9 +49,14 @@ def service(request):
             patch.delenv("NO_GCE_CHECK")
             yield request.param, {}, bucket.removeprefix("gs://").rstrip("/")
         return
-    with Emulator() if request.param == "stitchfs" else fake_gcs_server() as server:
+    start = fake_gcs_server if request.param == "fake-gcs-server" else Emulator
+    with start() as server, pytest.MonkeyPatch.context() as patch:
         options = {"endpoint_url": server.url, "token": "anon", "timeout": 10}
-        connect(**options).mkdir("contract")
+        if request.param == "stitchfs zonal":
+            server.create_bucket("contract", locationType="zone")
+            patch.setenv("STORAGE_EMULATOR_HOST_GRPC", server.environ["STORAGE_EMULATOR_HOST_GRPC"])
+        else:
+            connect(**options).mkdir("contract")
         yield request.param, options, "contract"
 
 

@@ -342,14 +342,6 @@ def test_appended_text_has_no_second_byte_order_mark(fs, server, encoding):
     assert server.get("bkt/t.csv") == "a\nb\n".encode(encoding)
 
 
-@pytest.mark.parametrize("size", [1, 20 * MiB])
-@pytest.mark.parametrize("mode", ["wb", "ab"])
-def test_a_zonal_bucket_is_refused_with_the_reason(fs, server, mode, size):
-    server.create_bucket("rapid", locationType="zone")
-    with pytest.raises(OSError, match="[Zz]onal"):
-        write(fs, "rapid/f", BIG[:size], mode)
-
-
 def overwrite_in_place(fs, data):
     with fs.open("bkt/k", "w+b") as file:
         file.write(data)

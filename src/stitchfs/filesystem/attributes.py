@@ -27,12 +27,14 @@ class AttributeMethods(Base):
         return self._object(path).updated
 
     def created(self, path: PathLike) -> datetime:
-        """When this generation was made. Every append makes one."""
+        """When this generation was made. Every append makes one, except in a zonal bucket."""
         return self._object(path).created
 
     def ukey(self, path: PathLike) -> str:
         """Changes exactly when the contents are replaced or added to."""
         entry = tree.lookup(self._store, self._store.parse(path))
+        if not isinstance(entry, Directory) and entry.rapid:  # an append keeps its generation
+            return str(tokenize(entry.name, entry.generation, entry.size))
         return str(tokenize(entry.name, None if isinstance(entry, Directory) else entry.generation))
 
     def checksum(self, path: PathLike) -> int:

@@ -56,7 +56,7 @@ class BrowsingMethods(Base):
         info = self.info(path)
         if str(info.get("contentEncoding")).lower() != "gzip":
             return int(info["size"])
-        return _decoded_size(self._store, self._store.parse(path).at(int(info["generation"])))
+        return _decoded_size(self._store, self._store.parse(path).at(int(info["generation"])), info["size"])
 
     def sizes(self, paths: Iterable[PathLike], batch_size: int | None = None) -> list[int]:
         return on_threads(self.size, as_list(paths), self._jobs({"batch_size": batch_size}))
@@ -259,8 +259,8 @@ class BrowsingMethods(Base):
         return sorted([*entries, *(folder for folder in made if folder.name not in known)], key=lambda entry: entry.key)
 
 
-@lru_cache(maxsize=64)  # DuckDB asks again and again, and a generation never changes
-def _decoded_size(store: Store, path: ObjectPath) -> int:
+@lru_cache(maxsize=64)  # DuckDB asks again and again, and a generation changes only by growing
+def _decoded_size(store: Store, path: ObjectPath, stored_size: int) -> int:
     with closing(open_reader(store, path)) as reader:
         return reader.size
 

@@ -18,6 +18,7 @@ from stitchfs.paths import ObjectPath
 MAX_COMPOSE_SOURCES = 32
 MAX_BATCH_SIZE = 100
 CHUNK_ALIGNMENT = 256 * 1024
+MESSAGE_SIZE = 2**20  # of a native append, which the service takes one message at a time
 
 OnSent = Callable[[int], object]  # told how many bytes have left so far
 
@@ -92,6 +93,19 @@ class UploadSession(Protocol):
     async def cancel(self) -> None: ...
 
 
+class AppendStream(Protocol):
+    """The hold of an unfinalised object's one writer."""
+
+    generation: int | None
+    size: int  # how much of the object is durable
+    crc: int | None  # of that much, if the service said
+
+    async def write(self, payload: Payload, start: int, attempts: Attempts) -> None:
+        """Make `payload`, which lies at `start`, durable. `ConflictError` means that we are no longer the writer."""
+
+    def close(self) -> None: ...
+
+
 class Bucket(ABC):
     """The service's calls on one bucket.
 
@@ -129,7 +143,8 @@ class Bucket(ABC):
         """Also the time of the reply by the service's clock, rounded down to a second."""
 
     @abstractmethod
-    async def list_page(self, prefix: ObjectPath, query: Json) -> Page: ...
+    async def list_page(self, prefix: ObjectPath, query: Json) -> Page:
+        """An unfinalised object's size may lag, unless the query's `fields` name `timeFinalized`."""
 
     @abstractmethod
     async def insert(self, to: Destination, payload: Payload, on_sent: OnSent | None = None) -> ObjectInfo:
@@ -153,6 +168,13 @@ class Bucket(ABC):
     @abstractmethod
     async def restore(self, source: ObjectInfo, to: Destination) -> ObjectInfo:
         """Make a live copy of a soft-deleted generation, under its own name. `to` gives only the condition."""
+
+    async def take_over(self, base: ObjectInfo) -> AppendStream:
+        """Become the one writer of an unfinalised object, and fence any other."""
+        raise NotImplementedError
+
+    async def freeze(self, seen: ObjectInfo) -> None:  # noqa: B027 - most generations cannot grow
+        """Before a generation that was read is destroyed: stop it growing, or raise `ConflictError` if it has."""
 
     @abstractmethod
     async def patch(self, path: ObjectPath, fields: Json) -> ObjectInfo: ...

@@ -28,6 +28,8 @@ class BucketState:
 
     window: Window = field(default_factory=Window)
     edge_cached: bool = False  # whether the last object that was read may have come from the edge cache
+    rapid: bool = False  # it holds objects of the class RAPID, whose generation may grow
+    zonal: bool = False  # it takes writes only over gRPC
 
 
 class Client:
@@ -36,6 +38,7 @@ class Client:
     def __init__(self, options: Options) -> None:
         self.timeout = options.timeout
         self.requester_pays = bool(options.requester_pays)
+        self.temp_prefix = options.temp_prefix
         self.identity = Identity(options)
         self.keys = Keyring(options)
         self.metrics = metrics.Metrics()

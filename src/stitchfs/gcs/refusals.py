@@ -23,9 +23,12 @@ class Overloaded(Transient):
 
 
 def refusal(response: Response, subject: object, advice: str = "") -> Exception:
-    status = response.status
-    message, reason = _explanation(response)
-    cause = f"{message} (HTTP {status})"
+    return error_for(response.status, *_explanation(response), f"HTTP {response.status}", subject, advice)
+
+
+def error_for(status: int, message: str, reason: str, code: str, subject: object, advice: str) -> Exception:
+    """`code` is the status as the protocol that was spoken has it."""
+    cause = f"{message} ({code})"
     if status == 503 or (status == 429 and not _ONE_NAME.search(message)):
         return Overloaded(cause)
     if status in (408, 429) or (status >= 500 and status != 501):

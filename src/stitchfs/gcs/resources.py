@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -74,6 +75,15 @@ class ObjectInfo:
         return str(self.resource.get("storageClass", "STANDARD"))
 
     @property
+    def rapid(self) -> bool:
+        return self.storage_class == "RAPID"
+
+    @property
+    def unfinalized(self) -> bool:
+        """Whether this generation can still grow, as one in a zonal bucket can."""
+        return self.resource.get("storageClass") == "RAPID" and "timeFinalized" not in self.resource
+
+    @property
     def kms_key_name(self) -> str | None:
         """Without the key's version, which the service reports but does not accept."""
         return str(self.resource.get("kmsKeyName", "")).partition("/cryptoKeyVersions/")[0] or None
@@ -104,6 +114,13 @@ class ObjectInfo:
     def settable_fields(self) -> Json:
         """What a new generation loses unless it is sent again."""
         return {name: self.resource[name] for name in _SETTABLE if self.resource.get(name)}
+
+    def at_size(self, size: int, crc: int | None) -> ObjectInfo:
+        """This generation, as it is when it has that many bytes."""
+        resource = {**self.resource, "size": str(size), "crc32c": crc32c.encode(crc or 0)}
+        if crc is None:
+            del resource["crc32c"]
+        return ObjectInfo(self.bucket, resource)
 
     def holds(self, size: int, crc: int | None) -> bool:
         """Proof of these bytes, which an absent checksum is not."""
@@ -136,6 +153,7 @@ class Destination:
     if_metageneration: int | None = None
     attempts: Attempts = field(default_factory=Attempts)
     streams: StreamLimit | None = None  # for a part: shared with the other parts of its object
+    appendable: bool = False  # left unfinalised, in a bucket that has such objects
 
     @property
     def temporary(self) -> bool:
@@ -143,6 +161,15 @@ class Destination:
 
     def query(self, acl: str = "predefinedAcl") -> Json:
         return {"ifGenerationMatch": self.if_generation, "ifMetagenerationMatch": self.if_metageneration, acl: self.acl}
+
+
+def joined(sources: Sequence[ObjectInfo]) -> Content:
+    size, crc = sum(source.size for source in sources), 0
+    for source in sources:
+        if source.crc is None:
+            return size, None
+        crc = crc32c.combine(crc, source.crc, source.size)
+    return size, crc
 
 
 def is_gzip(content_encoding: str | None) -> bool:

@@ -112,4 +112,4 @@ class BlockCache(_Cache[bytes]):
         super().__init__("block", client, capacity if self.block_size else 0, options.read_cache_max_staleness)
 
     def get(self, path: ObjectPath, start: int, end: int, load: Callable[[], bytes]) -> bytes:
-        return self._get((path.name, (path.generation, start)), load, end - start)
+        return self._get((path.name, (path.generation, start, end)), load, end - start)

@@ -10,7 +10,7 @@ from stitchfs import paths
 from stitchfs.errors import Refused
 from stitchfs.gcs.bucket import Bucket
 from stitchfs.gcs.client import Client
-from stitchfs.gcs.json import JsonBucket
+from stitchfs.gcs.grpc.bucket import connect
 from stitchfs.gcs.resources import Json, ObjectInfo
 from stitchfs.ops import pending
 from stitchfs.ops.caches import BlockCache, StatCache
@@ -29,7 +29,7 @@ class Store:
         self.stats = StatCache(options, self.client)
         self.blocks = BlockCache(options, self.client)
         self.sampled = SampledFolders()
-        self.last_footer: tuple[ObjectPath, bytes] | None = None  # of one generation, for one more opening
+        self.last_footer: tuple[ObjectPath, bytes, int] | None = None  # of a generation of that size, for one opening
         self.rewritten: dict[ObjectPath, int] = {}  # bytes that appends have replaced, for a few recent objects
         self._layouts: dict[str, Json] = {}
         self._said: dict[str, object] = {}
@@ -69,7 +69,7 @@ class Store:
         return self._bucket(path)
 
     def _bucket(self, path: ObjectPath) -> Bucket:
-        return JsonBucket(self.client, path.bucket)
+        return connect(self.client, path.bucket)
 
     def parse(self, path: PathLike, generation: Any = None) -> ObjectPath:
         parsed = paths.parse(path, version_aware=self.options.version_aware)

@@ -113,6 +113,8 @@ class _Read:
     async def _open(self, response: Response) -> Sink:
         generation = int(response.headers.get("x-goog-generation") or self._path.generation or 0)
         head = self._describe(response, generation)
+        if response.headers.get("x-goog-storage-class") == "RAPID":
+            self._bucket.state.rapid = True
         if self._path.generation is None:
             cached = self._bucket.state.edge_cached = head.size <= _LARGEST_CACHED and _may_be_cached(response)
             # A gateway may drop Google's headers. The edge cache may serve a generation that is gone.

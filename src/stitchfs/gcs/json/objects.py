@@ -9,7 +9,7 @@ from stitchfs.gcs.json.encryption import KeyedCalls
 from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.options.keys import CustomerKey
-from stitchfs.paths import ObjectPath
+from stitchfs.paths import ObjectPath, is_temporary
 
 # A call is silent while it copies between locations or classes. This keeps that well short of a stall.
 _BYTES_PER_REWRITE = 256 * 2**20
@@ -66,10 +66,10 @@ class ObjectCalls(KeyedCalls):
 
     async def move(self, source: ObjectInfo, to: Destination) -> ObjectInfo:
         route = f"{object_route(source.path)}/moveTo/o/{escape(to.path.key)}"
-        query = {"ifSourceGenerationMatch": source.generation, "ifGenerationMatch": to.if_generation}
-        return await self._object(
-            Call("move", "POST", route, source.path, query, Payload(), once(), attempts=to.attempts)
-        )
+        query: Json = {"ifSourceGenerationMatch": source.generation, "ifGenerationMatch": to.if_generation}
+        query["ifMetagenerationMatch"] = to.if_metageneration
+        subject = to.path if is_temporary(source.key) else source.path
+        return await self._object(Call("move", "POST", route, subject, query, Payload(), once(), attempts=to.attempts))
 
     async def _object(self, call: Call) -> ObjectInfo:
         return self.client.keys.note(ObjectInfo(self.name, await self.json(call)))

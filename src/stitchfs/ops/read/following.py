@@ -20,7 +20,7 @@ _LARGEST_HELD_TAIL = 16 * MiB
 
 
 class FollowingReader(StoredReader):
-    """Moves on to a newer generation whenever that is the old one with more bytes at its end."""
+    """Moves on whenever its generation grows, or a newer one is the old one with more bytes at its end."""
 
     def __init__(self, snapshot: Snapshot, held: Block) -> None:
         super().__init__(snapshot, held)
@@ -61,7 +61,12 @@ class FollowingReader(StoredReader):
                 if info is None:
                     raise changed(old.path)
                 if info.generation == old.path.generation:
-                    return
+                    if info.size <= old.size:
+                        return
+                    # A generation only grows, so it needs no proof, and its checksum may lag.
+                    new = Snapshot.of(old.store, info.at_size(info.size, None) if info.unfinalized else info)
+                    held: Block | None = Block()
+                    break
                 new = Snapshot.of(old.store, info)
                 try:
                     held = block_on(added_bytes(old, new))
@@ -79,7 +84,11 @@ async def added_bytes(old: Snapshot, new: Snapshot) -> Block | None:
     """The added bytes (if few), provided that the old CRC extended over them is the new one."""
     old_size, old_crc = old.size, await old.crc()
     added = new.size - old_size
-    if added < 0 or new.gzip != old.gzip or old_crc is None or await new.crc() is None:
+    if added < 0 or new.gzip != old.gzip or old_crc is None:
+        return None
+    if (await new.info()).unfinalized:  # its own checksum may lag, so the old bytes are read once more
+        return Block() if joined_crc(await new.fetch([(0, old_size)], NoTarget())) == old_crc else None
+    if await new.crc() is None:
         return None
     tail = MemoryTarget(old_size, new.size) if added <= _LARGEST_HELD_TAIL else None
     previous = None

@@ -93,11 +93,11 @@ def _open_at_the_end(store: Store, path: ObjectPath, opening: Opening) -> Reader
     snapshot = opening.snapshot
     if snapshot.gzip:
         return opening.reader()
-    if last and last[0] == snapshot.path:
+    if last and last[0] == snapshot.path and last[2] == snapshot.size:
         return StoredReader(snapshot, Block(snapshot.size - len(last[1]), last[1]))
     held = opening.held()
     if held.start and not again:
-        store.last_footer = snapshot.path, held.data[:]
+        store.last_footer = snapshot.path, held.data[:], snapshot.size
     return StoredReader(snapshot, held)
 
 

@@ -73,7 +73,17 @@ async def read_ranges(
                 results[index] = data
         return generation
 
-    seen = [each for each in zip(requests, await gather(read, requests, limit), strict=True) if each[1] is not None]
+    pinned: dict[ObjectPath, int | None] = {}
+
+    async def read_sharing(merged: Merged) -> int | None:
+        """Ranges that name their generation can share a stream, where the bucket has such a thing."""
+        generation = await read(merged, pinned.get(merged.path))
+        if store.bucket(merged.path).state.rapid:
+            pinned.setdefault(merged.path, generation)
+        return generation
+
+    generations = await gather(read_sharing, requests, limit)
+    seen = [each for each in zip(requests, generations, strict=True) if each[1] is not None]
     newest: dict[ObjectPath, int] = {}
     for merged, generation in seen:
         newest[merged.path] = max(newest.get(merged.path, 0), generation or 0)

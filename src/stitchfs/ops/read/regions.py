@@ -65,10 +65,14 @@ def _load_shared(
     for _ in range(RESTARTS):
         if (info := store.stat(path)).key_sha256:
             return None
+        first, last = start, end
         if info.gzip and not raw:
+            if info.unfinalized:  # its generation does not fix what it decodes to
+                return None
             file, size = folder / f"{info.generation}.decoded.{start}_{end}", None
         else:
             span = range(info.size)[start:end]
+            first, last = span.start, span.stop
             file, size = folder / f"{info.generation}.{span.start}_{span.stop}", len(span)
         try:
             if (found := _cached(store, file, size)) is not None:
@@ -77,7 +81,7 @@ def _load_shared(
                 if (found := _cached(store, file, size)) is not None:
                     return found
                 metrics.count(store.client.metrics, "region_cache_misses")
-                _fill(store, info.pinned, start, end, raw, file)
+                _fill(store, info.pinned, first, last, raw, file)
                 if path.generation is None:
                     _evict_older(folder, info.generation)
                 with file.open("rb") as opened:

@@ -11,8 +11,9 @@ from stitchfs import crc32c, metrics
 from stitchfs.errors import ChecksumError, failure
 from stitchfs.gcs.bucket import Head, Piece, Target, changed
 from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.http.messages import Transient
 from stitchfs.http.retry import CHECKSUM_ATTEMPTS
-from stitchfs.ops.read.targets import BufferTarget, MemoryTarget
+from stitchfs.ops.read.targets import BufferTarget, MemoryTarget, NoTarget
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime import system
@@ -67,13 +68,13 @@ class Snapshot:
     def of(cls, store: Store, info: ObjectInfo, *, cached: bool = False) -> Snapshot:
         head = Head(info.generation, info.size, 0, 0, info.crc, info.gzip)
         snapshot = cls(store, info.path, head, cached=cached)
-        if info.crc is not None:  # a listing gives none for an object with a KMS key, but a stat does
+        if info.crc is not None or info.unfinalized:  # under a KMS key, a listing gives none, but a stat does
             snapshot._info = info
         return snapshot
 
     @property
     def head(self) -> Head:
-        crc = self._info.crc if self._info else self._crc
+        crc = self._info.crc if self._info and self._info.size == self.size else self._crc
         return Head(self.path.generation, self.size, 0, 0, crc, self.gzip)
 
     async def info(self) -> ObjectInfo:
@@ -83,7 +84,10 @@ class Snapshot:
         return self._info
 
     async def crc(self) -> int | None:
-        return (await self.info()).crc if self._crc is None else self._crc
+        if self._crc is not None:
+            return self._crc
+        info = await self.info()
+        return None if info.rapid and info.size != self.size else info.crc  # it may have grown
 
     def expect_to_verify(self) -> None:
         """A partial range comes with no checksum, so ask for it while the data is on its way."""
@@ -96,6 +100,12 @@ class Snapshot:
     async def matches(self, crc: int) -> bool:
         if await self.crc() in (None, crc):
             return True
+        if self.store.bucket(self.path).state.rapid and (await self.info()).unfinalized:
+            # Its checksum may lag behind its bytes, so the same bytes twice over are the better proof.
+            self.store.blocks.forget(self.path)
+            if crc == joined_crc(await self.fetch([(0, self.size)], NoTarget())):
+                self._crc = crc
+                return True
         self.store.blocks.forget(self.path)
         return False
 
@@ -145,8 +155,13 @@ class Snapshot:
                 raise always_decoded(self.path)
             return target
 
+        bucket, retries = self.store.bucket(self.path), None
         try:
-            return await self.store.bucket(self.path).read(self.path, *span, begin)
+            # Bytes that were only just appended may not have reached every server.
+            while (piece := await bucket.read(self.path, *span, begin)).end < min(span[1], self.size):
+                retries = retries or self.store.client.retries(self.path)
+                await retries.wait(Transient("the reply holds less of the object than an earlier one"))
+            return piece
         except FileNotFoundError:
             raise self._gone() from None
 

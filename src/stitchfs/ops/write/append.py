@@ -42,7 +42,7 @@ class Publication:
             appender.store.forget(appender.path)
         appender.live, appender.own, appender.required = info, appender.own and info, None
         if strategy := self._loop.strategy:
-            counter = "appends_by_rewrite" if strategy is AppendMode.REWRITE else "appends_by_compose"
+            counter = "appends_by_compose" if strategy is AppendMode.GROUP else f"appends_by_{strategy}"
             metrics.count(appender.store.client.metrics, counter)
         return info
 

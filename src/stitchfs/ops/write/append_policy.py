@@ -59,7 +59,8 @@ def destination(
     fields = carried_over(base, given, datetime.now(UTC)) if base else destinations.new_fields(path, options)
     generation = base.generation if base else 0
     fields["metadata"] = commits.recorded(fields.get("metadata", {}), generation, commit)
-    return Destination(path, fields, encryption, options.acl, generation, base.metageneration if base else None)
+    metageneration = base.metageneration if base else None
+    return Destination(path, fields, encryption, options.acl, generation, metageneration, appendable=True)
 
 
 def carried_over(base: ObjectInfo, given: Json, now: datetime) -> Json:

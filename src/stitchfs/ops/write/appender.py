@@ -15,6 +15,7 @@ from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import append_policy, commits, committing, destinations
 from stitchfs.ops.write.group import policy
+from stitchfs.ops.write.native import NativeAppender
 from stitchfs.ops.write.temporaries import ComposeEligibility, compose_eligibility
 from stitchfs.options import AppendMode, WriteOptions
 from stitchfs.options.keys import Encryption
@@ -39,6 +40,7 @@ class Appender:
         self.fresh = False  # whether `live` was seen a moment ago, and not when a file was opened or last flushed
         self.own: ObjectInfo | None = None  # in mode `w`: the start of the file, which must still be there
         self.required = options.if_generation_match  # binds the first publication only
+        self.native = NativeAppender(store)
         self._eligibility: ComposeEligibility | None = None
         self._removals: list[Task[None]] = []
 
@@ -53,8 +55,6 @@ class Appender:
         live, options = self.live, self.options
         if self.required not in (None, live.generation if live else 0):
             raise committing.conflict(Destination(self.path, if_generation=self.required))
-        if live and live.storage_class == "RAPID":
-            raise committing.zonal(self.path)
         if live:
             self.store.client.keys.require(live)
         # A writer that declares the encoding is giving stored bytes, as `raw` says.
@@ -93,6 +93,8 @@ class Appender:
 
     def strategy(self, base: ObjectInfo, size: int) -> AppendMode:
         """How to add `size` bytes to `base`. It is never `AUTO`."""
+        if base.rapid:  # and finalised: it is rebuilt once, and takes native appends from then on
+            return AppendMode.REWRITE
         if not can_compose(base, encryption := self.encryption(base)):  # only a rewrite can change the key
             return AppendMode.REWRITE
         options, rewritten = self.options, self.store.rewritten.get(self.path, 0)
@@ -123,6 +125,7 @@ class Appender:
         self._removals.append(in_background(remove))
 
     def close(self) -> None:
+        self.native.close()
         while self._removals:
             with shielded():
                 block_on(self._removals.pop())

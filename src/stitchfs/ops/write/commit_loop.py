@@ -6,9 +6,9 @@ from contextlib import closing
 from dataclasses import replace
 
 from stitchfs import metrics
-from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, Refused, failure
+from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, failure
 from stitchfs.gcs.bucket import MAX_COMPOSE_SOURCES, SessionLost
-from stitchfs.gcs.resources import Destination, ObjectInfo
+from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import CHECKSUM_ATTEMPTS, jitter
 from stitchfs.ops.progress import Meter
@@ -19,6 +19,7 @@ from stitchfs.ops.write.appender import Appender
 from stitchfs.ops.write.composite import Parts
 from stitchfs.ops.write.group.shared import SharedTail
 from stitchfs.ops.write.group.tail import QueuedTail
+from stitchfs.ops.write.native import NativeAppend
 from stitchfs.ops.write.streaming import Stream, wait_to_restart
 from stitchfs.options import AppendMode
 from stitchfs.options.keys import Encryption
@@ -29,7 +30,7 @@ class CommitLoop:
     """One run of bytes. After any failure `run` can be called again, and they are still committed only once."""
 
     def __init__(self, appender: Appender, data: Payload) -> None:
-        self.strategy: AppendMode | None = None  # of the last commit tried
+        self.strategy: str | None = None  # of the last commit tried: an `AppendMode`, or "native"
         self._appender = appender
         self._store = appender.store
         self._path = appender.path
@@ -38,6 +39,7 @@ class CommitLoop:
         self._sent: Destination | None = None  # the last commit tried
         self._inherited: Destination | None = None  # a failed batch's, which holds our bytes among others
         self._queued: SharedTail | None = None
+        self._native: NativeAppend | None = None
         self._stale = False  # whether `appender.live` is older than our last attempt
         self._parts: Parts | None = None
         self._tail: list[ObjectInfo] = []
@@ -61,10 +63,14 @@ class CommitLoop:
             self._inherited = batch._sent
         if batch._queued and batch._queued.tail.offered:
             self._queued = batch._queued.share()
-        if self._inherited or self._queued:
+        if batch._native and batch._native.give_up():
+            self._native = batch._native
+        if self._inherited or self._queued or self._native:
             self.strategy, self._stale = batch.strategy, True
 
     def close(self) -> None:
+        if self._native:
+            self._native.close()
         self._drop_tail()
         self._leave_queue()
 
@@ -73,6 +79,8 @@ class CommitLoop:
         conflicts = mishaps = 0
         deadline = None
         while True:
+            if self._native and not self._native.lost:
+                return block_on(self._native.publish())
             if self._queued and self._queued.tail.offered and (ours := self._queued.merge()):
                 return ours
             if self._stale and (ours := self._look_again()):
@@ -84,7 +92,10 @@ class CommitLoop:
                 return base
             fresh, self._stale = self._stale or self._appender.fresh, True
             try:
-                return self._commit(base, fresh)
+                if not (base and base.unfinalized):
+                    return self._commit(base, fresh)
+                self.strategy = "native"
+                self._native = block_on(self._appender.native.begin(base, self._data, self._given_fields))
             except (SessionLost, _Damaged) as error:
                 if (mishaps := mishaps + 1) >= CHECKSUM_ATTEMPTS:
                     raise error.__cause__ or error from None
@@ -132,8 +143,6 @@ class CommitLoop:
             if strategy is AppendMode.COMPOSE or (self._queued and self._queued.tail.offered):
                 raise  # it was found after the commit
             raise _Damaged from error
-        except Refused as error:
-            raise block_on(committing.explained(self._store, self._path, error)) from None
         if base:
             self._appender.count_rewritten(base)
         return info
@@ -142,9 +151,12 @@ class CommitLoop:
     def _commits(self) -> tuple[Destination | None, ...]:
         return self._sent, self._inherited
 
+    @property
+    def _given_fields(self) -> Json:
+        return {} if self._appender.own else dict(self._appender.options.fields)
+
     def _destination(self, base: ObjectInfo | None) -> Destination:
-        options = self._appender.options
-        given = {} if self._appender.own else dict(options.fields)
+        options, given = self._appender.options, self._given_fields
         to = append_policy.destination(self._path, options, base, given, self._appender.encryption(base), self._id)
         if self._sent and self._sent.attempts.maybe_committed:  # an earlier request may still be on its way
             return replace(to, attempts=self._sent.attempts)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import logging
 from collections.abc import Awaitable
 from contextlib import suppress
@@ -26,8 +25,8 @@ async def commit(store: Store, to: Destination, sending: Awaitable[ObjectInfo]) 
     """The generation that `sending` made. A conflict is raised only if ours was certainly not committed."""
     try:
         return await sending
-    except Refused as error:
-        raise await explained(store, to.path, error) from None
+    except Refused:
+        raise
     except OSError as error:
         if ours := await recover(store, to, error):
             return commits.as_committed(ours, to)
@@ -108,13 +107,3 @@ def conflict(to: Destination) -> OSError:
     if to.if_generation == 0:
         return failure(FileExistsError, to.path, "File exists")
     return failure(ConflictError, to.path, f"The object has changed since generation {to.if_generation}")
-
-
-async def explained(store: Store, path: ObjectPath, error: Refused) -> OSError:
-    is_zonal = error.status != 412 and (await store.layout(path)).get("locationType", "").lower() == "zone"
-    return zonal(path) if is_zonal else error
-
-
-def zonal(path: ObjectPath) -> OSError:
-    cause = "The bucket is zonal (Rapid): it takes writes over gRPC, which stitchfs does not speak"
-    return failure(OSError, path, cause, errno.ENOTSUP)

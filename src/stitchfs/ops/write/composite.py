@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Sequence
 
-from stitchfs import crc32c
 from stitchfs.errors import ConflictError, UnknownOutcomeError, failure
 from stitchfs.gcs.bucket import MAX_COMPOSE_SOURCES, OnSent
-from stitchfs.gcs.resources import Content, Destination, ObjectInfo
+from stitchfs.gcs.resources import Destination, ObjectInfo, joined
 from stitchfs.http.congestion import StreamLimit
 from stitchfs.http.payload import Payload
 from stitchfs.ops.journal import Journal
@@ -26,15 +25,6 @@ _LARGEST_PART = 64 * 2**20
 def part_size(total: int) -> int:
     """Few enough parts for one compose, as long as a failed one is cheap to send again."""
     return max(PART_SIZE, min(-(-total // MAX_COMPOSE_SOURCES), _LARGEST_PART))
-
-
-def joined(sources: Sequence[ObjectInfo]) -> Content:
-    size, crc = sum(source.size for source in sources), 0
-    for source in sources:
-        if source.crc is None:
-            return size, None
-        crc = crc32c.combine(crc, source.crc, source.size)
-    return size, crc
 
 
 async def compose(store: Store, to: Destination, sources: Sequence[ObjectInfo], *, consume: bool) -> ObjectInfo:

@@ -42,7 +42,9 @@ async def copy(store: Store, source: ObjectInfo | ObjectPath, target: ObjectPath
         if isinstance(source, ObjectInfo) and not await store.bucket(path).stat_if_exists(path):
             raise changed(path) from None
         raise
-    return await committing.verify(store, result, (listed.size, listed.crc), target, str(path)) if listed else result
+    if not listed or listed.unfinalized:  # whose checksum may lag. Its bytes were checked on their way through
+        return result
+    return await committing.verify(store, result, (listed.size, listed.crc), target, str(path))
 
 
 async def move(store: Store, source: ObjectInfo, target: ObjectPath, options: WriteOptions) -> ObjectInfo:
@@ -57,6 +59,7 @@ async def move(store: Store, source: ObjectInfo, target: ObjectPath, options: Wr
         copied = await copy(store, source, target, options)
         if not copied.holds(source.size, source.crc):
             raise failure(ChecksumError, source.path, f"Its copy {target} cannot be verified, so it is not deleted")
+        await store.bucket(source.path).freeze(source)
         with suppress(FileNotFoundError, ConflictError):  # a newcomer under the old name is not ours to delete
             await deleting.delete(store, source.path, source.generation)
         return copied
@@ -97,6 +100,7 @@ async def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, opt
         if options.if_generation_match not in (None, own.generation):
             raise committing.conflict(Destination(target, if_generation=options.if_generation_match))
         options = replace(options, if_generation_match=own.generation)
+        await store.bucket(target).freeze(own)
     encodings = {info.gzip for info in infos if info.size}
     if len(encodings) > 1 and not options.raw:
         cause = "Only some of the sources are gzip-encoded; to join their stored bytes, pass raw=True"

@@ -1,4 +1,4 @@
-"""Whether a write whose reply never came was committed. Every write route asks `decide`. No I/O."""
+"""Whether a write whose reply never came was committed. Every write route asks here. No I/O."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -55,3 +55,15 @@ def decide(write: Write, live: ObjectInfo | None) -> Outcome:
         return Outcome.COMMITTED
     beaten = survived or any(entry.startswith(f"{write.base}:") for entry in history)
     return Outcome.LOST_RACE if beaten else Outcome.UNKNOWN
+
+
+def decide_append(ours: bytes, found: bytes | None, *, refused: bool) -> Outcome:
+    """For a native append whose writer was fenced, which leaves no trace but its bytes.
+
+    `ours` is its first message, and `found` what lies in that place, if it can be read. A message that the service
+    `refused` arrived whole or not at all. Of one on a stream that broke, any start may have arrived.
+    """
+    if found is None:
+        return Outcome.LOST_RACE if refused else Outcome.UNKNOWN
+    absent = found != ours if refused else found[:1] != ours[:1]
+    return Outcome.LOST_RACE if absent else Outcome.UNKNOWN

@@ -35,7 +35,11 @@ _WORTH_KEEPING = 64 * 1024
 
 
 async def goes_in_parts(store: Store, to: Destination, parallel: ParallelUploads) -> bool:
-    if not parallel or to.fields.get("storageClass", "STANDARD") not in STANDARD_CLASSES:
+    if (
+        not parallel
+        or store.bucket(to.path).state.zonal
+        or to.fields.get("storageClass", "STANDARD") not in STANDARD_CLASSES
+    ):
         return False
     bucket, permitted = await compose_eligibility(store, to.path)
     if bucket is not None:

@@ -6,12 +6,12 @@ The names are a stored format: `<temp_prefix>.stitchfs-tmp/<32 hex digits>`.
 from __future__ import annotations
 
 import logging
-import os
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from stitchfs import paths
 from stitchfs.errors import Refused
 from stitchfs.gcs.bucket import MAX_BATCH_SIZE, Deletion
 from stitchfs.gcs.resources import Json, ObjectInfo
@@ -23,7 +23,7 @@ from stitchfs.runtime.tasks import gather
 logger = logging.getLogger("stitchfs")
 
 STANDARD_CLASSES = ("STANDARD", "MULTI_REGIONAL", "REGIONAL")
-FOLDER = ".stitchfs-tmp/"
+FOLDER = paths.TEMPORARY_FOLDER
 _NAME = re.compile(rf"(?:^|/){re.escape(FOLDER)}(?:[0-9a-f]{{32}})?\Z")
 _CLEAN_UP_TIMEOUT = 5.0
 
@@ -34,8 +34,7 @@ def is_reserved(key: str) -> bool:
 
 
 def new_path(store: Store, for_path: ObjectPath) -> ObjectPath:
-    key = f"{store.options.temp_prefix}{FOLDER}{os.urandom(16).hex()}"
-    return ObjectPath(for_path.bucket, key, stands_for=for_path)
+    return paths.new_temporary(store.options.temp_prefix, for_path)
 
 
 def traps_temporaries(bucket: Json) -> bool:

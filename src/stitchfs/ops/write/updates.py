@@ -72,6 +72,7 @@ class Staging:
     def _upload(self) -> ObjectInfo:
         base, options = self.info, self._options
         if base and self._inherit:
+            block_on(self._store.bucket(self._path).freeze(base))
             options = replace(
                 options,
                 fields=append_policy.carried_over(base, dict(options.fields), datetime.now(UTC)),

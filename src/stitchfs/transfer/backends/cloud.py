@@ -31,6 +31,7 @@ from stitchfs.transfer.backends.items import Item, as_folder
 from stitchfs.transfer.job import Job
 
 _FIELDS = "name,size,generation,crc32c,contentEncoding,timeCreated,metadata"
+_EXACT_FIELDS = f"{_FIELDS},storageClass,timeFinalized"  # with the true size of an object that grows
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Cloud(Backend):
         if self.removing and maxdepth is None:
             entries = remnants.find(self.store, path, fields=_FIELDS)
         else:
-            entries = tree.find(self.store, path, maxdepth=maxdepth, fields=_FIELDS, folders=True)
+            entries = tree.find(self.store, path, maxdepth=maxdepth, fields=_EXACT_FIELDS, folders=True)
         with closing(entries):
             for entry in entries:
                 found = True
@@ -120,7 +121,7 @@ class Cloud(Backend):
         return "/" if globbing.has_wildcards(bucket) else f"{bucket}/{globbing.literal_folder(self.store, bucket, key)}"
 
     def match(self, pattern: str, maxdepth: int | None = None) -> Iterator[Item]:
-        with closing(globbing.matches(self.store, pattern, maxdepth=maxdepth, fields=_FIELDS)) as entries:
+        with closing(globbing.matches(self.store, pattern, maxdepth=maxdepth, fields=_EXACT_FIELDS)) as entries:
             yield from map(_listed, entries)
 
     def send(self, item: Item, write: Write, progress: Progress | None = None) -> None:
@@ -152,6 +153,7 @@ class Cloud(Backend):
     def remove(self, item: Item) -> None:
         assert item.info
         path = path_of(item)
+        block_on(self.store.bucket(path).freeze(item.info))
         try:
             with suppress(FileNotFoundError):
                 block_on(deleting.delete(self.store, path, None if item.generation else item.info.generation))
