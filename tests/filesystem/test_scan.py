@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from stitchfs.ops.namespace import listing
 from stitchfs.testing import Fault
 from tests.support import connect, ops, python
 
@@ -46,6 +47,18 @@ def test_a_long_scan_does_not_list_what_lies_before_its_start(server, fs):
     pages = [request.query for request in server.requests if "delimiter" not in request.query]
     assert min(query["startOffset"] for query in pages) == names[999].removeprefix("bkt/")
     assert any("endOffset" in query for query in pages)
+
+
+def test_pages_that_are_too_far_ahead_are_dropped_and_listed_again(server, fs, monkeypatch):
+    server.page_size = 100
+    names = [f"bkt/{number:04}{'/x' * (number % 3 == 0)}" for number in range(3000)]
+    for name in names:
+        server.put(name, b"")
+    monkeypatch.setattr(listing, "_MOST_HELD", 2)  # reaching the real bound takes thousands of pages
+
+    assert list(fs.scan("bkt", detail=False)) == names
+    assert any(len(request.query.get("endOffset", "")) >= 4 for request in server.requests)
+    assert fs.ls("bkt") == [name.removesuffix("/x") for name in names]
 
 
 def test_files_come_before_the_listing_ends_and_a_failure_is_raised(server, fs, tree):

@@ -21,7 +21,8 @@ SIZES = "name,size"
 IDENTITY = "name,size,generation"
 EVERYTHING = None
 
-_AHEAD = 32  # pages fetched or held at once
+_AHEAD = 32  # how far from the front pages are fetched
+_MOST_HELD = 96  # full pages, counting those that splits have pushed further back
 _PARSED_AHEAD = 4
 _BUSY = 8  # with this many ranges under way, another split gains nothing
 _FULL_PAGE = 100
@@ -80,6 +81,7 @@ class _PageRequest:
     after: str = ""  # everything up to this name has been listed
     started: bool = False
     page: Page | None = None
+    full: bool = False
     packed: bytes | None = None  # the page's items, while it is far from the front
 
 
@@ -132,12 +134,25 @@ class _Scan:
 
     def _collect(self, step: _PageRequest, page: Page) -> None:
         index, step.page = self._steps.index(step), page
-        self._spare_requests += len(page.items) + len(page.prefixes) >= _FULL_PAGE and 2
+        step.full = len(page.items) + len(page.prefixes) >= _FULL_PAGE
+        self._spare_requests += step.full and 2
         if page.token:
             self._steps[index + 1 : index + 1] = self._continuation(step, page)
         if index >= _PARSED_AHEAD:  # splits push pages back, and parsed they are several times larger
             step.packed = pickle.dumps([item.resource for item in page.items])
             step.page = Page([], page.prefixes, page.token)
+        if len(held := [other for other in self._steps if other.full]) > _MOST_HELD:
+            self._give_up(held[-1])
+
+    def _give_up(self, step: _PageRequest) -> None:
+        """Drop a page, to fetch its range again later. Its last entry stays, as a range leaves out its end."""
+        page, index = self._unpacked(step), self._steps.index(step)
+        names = [item.key for item in page.items] + page.prefixes
+        end = max(names)
+        last = Page(
+            [item for item in page.items if item.key == end], [key for key in page.prefixes if key == end], None
+        )
+        self._steps[index : index + 1] = [_PageRequest(min(names), end), _PageRequest(page=last)]
 
     def _unpacked(self, step: _PageRequest) -> Page:
         assert step.page is not None
