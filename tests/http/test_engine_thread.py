@@ -1,6 +1,10 @@
-"""Python runs finalisers and exit hooks wherever it likes, and they may need the network."""
+"""What the engine's thread shares with its callers: finalisers, exit hooks and memory."""
 
-from tests.support import python
+import time
+
+from fsspec.callbacks import Callback
+
+from tests.support import MiB, noise, python
 
 
 def test_a_finaliser_on_the_engines_thread_can_make_requests(server):
@@ -41,3 +45,17 @@ def test_the_last_exit_hook_can_write_and_a_later_finaliser_is_told_why_not(serv
     """
     assert "Python is shutting down" in python(code).stderr
     assert server.names("bkt") == ["first", "hook"]
+
+
+def test_a_fast_link_does_not_fill_memory_while_the_disk_is_slow(fs, server, tmp_path):
+    server.put("bkt/big", data := noise(24 * MiB))
+    sizes = []
+
+    class SlowDisk(Callback):
+        def relative_update(self, inc=1):
+            sizes.append(inc)
+            time.sleep(0.005)
+
+    fs.get_file("bkt/big", tmp_path / "big", callback=SlowDisk())
+    assert ((tmp_path / "big").read_bytes(), sum(sizes)) == (data, len(data))
+    assert max(sizes) < MiB

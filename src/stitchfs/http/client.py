@@ -9,6 +9,7 @@ from stitchfs.crc32c import Bytes
 from stitchfs.http.exchange import Exchange
 from stitchfs.http.messages import Request, Response, Sink, Transient
 from stitchfs.http.process import engine_thread
+from stitchfs.runtime import system
 from stitchfs.runtime.futures import check_cancelled, shielded
 
 
@@ -37,11 +38,16 @@ async def send(request: Request) -> Response:
                     sink = await request.open_sink(response)
             if request.on_sent and request.sent:
                 request.on_sent(request.sent)
-            if isinstance(received, bytes):
-                request.received += len(received)
-                (sink.write if sink else kept.append)(received)
+            if not isinstance(received, int):
+                request.received += (size := len(received))
+                if sink:
+                    sink.write(received)
+                else:
+                    kept.append(bytes(received))
+                if isinstance(received, memoryview):
+                    received.release()
                 if sink and request.throttle:
-                    await _pay(request, len(received))
+                    await _pay(request, size)
             elif sink and space is not None:
                 request.received += received
                 sink.filled(space[:received])
@@ -49,6 +55,8 @@ async def send(request: Request) -> Response:
                 break
             fed = await _next_chunks(request, chunks) if wants_body else []
             space = sink.lend() if sink and not request.throttle else None
+            if space is not None:
+                system.populate(space)  # here, to spare the engine's thread
     except BaseException as error:
         if not exchange.ended:
             aborted = thread.call(thread.engine.abort, exchange)

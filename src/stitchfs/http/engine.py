@@ -99,9 +99,8 @@ class Engine:
             ended = self._pool.work(ready)
             for easy, code, message in ended:
                 self._complete(easy, code, message)
-            if len(ready) > len(ended):
-                for exchange in [each for each in self._active if each.has_begun]:
-                    self._serve(exchange)
+            for exchange in [each for each in self._active if each.has_begun]:
+                self._serve(exchange)
             for _ in range(self._calls.qsize()):
                 method, future, arguments = self._calls.get()
                 method(future, *arguments)
@@ -216,7 +215,7 @@ class Engine:
         if exchange.transfers:
             transfer = exchange.transfers[0]
             exchange.header_lines = transfer.header_lines
-            exchange.rest = transfer.buffer.getvalue() if transfer.space is None else transfer.placed
+            exchange.rest = transfer.rest()
             exchange.request.sent = transfer.sent if exchange.request.body else 0
             self._remove(exchange, exchange.transfers)
         if exchange in self._active:

@@ -10,7 +10,7 @@ from stitchfs.runtime.futures import Future
 
 
 class News(NamedTuple):
-    received: bytes | int = b""  # more of the response's body, or how much of the lent memory it fills
+    received: bytes | memoryview | int = b""  # more of the response's body, or how much of the lent memory it fills
     wants_body: bool = False
     last: bool = False
 

@@ -62,7 +62,8 @@ class Response:
 class Sink(Protocol):
     """Takes the body of a successful response as it arrives. It is called on the caller's thread."""
 
-    def write(self, data: bytes) -> None: ...
+    def write(self, data: bytes | memoryview) -> None:
+        """It must not keep `data`, whose memory is used again."""
 
     def lend(self) -> memoryview | None:
         """Memory that the rest of the body fits exactly, for the engine to receive into."""

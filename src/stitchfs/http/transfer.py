@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 from collections import deque
 from collections.abc import Iterable
 
@@ -48,6 +49,7 @@ class Transfer:
         """`body` is all of a small one. A large one is fed to it. `easy` is a handle that a like request released."""
         self.header_lines: list[bytes] = []
         self.buffer = io.BytesIO()
+        self._spare: io.BytesIO | None = None
         self.space: memoryview | None = None  # once lent, it takes the place of the buffer
         self.placed = 0
         self.queued = 0  # bytes that were fed and have not left
@@ -55,6 +57,7 @@ class Transfer:
         self._outgoing: deque[memoryview] = deque()
         self.request = request
         self._paused = pycurl.PAUSE_CONT
+        self._most_buffered = request.chunk_size if request.open_sink else math.inf
         if easy is None:
             easy = pycurl.Curl()
             for option, value in (*_SETTINGS, *request.settings):
@@ -64,7 +67,7 @@ class Transfer:
         easy.setopt(pycurl.URL, request.url)
         easy.setopt(pycurl.HTTPHEADER, request.headers)
         easy.setopt(pycurl.HEADERFUNCTION, self.header_lines.append)
-        easy.setopt(pycurl.WRITEFUNCTION, self.buffer.write, use_memoryview=True)
+        easy.setopt(pycurl.WRITEFUNCTION, self._write, use_memoryview=True)
         if request.method != "GET":
             easy.setopt(pycurl.CUSTOMREQUEST, request.method)
             easy.setopt(pycurl.PREREQFUNCTION, self._send_only_once)
@@ -99,15 +102,21 @@ class Transfer:
             self.queued += len(chunk)
             self.starved = False
 
-    def take(self) -> bytes:
-        """What has arrived since the last call."""
-        data, self.buffer = self.buffer.getvalue(), io.BytesIO()
-        self.easy.setopt(pycurl.WRITEFUNCTION, self.buffer.write, use_memoryview=True)
-        return data
+    def take(self) -> memoryview:
+        """What has arrived since the last call. It must be released before the next, which reuses its memory."""
+        full, self.buffer, self._spare = self.buffer, self._spare or io.BytesIO(), self.buffer
+        self.buffer.seek(0)
+        return full.getbuffer()[: full.tell()]
+
+    def rest(self) -> bytes | int:
+        """What was not taken, or how much of the lent memory is filled."""
+        self.buffer.truncate()
+        return self.buffer.getvalue() if self.space is None else self.placed
 
     def receive_into(self, space: memoryview) -> None:
         self.space = space
-        self._place(self.take())
+        self._place(self.buffer.getbuffer()[: self.buffer.tell()])
+        self.buffer, self._spare = io.BytesIO(), None
         self.easy.setopt(pycurl.WRITEFUNCTION, self._place, use_memoryview=True)
 
     def pause(self, *, receiving: bool, sending: bool) -> None:
@@ -146,6 +155,13 @@ class Transfer:
             chunk = chunk[:size]
         self.queued -= len(chunk)
         return chunk
+
+    def _write(self, data: Bytes) -> int:
+        # libcurl reads for as long as bytes come, which on a fast link is megabytes.
+        if self.buffer.tell() >= self._most_buffered:
+            self._paused |= pycurl.PAUSE_RECV
+            return pycurl.WRITEFUNC_PAUSE
+        return self.buffer.write(data)
 
     def _place(self, data: Bytes) -> None:
         if self.space is not None:

@@ -19,6 +19,10 @@ assert sys.platform != "win32"
 
 _LONGEST_WRITE = 2**30  # macOS refuses 2 GiB
 _MOST_UNSENT = 256 * 1024
+_libc = ctypes.CDLL(None)
+
+_MADV_POPULATE_WRITE = 23
+_WORTH_POPULATING = 2**20
 _WORTH_HUGE_PAGES = 32 * 2**20  # smaller buffers come from the heap, where the advice would outlive them
 
 HAS_PERMISSIONS = True  # a mode, an owner and a group
@@ -138,10 +142,19 @@ def private_memory(size: int) -> mmap.mmap:
 def ask_for_huge_pages(memory: memoryview) -> None:
     """Faulting fresh memory in 4 KiB at a time costs more than receiving the bytes that fill it."""
     if len(memory) >= _WORTH_HUGE_PAGES and hasattr(mmap, "MADV_HUGEPAGE"):
-        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-        skip = -address % mmap.PAGESIZE
-        start, size = ctypes.c_void_p(address + skip), ctypes.c_size_t(len(memory) - skip)
-        ctypes.pythonapi.madvise(start, size, mmap.MADV_HUGEPAGE)
+        _advise(memory, mmap.MADV_HUGEPAGE)
+
+
+def populate(memory: memoryview) -> None:
+    """Fault memory in now, on this thread and without the GIL."""
+    if len(memory) >= _WORTH_POPULATING and sys.platform == "linux":
+        _advise(memory, _MADV_POPULATE_WRITE)
+
+
+def _advise(memory: memoryview, advice: int) -> None:
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    skip = -address % mmap.PAGESIZE
+    _libc.madvise(ctypes.c_void_p(address + skip), ctypes.c_size_t(len(memory) - skip), advice)
 
 
 def descriptor_limit() -> int:

@@ -38,6 +38,7 @@ limit_unsent_bytes = _native.limit_unsent_bytes
 # Memory and descriptors
 private_memory = _native.private_memory
 ask_for_huge_pages = _native.ask_for_huge_pages
+populate = _native.populate
 raise_descriptor_limit = _native.raise_descriptor_limit
 
 

@@ -159,6 +159,10 @@ def private_memory(size: int) -> mmap.mmap:
     return mmap.mmap(-1, size)
 
 
+def populate(memory: memoryview) -> None:
+    pass
+
+
 def ask_for_huge_pages(memory: memoryview) -> None:
     pass
 
