@@ -119,14 +119,25 @@ class TestWriting:
             stream(keyed, "zonal/f", data, mode)
         assert server.names("zonal") == []
 
-    @pytest.mark.parametrize("key", [NEW, KMS], ids=["customer", "kms"])
-    @pytest.mark.parametrize("finalized", [False, True])
+    @pytest.mark.parametrize(
+        ("key", "finalized"), [(NEW, False), (NEW, True), (KMS, False)], ids=["open", "finalised", "kms"]
+    )
     def test_a_zonal_append_never_goes_without_the_key(self, server, key, finalized):
         server.create_bucket("zonal", locationType="zone")
         server.put("zonal/log", b"plain", finalized=finalized)
-        with pytest.raises(OSError, match=r"bucket is zonal|zonal bucket"):
+        with pytest.raises(OSError, match="zonal bucket"):
             connect(encryption_key=key).append("zonal/log", b"secret")
         assert server.get("zonal/log") == b"plain"
+
+    def test_a_finalised_zonal_object_takes_a_kms_key_and_then_more_appends(self, server):
+        server.create_bucket("zonal", locationType="zone")
+        server.put("zonal/log", b"0")
+        with connect(encryption_key=KMS).open("zonal/log", "ab") as file:
+            for data in (b"1", b"2"):
+                file.write(data)
+                file.sync()
+        connect(encryption_key=KMS).append("zonal/log", b"3")
+        assert (server.get("zonal/log"), key_of(server, "zonal/log")) == (b"0123", KMS)
 
 
 class TestLostReplies:

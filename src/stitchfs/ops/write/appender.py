@@ -57,6 +57,9 @@ class Appender:
             raise committing.conflict(Destination(self.path, if_generation=self.required))
         if live:
             self.store.client.keys.require(live)
+        if live and live.unfinalized and self.encryption(live) != live.kms_key_name:
+            cause = "An append in a zonal bucket keeps the object's encryption, so it cannot apply another key"
+            raise failure(OSError, self.path, cause, errno.ENOTSUP)
         # A writer that declares the encoding is giving stored bytes, as `raw` says.
         encoding = options.fields.get("contentEncoding")
         if live and live.size and encoding is not None and is_gzip(encoding) != live.gzip:
