@@ -6,7 +6,7 @@ TARGET := $(if $(filter command line,$(origin URL)),$(URL))
 PORTABLE := $(addprefix tests/,contract files filesystem gcs http runtime transfer) \
 	$(addprefix tests/cli/test_,commands.py cp.py output.py sync.py)
 
-.PHONY: demo test test-lowest test-python lint consumers parity torture bench clean
+.PHONY: demo test test-lowest test-python lint consumers parity torture bench bench-writers clean
 
 demo: .venv-emulator/ready
 ifeq ($(TARGET),)
@@ -45,7 +45,10 @@ parity: .venv-dev/ready $(if $(shell command -v gcloud),,.venv-gcloud/bin/gcloud
 
 torture: .venv-emulator/ready
 	.venv-emulator/bin/python -m tests.torture $(ARGS)
-	.venv-emulator/bin/python -m tests.torture --without-commit-list --records 1000
+	.venv-emulator/bin/python -m tests.torture --without-commit-list --records 1000 --threads 1
+
+bench-writers: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.writers $(ARGS)
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)

@@ -165,3 +165,10 @@ def test_bad_arguments_are_refused(arguments, message, server):
     run = bench(*arguments)
     assert run.returncode == 2
     assert message in run.stderr
+
+
+def test_many_writers_print_their_table():
+    command = [sys.executable, "-m", "benchmarks.writers", "--setups", "group", "--writers", "65", "--seconds", "0.5"]
+    run = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert "| 65 | processes, `group` | " in run.stdout

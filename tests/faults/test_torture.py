@@ -10,7 +10,7 @@ from tests.support import connect
 
 
 def test_every_acknowledged_record_is_there_once_whole_and_in_order():
-    outcome = torture.run(records=250, seed=1, seconds=240)
+    outcome = torture.run(records=250, seed=1, seconds=240, threads=3)
     assert outcome.violations == []
     assert outcome.kills >= 2
     assert outcome.faulted > outcome.requests / 15
