@@ -110,3 +110,4 @@ class Store:
             self._layouts.clear()
         elif not path.key:
             self._layouts.pop(path.bucket, None)
+            self.client.state_of(path.bucket).zonal = False

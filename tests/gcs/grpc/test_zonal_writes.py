@@ -8,6 +8,11 @@ import pytest
 
 import stitchfs
 from stitchfs import ConflictError, UnknownOutcomeError
+from stitchfs.gcs.grpc.writer import ObjectWriter
+from stitchfs.gcs.resources import Attempts, Destination
+from stitchfs.http.payload import Payload
+from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import block_on
 from stitchfs.testing import Fault
 from tests.support import MiB, connect, noise, ops, temporaries
 
@@ -68,7 +73,19 @@ def test_an_upload_has_its_fields_and_is_finalised(fs, server):
 def test_a_customer_supplied_key_is_refused_rather_than_dropped(server):
     with pytest.raises(OSError, match="customer-supplied key"):
         connect(encryption_key="A" * 43 + "=").pipe_file("bkt/f", b"secret")
-    assert server.names("bkt") == []
+    server.put("bkt/log", b"0", finalized=False)
+    with pytest.raises(OSError, match="cannot change the key"):
+        connect(encryption_key="A" * 43 + "=").append("bkt/log", b"secret")
+    assert (server.names("bkt"), server.get("bkt/log")) == (["log"], b"0")
+
+
+def test_a_bucket_that_is_made_again_can_be_of_the_other_kind(fs, server):
+    fs.pipe_file("bkt/f", b"1")
+    fs.rm("bkt/f")
+    fs.rmdir("bkt")
+    fs.mkdir("bkt")
+    fs.pipe_file("bkt/f", b"2")
+    assert server.get("bkt/f") == b"2"
 
 
 @pytest.mark.parametrize("mode", ["rewrite", "compose", "auto", "group"])
@@ -176,17 +193,25 @@ def test_a_broken_stream_resumes_rather_than_takes_over(server, log):
     assert [request.query["mode"] for request in server.requests if request.op == "open_write"] == ["resume"]
 
 
-DESTRUCTIVE = {
-    "mv to another bucket": lambda fs, folder: fs.mv_file("bkt/log", "std/log"),
-    "mv in bulk": lambda fs, folder: fs.mv("bkt/l*", "std/"),
-}
+def test_bytes_that_a_resumed_writer_never_sent_are_not_taken_for_its_own(server):
+    """Should the service let a superseded handle resume, it would skip our first bytes without a word."""
+    generation = int(server.put("bkt/log", b"0", finalized=False)["generation"])
+    to, client = Destination(ObjectPath("bkt", "log", generation)), connect()._store.client
+    ours, theirs = ObjectWriter(client, to), ObjectWriter(client, to)
+    block_on(ours.write(Payload(), 0))
+    ours.close()
+    theirs._handle = ours._handle
+    block_on(theirs.write(Payload([b"B"]), 1))
+    with pytest.raises(ConflictError):
+        block_on(ours.write(Payload([b"AAAA"]), 1, Attempts()))
+    assert server.get("bkt/log") == b"0B"
 
 
-@pytest.mark.parametrize("name", DESTRUCTIVE)
-def test_bytes_appended_during_a_move_are_not_deleted_with_the_source(fs, server, log, tmp_path, name):
+@pytest.mark.parametrize(("source", "target"), [("bkt/log", "std/log"), ("bkt/l*", "std/")])
+def test_bytes_appended_during_a_move_are_not_deleted_with_the_source(fs, server, log, source, target):
     server.before("upload", lambda: (log.write(b"2"), log.flush()))
     with pytest.raises(ConflictError, match="appended to since"):
-        DESTRUCTIVE[name](fs, tmp_path)
+        fs.mv(source, target)
     log.write(b"3")
     log.flush()
     assert server.get("bkt/log") == b"0123"

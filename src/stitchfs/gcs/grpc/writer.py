@@ -63,13 +63,14 @@ class ObjectWriter:
     ) -> None:
         """Make `payload`, which lies at `start`, durable. To `finalize`, the service first checks `crc`.
 
-        `ConflictError` means that we are no longer the writer.
+        `ConflictError` means that we are no longer the writer. With `attempts`, bytes past `start` are taken for ours
+        only if an earlier attempt may have left them.
         """
         retries, redirects, signed_in_again = self._client.retries(self._to.path), 0, False
         while True:
             before = self.size
             try:
-                return await self._attempt(payload, start, attempts or Attempts(), retries, on_sent, finalize, crc)
+                return await self._attempt(payload, start, attempts, retries, on_sent, finalize, crc)
             except NoGrpc as obstacle:
                 raise obstacle.for_write(self._to.path) from None
             except Transient as unsent:
@@ -98,7 +99,7 @@ class ObjectWriter:
         self,
         payload: Payload,
         start: int,
-        attempts: Attempts,
+        attempts: Attempts | None,
         retries: RetryState,
         on_sent: OnSent | None,
         finalize: bool,
@@ -109,6 +110,8 @@ class ObjectWriter:
             stream = await self._connected(retries.stall(_STALL))
             if self.size < start:
                 raise failure(OSError, self._to.path, "The service has lost bytes that it had acknowledged")
+            if self.size > start and attempts and not attempts.maybe_committed:  # the service would skip ours
+                raise failure(ConflictError, self._to.path, "Another writer has appended to the object")
             if self.size < end or (finalize and not self._finalized):
                 await self._send(stream, payload.slice(self.size - start), on_sent, finalize, crc)
             while not (self._finalized if finalize else self.generation and self.size >= end):
@@ -117,9 +120,9 @@ class ObjectWriter:
         except BaseException as error:
             # Only an outright refusal shows that a message had no effect, and it says nothing of earlier ones.
             refused = isinstance(error, Ended) and error.status != 500 and self._sent <= MESSAGE_SIZE
-            if self._sent and attempts.started is None:
-                attempts.started = self._client.clock.now()
-            attempts.maybe_committed |= bool(self._sent) and not refused
+            if attempts and self._sent:
+                attempts.started = attempts.started or self._client.clock.now()
+                attempts.maybe_committed |= not refused
             if self._stream:
                 self._stream.cancel()
                 self._absorb()

@@ -100,14 +100,18 @@ class Snapshot:
     async def matches(self, crc: int) -> bool:
         if await self.crc() in (None, crc):
             return True
-        if self.store.bucket(self.path).state.rapid and (await self.info()).unfinalized:
-            # Its checksum may lag behind its bytes, so the same bytes twice over are the better proof.
-            self.store.blocks.forget(self.path)
-            if crc == joined_crc(await self.fetch([(0, self.size)], NoTarget())):
-                self._crc = crc
-                return True
         self.store.blocks.forget(self.path)
+        if self.store.bucket(self.path).state.rapid and await self._matches_despite_lag(crc):
+            self._crc = crc
+            return True
         return False
+
+    async def _matches_despite_lag(self, crc: int) -> bool:
+        """Until an object is finalised its checksum may lag, and the same bytes twice over are the better proof."""
+        info = await self.info()
+        if not info.unfinalized and info.size == self.size:
+            return info.crc == crc
+        return crc == joined_crc(await self.fetch([(0, self.size)], NoTarget()))
 
     def corrupt(self) -> ChecksumError:
         return failure(ChecksumError, self.path, "The downloaded bytes do not match the object's CRC32C")

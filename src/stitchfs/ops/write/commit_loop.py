@@ -95,7 +95,8 @@ class CommitLoop:
                 if not (base and base.unfinalized):
                     return self._commit(base, fresh)
                 self.strategy = "native"
-                self._native = block_on(self._appender.native.begin(base, self._data, self._given_fields))
+                native, encryption = self._appender.native, self._appender.encryption(base)
+                self._native = block_on(native.begin(base, self._data, self._given_fields, encryption))
             except (SessionLost, _Damaged) as error:
                 if (mishaps := mishaps + 1) >= CHECKSUM_ATTEMPTS:
                     raise error.__cause__ or error from None

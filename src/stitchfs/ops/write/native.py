@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -15,6 +16,7 @@ from stitchfs.ops.read.targets import MemoryTarget
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import append_policy, committing, outcome
 from stitchfs.ops.write.outcome import Outcome
+from stitchfs.options.keys import Encryption
 
 
 class NativeAppender:
@@ -24,8 +26,11 @@ class NativeAppender:
         self._store = store
         self._stream: AppendStream | None = None
 
-    async def begin(self, base: ObjectInfo, data: Payload, fields: Json) -> NativeAppend:
+    async def begin(self, base: ObjectInfo, data: Payload, fields: Json, encryption: Encryption) -> NativeAppend:
         """Nothing has been sent if this fails, so the caller may try again on whatever has the name by then."""
+        if encryption != base.kms_key_name:
+            cause = "An append in a zonal bucket cannot change the key that the object is stored under"
+            raise failure(OSError, base.path, cause, errno.ENOTSUP)
         if not (self._stream and self._stream.generation == base.generation):
             self.close()
             base = await self._with_fields(base, fields)
@@ -109,7 +114,7 @@ class NativeAppend:
             with suppress(OSError):
                 await download(self._store, path, target := MemoryTarget(), start, start + len(ours), raw=True)
                 found = target.take()
-        refused = not self._attempts.maybe_committed and self._stream.size == start
+        refused = not self._attempts.maybe_committed
         if outcome.decide_append(ours, found, refused=refused) is Outcome.LOST_RACE:
             self.lost = True
             cause = f"Nothing was appended, as this is no longer the object's one writer ({error.strerror})"
