@@ -21,6 +21,7 @@ from benchmarks.runner import run_row
 from benchmarks.sections import SECTIONS
 from benchmarks.sites import bucket, model, nginx
 from benchmarks.sites.base import Site
+from benchmarks.sites.zone import Zone
 
 
 def main() -> int:
@@ -105,6 +106,8 @@ def _run_section(section: Section, args: argparse.Namespace, scratch: Path) -> l
 def _open_site(section: Section, url: str | None, scratch: Path) -> AbstractContextManager[Site]:
     if url:
         return bucket.borrow(scratch, url)
+    if section.in_a_zone:
+        return model.start(scratch, Zone)
     return nginx.start(scratch) if section.over_tls else model.start(scratch)
 
 

@@ -59,4 +59,5 @@ class Section:
     table: Callable[[Sequence[Result]], Table]
     timed: bool = True  # if not, one run of each row is enough
     over_tls: bool = False
+    in_a_zone: bool = False
     suits_a_bucket: bool = False

@@ -6,8 +6,10 @@ from benchmarks.clients.limits import Libcurl, LibcurlWithNoDelay, ZarrAlone
 from benchmarks.clients.obstore import Obstore
 from benchmarks.clients.programs import Gcloud, LibcurlCommand, Rclone, SdkCommand, StitchfsCommand
 from benchmarks.clients.sdk import Sdk
+from benchmarks.clients.zonal import ZonalSdk, ZonalStitchfs
 
 NAMES = [client.name for client in (Stitchfs, Libcurl, ZarrAlone, Gcsfs, GcsfsTuned, Sdk, Obstore, Gcloud, Rclone)]
+NAMES.append(ZonalSdk.name)
 
 __all__ = [
     "NAMES",
@@ -25,4 +27,6 @@ __all__ = [
     "Stitchfs",
     "StitchfsCommand",
     "ZarrAlone",
+    "ZonalSdk",
+    "ZonalStitchfs",
 ]

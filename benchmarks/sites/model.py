@@ -60,13 +60,13 @@ class Model(Bucket):
 
 
 @contextmanager
-def start(scratch: Path) -> Iterator[Model]:
+def start(scratch: Path, kind: type[Model] = Model) -> Iterator[Model]:
     command = [sys.executable, "-m", "stitchfs.testing", "--no-md5"]
     # In a session of its own, Ctrl-C does not stop it before the clean-up that needs it.
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as server:
         try:
             if not (url := server.stdout.readline().strip()):
                 raise OSError("The local server did not start")
-            yield Model(scratch, url)
+            yield kind(scratch, url)
         finally:
             server.kill()
