@@ -84,16 +84,12 @@ def test_no_account_token_or_session_is_printed(stitchfs, server):
     sign_in(stitchfs, server, ["roles/storage.objectUser"], "scratch/")
     denial = "robot@example.com does not have storage.objects.move access to the object"
     server.inject(Fault("status", "move", status=403, message=denial))
-    secrets = ["robot@example.com", "ya29.secret", "principal://iam/subject/ada", "https://host/u?upload_id=SESSION"]
+    secrets = ["robot@example.com", "ya29.secret", "principal://iam/subject/grace", "https://host/u?upload_id=SESSION"]
     server.inject(Fault("status", "compose", status=400, message="{} Bearer {} {} {}".format(*secrets)))
     report = stitchfs("doctor", "--probe", "gs://bkt/scratch", status=1)
     assert "it needs the permission storage.objects.move" in report.out
     assert "[hidden]" in report.out
-    assert not [
-        word
-        for word in ("robot", "secret", "ada", "SESSION")
-        if word in (report.out + report.err).replace("metadata", "")
-    ]
+    assert not [word for word in ("robot", "secret", "grace", "SESSION") if word in (report.out + report.err)]
 
 
 def test_old_versions_are_removed_too(stitchfs, server):

@@ -9,7 +9,7 @@ from stitchfs.gcs.bucket import MAX_BATCH_SIZE, Deletion
 from stitchfs.gcs.json import JsonBucket
 from stitchfs.gcs.json.api import Call, bucket_route
 from stitchfs.gcs.resources import Json, ObjectInfo
-from stitchfs.ops.probe import common, ordinary
+from stitchfs.ops.probe import common, ordinary, zonal
 from stitchfs.ops.probe.trial import Probe, Result, Trial
 from stitchfs.ops.store import Store
 from stitchfs.paths import MAX_KEY_BYTES, ObjectPath
@@ -38,13 +38,14 @@ class ProbeFolder:
         """Raises `OSError` if the folder is no place to try anything."""
         layout = await self._layout()
         self._hierarchical = bool(layout.get("hierarchicalNamespace", {}).get("enabled"))
-        kind, probes = Trial, common.PROBES + ordinary.PROBES
+        is_zonal = str(layout.get("locationType")).lower() == "zone"
+        kind, own = (zonal.ZonalTrial, zonal.PROBES) if is_zonal else (Trial, ordinary.PROBES)
         await self._prepare(kind(self._store, self.path, "first"))
 
         async def run(probe: Probe) -> Result:
             return await kind(self._store, self.path, probe.name).result(probe)
 
-        return await gather(run, probes, _AT_ONCE)
+        return await gather(run, common.PROBES + own, _AT_ONCE)
 
     async def remove(self) -> None:
         if not self._written:
@@ -81,7 +82,8 @@ class ProbeFolder:
             self._new_folders = [self.path, *await self._missing_parents()]
         self._written = True
         try:
-            first = await trial.put(b"first")
+            with trial.opened:
+                first = await trial.put(b"first")
         except PermissionError:
             self._written = trial.attempts.maybe_committed
             raise

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,7 +37,7 @@ class Probe:
 
     name: str
     assumption: str
-    run: Callable[[Trial], Awaitable[str | None]]
+    run: Callable[[Any], Awaitable[str | None]]  # given the `Trial` for its kind of bucket
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,13 +51,14 @@ class Result:
 class Trial:
     """A probe's only way to name objects, all of which lie directly in `folder`.
 
-    It speaks the JSON API with none of the policy above it, which would hide what the service did.
+    It calls the service with none of the policy above it, which would hide what the service did.
     """
 
     def __init__(self, store: Store, folder: ObjectPath, name: str) -> None:
         self.store = store
         self.bucket = JsonBucket(store.client, folder.bucket)
         self.attempts = Attempts()  # of all its writes
+        self.opened = ExitStack()
         self._folder = folder
         self._name = name
 
@@ -80,7 +82,8 @@ class Trial:
 
     async def result(self, probe: Probe) -> Result:
         try:
-            return Result(probe.name, probe.assumption, "agrees", await probe.run(self))
+            with self.opened:
+                return Result(probe.name, probe.assumption, "agrees", await probe.run(self))
         except (NotTried, PermissionError, TimeoutError, ConnectionError) as error:
             return Result(probe.name, probe.assumption, "not_tried", describe(error))
         except (Disagreement, OSError, LookupError, ValueError) as error:  # the last two, for a reply of another form
