@@ -116,7 +116,7 @@ def test_the_local_server(server):
 def test_the_options():
     effective = names("""
         access anon append_mode asynchronous batch_size block_size cache_dir concurrency default_location endpoint_url
-        decryption_keys encryption_key impersonate_service_account key_store_path
+        decryption_keys encryption_key cache_dir_max_size_mb impersonate_service_account key_store_path
         max_bandwidth write_behind
         flush_interval keep_versions loop max_decoded_size parallel_upload parallel_uploads project
         read_cache_block_size_mb read_cache_max_size_mb read_cache_max_staleness requester_pays requests_timeout

@@ -47,6 +47,7 @@ class Constructor(_Anywhere, _Uploading, _Publishing, total=False):
     asynchronous: bool
     block_size: int | None
     cache_dir: str | os.PathLike[str] | None
+    cache_dir_max_size_mb: float | None
     decryption_keys: str | Sequence[str | bytes] | None
     default_location: str | None
     encryption_key: str | bytes | None

@@ -77,6 +77,7 @@ class Options:
     stat_cache_max_age: float = 0
     stat_cache_max_entries: int = 1024
     cache_dir: str | None = None
+    cache_dir_max_size_mb: float = 0
     impersonate_service_account: tuple[str, ...] = ()
     unclosed: str = "discard"
     encryption_key: keys.Encryption = None
@@ -209,6 +210,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "stat_cache_max_age": checks.seconds,
     "stat_cache_max_entries": checks.integer,
     "cache_dir": lambda _, value: os.path.abspath(os.path.expanduser(value)),
+    "cache_dir_max_size_mb": checks.number,
     "unclosed": partial(checks.choice, valid=UNCLOSED),
 }
 EFFECTIVE = frozenset({*_CHECKS, *_ALIASES, "anon", "asynchronous", "loop", "skip_instance_cache"})

@@ -48,6 +48,11 @@ def try_lock(descriptor: int, *, shared: bool = False) -> None:
     fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
 
 
+def unlock(descriptor: int) -> None:
+    """Closing would not do, had we forked meanwhile."""
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
 @contextmanager
 def locked(descriptor: int) -> Iterator[None]:
     """Wait for the file's lock."""
@@ -55,7 +60,7 @@ def locked(descriptor: int) -> Iterator[None]:
     try:
         yield
     finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not do, had we forked meanwhile
+        unlock(descriptor)
 
 
 def set_times(descriptor: int, atime_ns: int, mtime_ns: int) -> None:
@@ -78,6 +83,8 @@ def remove_and_close(path: str, descriptor: int) -> None:
     try:
         with suppress(FileNotFoundError):
             os.unlink(path)
+        with suppress(OSError):  # not every disk has locks
+            unlock(descriptor)
     finally:
         os.close(descriptor)
 

@@ -14,6 +14,7 @@ open_file = _native.open_file
 read_at = _native.read_at
 write_at = _native.write_at
 try_lock = _native.try_lock
+unlock = _native.unlock
 locked = _native.locked
 set_mode = _native.set_mode
 set_times = _native.set_times

@@ -65,6 +65,10 @@ def try_lock(descriptor: int, *, shared: bool = False) -> None:
         raise ctypes.WinError(code)
 
 
+def unlock(descriptor: int) -> None:
+    _kernel.UnlockFileEx(_handle(descriptor), 0, 1, 0, ctypes.byref(_Overlapped(offset=_LOCKED_BYTE)))
+
+
 @contextmanager
 def locked(descriptor: int) -> Iterator[None]:
     while True:
@@ -75,7 +79,7 @@ def locked(descriptor: int) -> Iterator[None]:
     try:
         yield
     finally:
-        _kernel.UnlockFileEx(_handle(descriptor), 0, 1, 0, ctypes.byref(_Overlapped(offset=_LOCKED_BYTE)))
+        unlock(descriptor)
 
 
 def set_mode(descriptor: int, mode: int) -> None:

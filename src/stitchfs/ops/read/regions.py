@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import mmap
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
 
 from stitchfs import metrics
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ObjectChangedError
 from stitchfs.gcs.bucket import Target, changed
+from stitchfs.ops.read import disk_cache
 from stitchfs.ops.read.download import download
 from stitchfs.ops.read.opening import RESTARTS
 from stitchfs.ops.read.targets import FileTarget, MemoryTarget, TemporaryTarget
@@ -29,10 +29,14 @@ def load(store: Store, path: ObjectPath, start: int, end: int | None, *, raw: bo
     cache = store.options.cache_dir
     if cache and (shared := _load_shared(store, path, start, end, raw, Path(cache))) is not None:
         return shared
+    return _load_private(store, path, start, end, raw)
+
+
+def _load_private(store: Store, path: ObjectPath, start: int, end: int | None, raw: bool) -> bytes | mmap.mmap:
     with ExitStack() as files:
         backing = _Backing(files)
         block_on(download(store, path, backing, start, end, raw=raw))
-        return _mapped(backing.file) if backing.file else backing.memory.take()
+        return disk_cache.mapped(backing.file) if backing.file else backing.memory.take()
 
 
 class _Backing:
@@ -57,10 +61,12 @@ class _Backing:
 def _load_shared(
     store: Store, path: ObjectPath, start: int, end: int | None, raw: bool, cache: Path
 ) -> bytes | mmap.mmap | None:
-    """`<cache>/<hash of the name>/<generation>.<range>`. Whoever holds the folder's lock downloads.
+    """Whoever holds the lock of the object's folder downloads, and the others find its file.
 
-    `None` for an object with a customer-supplied key, whose bytes the cache would give to those who lack it.
+    `None` if there is no room, and for an object with a customer-supplied key, whose bytes the cache would give to
+    those who lack it.
     """
+    limit = math.ceil(store.options.cache_dir_max_size_mb * 2**20)
     folder = cache / hashlib.sha256(f"{store.client.url}/{path.name}".encode()).hexdigest()[:32]
     for _ in range(RESTARTS):
         if (info := store.stat(path)).key_sha256:
@@ -77,54 +83,57 @@ def _load_shared(
         try:
             if (found := _cached(store, file, size)) is not None:
                 return found
-            with _locked(folder):
+            if limit and size and size > limit:  # so that its readers do not queue for the lock
+                return None
+            with disk_cache.locked(folder):
                 if (found := _cached(store, file, size)) is not None:
                     return found
                 metrics.count(store.client.metrics, "region_cache_misses")
-                _fill(store, info.pinned, first, last, raw, file)
                 if path.generation is None:
-                    _evict_older(folder, info.generation)
-                with file.open("rb") as opened:
-                    return _mapped(opened)
+                    disk_cache.drop_older(folder, info.generation)
+                return _fill(store, info.pinned, first, last, raw, file, size, disk_cache.Space(cache, limit))
         except (FileNotFoundError, ObjectChangedError):
             store.forget(path)
     raise changed(path)
 
 
 def _cached(store: Store, file: Path, size: int | None) -> bytes | mmap.mmap | None:
-    """A file gets its name only when whole, so this needs no lock, and no right to write."""
-    with suppress(FileNotFoundError), file.open("rb") as opened:
-        if size in (None, os.fstat(opened.fileno()).st_size):
-            metrics.count(store.client.metrics, "region_cache_hits")
-            return _mapped(opened)
-    return None
+    if (found := disk_cache.use(file, size)) is not None:
+        metrics.count(store.client.metrics, "region_cache_hits")
+    return found
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / "lock", "ab") as lock, system.locked(lock.fileno()):
-        yield
-
-
-def _fill(store: Store, path: ObjectPath, start: int, end: int | None, raw: bool, file: Path) -> None:
-    partial = file.with_name("partial")
+def _fill(
+    store: Store,
+    path: ObjectPath,
+    start: int,
+    end: int | None,
+    raw: bool,
+    file: Path,
+    size: int | None,
+    space: disk_cache.Space,
+) -> bytes | mmap.mmap | None:
+    # Room is taken first, and only decoding tells how much a gzip-encoded object needs.
+    decoded = _load_private(store, path, start, end, raw) if size is None and space.limit else None
+    partial = file.with_name(disk_cache.PARTIAL)
     try:
         with partial.open("wb") as opened:
-            block_on(download(store, path, FileTarget(opened.fileno()), start, end, raw=raw))
+            if not space.reserve(opened.fileno(), size or len(decoded or b"")):
+                return decoded
+            if decoded is None:
+                block_on(download(store, path, _Reserved(opened.fileno()), start, end, raw=raw))
+            else:
+                system.write_at(opened.fileno(), memoryview(decoded), 0)
             os.fsync(opened.fileno())  # it is trusted from now on, across a power cut too
-        system.replace(str(partial), str(file))
+        return space.admit(partial, file)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _evict_older(folder: Path, generation: int) -> None:
-    """Processes that have mapped one keep it until they let go."""
-    for file in folder.glob("[0-9]*.*"):
-        if int(file.name.partition(".")[0]) < generation:
-            with suppress(OSError):
-                file.unlink()
+class _Reserved(FileTarget):
+    """A file that keeps the size that it was given, if every byte of it will be written."""
 
-
-def _mapped(file: IO[bytes]) -> bytes | mmap.mmap:
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.fstat(file.fileno()).st_size else b""
+    def reserve(self, start: int, end: int | None) -> None:
+        self._start = start
+        if end is None or end - start != os.fstat(self._descriptor).st_size:
+            super().reserve(start, end)
