@@ -39,7 +39,7 @@ def test_a_file_and_folder_of_one_name_is_reported_and_the_rest_copied(server, f
 
 @pytest.mark.parametrize("source", ["bkt/d/", "bkt/d/**"])
 def test_no_name_leads_out_of_the_destination(server, fs, tmp_path, source):
-    bad = ["d/../../out.txt", f"d/{tmp_path}/absolute", "d/a//b", "d/./c", "d/.."]
+    bad = ["d/../../out.txt", f"d/{tmp_path.as_posix()}/absolute", "d/a//b", "d/./c", "d/.."]
     seed(server, dict.fromkeys([*bad, "d/good"], b"x"))
     with pytest.raises(PermissionError) as raised:
         fs.get(source, tmp_path / "in/dest", recursive=True)
