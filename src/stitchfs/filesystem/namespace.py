@@ -13,7 +13,7 @@ from typing import Any, Unpack
 from stitchfs.errors import failure
 from stitchfs.filesystem import keywords, made_folders
 from stitchfs.filesystem.base import Base, as_list
-from stitchfs.ops.namespace import delete, directories, globbing, listing, restore, tree
+from stitchfs.ops.namespace import delete, directories, globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
 from stitchfs.options import checks
@@ -118,6 +118,8 @@ class NamespaceMethods(Base):
         object stays, unless `overwrite`. With `recursive`, a pattern takes the directories that it matches too.
         `deleted_after` is a time, or a `timedelta` before now. Everything is tried before the first failure is raised.
         """
+        from stitchfs.ops.namespace import restore  # programs start faster without it
+
         store, given = self._store_for("restore", kwargs), as_list(path)
         for each in given:
             if not globbing.has_wildcards(each):
