@@ -7,7 +7,7 @@ import pytest
 from stitchfs import GCSFileSystem
 from stitchfs.http.throttle import Throttle
 from stitchfs.options import Options, bandwidth
-from tests.support import MiB, connect, noise, python
+from tests.support import MiB, connect, noise, ops, python
 
 KiB = 1024
 
@@ -104,3 +104,11 @@ def test_the_command_takes_a_limit(server, tmp_path):
     assert server.get("bkt/a") == data
     refused = python(run, "cp", "--bwlimit", "4MB", tmp_path / "a", "gs://bkt/b", check=False)
     assert (refused.returncode, "--bwlimit" in refused.stderr) == (2, True)
+
+
+def test_a_zonal_bucket_is_limited_too(server):
+    server.create_bucket("zone", locationType="zone")
+    fs, data = connect(max_bandwidth="1M"), noise(MiB)
+    assert seconds(fs.append, "zone/a", data) > 0.9
+    assert seconds(fs.cat_file, "zone/a") > 0.9
+    assert (server.get("zone/a"), "write" in ops(server)) == (data, True)

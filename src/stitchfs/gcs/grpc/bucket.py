@@ -42,7 +42,8 @@ class _RapidReads(JsonBucket):
 
     async def read(self, path: ObjectPath, start: int, end: int | None, begin: Callable[[Head], Target]) -> Piece:
         small = path.generation and end is not None and 0 < start < end <= start + _LARGEST_STREAMED
-        if small and end and self.state.rapid and (stream := streams.get(self.client, path)):
+        streamed = small and self.state.rapid and not self.client.throttle(up=False)  # which paces JSON's reads
+        if streamed and end and (stream := streams.get(self.client, path)):
             info = stream.info
             if info and end <= info.size and not info.gzip and (chunks := await stream.read(start, end)):
                 target, piece = begin(Head(info.generation, info.size, start, end)), Piece(start, start, 0)

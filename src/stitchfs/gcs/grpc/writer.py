@@ -17,6 +17,7 @@ from stitchfs.gcs.grpc.channels import NoGrpc
 from stitchfs.gcs.grpc.stream import Ended, Stream, routing
 from stitchfs.gcs.refusals import error_for, redacted
 from stitchfs.gcs.resources import Attempts, Destination
+from stitchfs.http.client import sleep
 from stitchfs.http.messages import Transient
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import RetryState
@@ -167,11 +168,15 @@ class ObjectWriter:
         from stitchfs.gcs.grpc import stubs
 
         first = self.size
-        for number, at in enumerate(range(0, rest.size or 1, MESSAGE_SIZE), 1):
+        throttle = self._client.throttle(up=True)
+        step = throttle.chunk_size if throttle else MESSAGE_SIZE
+        for number, at in enumerate(range(0, rest.size or 1, step), 1):
+            if throttle:
+                await sleep(throttle.book(min(step, rest.size - at)))
             await stream.wait_for(lambda: stream.backlog < 2)
             if stream.ended:
                 raise stream.ended
-            part, request = rest.slice(at, at + MESSAGE_SIZE), stubs.WriteRequest(write_offset=first + at)
+            part, request = rest.slice(at, at + step), stubs.WriteRequest(write_offset=first + at)
             if (last := at + part.size == rest.size) and finalize:
                 request.finish_write = True
                 if crc is not None:

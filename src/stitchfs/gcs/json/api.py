@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ logger = logging.getLogger("stitchfs")
 _READ_STALL = 10.0
 _WRITE_STALL = 30.0  # committing takes the service longer, and a resend costs more
 _LONGEST_STALL = 120.0
+_PLAIN = re.compile(r"[\w./~-]*", re.ASCII)  # most names, for which `quote` is a twentieth of a small read
 _HEADERS = (f"User-Agent: stitchfs/{__version__}", "Expect:")
 _NO_REDIRECTS = (pycurl.MAXREDIRS, 0)  # libcurl keeps the token from another host, but would show it a key
 
@@ -201,7 +203,7 @@ def object_route(path: ObjectPath) -> str:
 
 
 def escape(name: str) -> str:
-    return quote(name, safe="")
+    return name.replace("/", "%2F") if _PLAIN.fullmatch(name) else quote(name, safe="")
 
 
 def _key_headers(prefix: str, key: CustomerKey | None) -> list[str]:
