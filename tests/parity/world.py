@@ -51,6 +51,7 @@ def outcome(program, line, server, scratch):
         capture_output=True,
         text=True,
         umask=0o022,
+        timeout=200,
     )
     found = {"exit status": process.returncode}
     found |= {name: _file(folder / name, data) for name, data in read_tree(folder).items()}

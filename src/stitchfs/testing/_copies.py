@@ -88,6 +88,8 @@ def rewrite(store: Store, request: Request) -> Reply:
         token = document["rewriteToken"] = secrets.token_urlsafe()
         started = progress.started if progress else store.now()
         store.rewrites[token] = Rewrite(_paths(request), source.generation, started, copied, _bytes_per_call(request))
+        if progress:  # gcloud sends the first token with every call, so the service must go on from there too
+            store.rewrites[request.query["rewriteToken"]] = store.rewrites[token]
     return document_reply(request, document)
 
 
