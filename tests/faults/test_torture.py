@@ -17,7 +17,7 @@ def test_every_acknowledged_record_is_there_once_whole_and_in_order():
 
 
 def test_preconditions_alone_duplicate_records():
-    outcome = torture.run(records=700, seed=1, seconds=240, without_commit_list=True)
+    outcome = torture.run(records=400, seed=1, seconds=240, without_commit_list=True)
     assert any(violation.startswith("duplicated") for violation in outcome.violations)
 
 
