@@ -6,7 +6,7 @@ import pytest
 from fsspec.callbacks import Callback
 
 from stitchfs.testing import Fault
-from tests.platforms import needs_links
+from tests.platforms import needs_links, posix_only
 from tests.support import connect, ops
 from tests.transfer.trees import contents, numbered, read_tree, seed, write_tree
 
@@ -70,6 +70,7 @@ def test_a_link_that_is_named_is_written_through(server, fs, tmp_path):
     assert (tmp_path / "real").read_bytes() == b"new"
 
 
+@posix_only("`?` in a file's name")
 def test_names_with_wildcards_are_each_handled_once(server, fs, tmp_path):
     write_tree(tmp_path / "up[1]", ODD)
     fs.put(f"{tmp_path}/up[1]/*", "bkt/d")
@@ -78,6 +79,7 @@ def test_names_with_wildcards_are_each_handled_once(server, fs, tmp_path):
     assert (ops(server).count("upload"), ops(server).count("download")) == (4, 4)
 
 
+@posix_only("`?` in a file's name")
 def test_an_exact_name_beats_its_reading_as_a_pattern(server, fs, tmp_path):
     write_tree(tmp_path / "up", ODD)
     fs.put(tmp_path / "up/r[1].csv", "bkt/d/")
