@@ -81,12 +81,7 @@ class Api(Bucket):
             try:
                 return await self.attempt(call, retries)
             except Transient as fault:
-                if (
-                    not call.repeatable
-                    and call.attempts
-                    and call.attempts.maybe_committed
-                    and not is_turned_away(fault)
-                ):
+                if not call.repeatable and call.attempts and call.attempts.maybe_committed:
                     raise failure(UnknownOutcomeError, call.subject, str(fault)) from None
                 await retries.wait(fault)
 
@@ -182,11 +177,6 @@ def parse_json(response: Response, subject: object) -> Json:
 def is_inconclusive(status: int) -> bool:
     """Whether a write that ended so may have been committed all the same. 0 stands for no reply."""
     return status in (0, 408) or (status >= 500 and status != 501)
-
-
-def is_turned_away(fault: Transient | None) -> bool:
-    """The service answered, and asked for the request to come again. Its idempotency token covers that."""
-    return isinstance(fault, Overloaded)
 
 
 def once() -> tuple[str]:

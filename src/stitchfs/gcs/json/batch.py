@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from stitchfs.errors import UnknownOutcomeError, failure
 from stitchfs.gcs.bucket import Deletion
-from stitchfs.gcs.json.api import Api, Call, is_inconclusive, is_turned_away, object_route, once
+from stitchfs.gcs.json.api import Api, Call, is_inconclusive, object_route, once
 from stitchfs.gcs.resources import Attempts, Json
 from stitchfs.http.messages import Headers, Response, Transient
 from stitchfs.http.payload import Payload
@@ -26,7 +26,6 @@ class DeleteCalls(Api):
         retries = self.client.retries(deletions[0].path)
         while pending:
             whole, fault = Attempts(), None
-            faults: dict[int, Transient] = {}
             try:
                 response = await self.attempt(self._batch(list(pending.values()), whole), retries)
                 if response.status in _NO_BATCHES:
@@ -39,7 +38,7 @@ class DeleteCalls(Api):
                 for index, reply in zip(list(pending), replies, strict=True):
                     refusal = self.refusal(reply, pending[index].path) if reply.status >= 300 else None
                     if isinstance(refusal, Transient):
-                        fault = faults[index] = refusal
+                        fault = refusal
                         pending[index].attempts.maybe_committed |= is_inconclusive(reply.status)
                     # A token can expire in the middle of a batch. The rest, sent by themselves, have it replaced.
                     elif reply.status != 401 or _all_rejected(response):
@@ -51,8 +50,7 @@ class DeleteCalls(Api):
                 fault = transient
             for index, deletion in list(pending.items()):
                 deletion.attempts.maybe_committed |= whole.maybe_committed
-                again = deletion.repeatable or is_turned_away(faults.get(index, fault))
-                if deletion.attempts.maybe_committed and not again:
+                if deletion.attempts.maybe_committed and not deletion.repeatable:
                     errors[index] = failure(UnknownOutcomeError, pending.pop(index).path, str(fault))
             if fault and pending:
                 await retries.wait(fault)
