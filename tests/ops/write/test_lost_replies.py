@@ -127,3 +127,29 @@ def test_a_merge_into_one_of_its_sources_keeps_its_precondition(fs, server):
     with pytest.raises(FileExistsError):
         fs.merge("bkt/out", ["bkt/out", "bkt/a"], if_generation_match=0)
     assert server.get("bkt/out") == b"1"
+
+
+def append_by_compose(fs):
+    fs.append("bkt/f", b"ours", append_mode="compose")
+
+
+@pytest.mark.parametrize(
+    ("op", "write", "expected"),
+    [
+        ("upload", lambda fs: fs.append("bkt/f", b"ours"), b"oldours"),
+        ("upload", lambda fs: fs.pipe("bkt/f", b"ours"), b"ours"),
+        ("compose", append_by_compose, b"oldours"),
+        ("compose", lambda fs: fs.merge("bkt/f", ["bkt/f", "bkt/a"]), b"oldours"),
+        ("rewrite", lambda fs: fs.cp_file("bkt/a", "bkt/f", content_type="text/plain"), b"ours"),
+        ("move", lambda fs: fs.mv("bkt/a", "bkt/f"), b"ours"),
+    ],
+)
+@pytest.mark.parametrize("status", [400, 412])
+def test_a_refused_resend_does_not_hide_that_the_write_was_committed(fs, server, op, write, expected, status):
+    server.put("bkt/a", b"ours")
+    server.put("bkt/f", b"old")
+    server.inject(Fault("drop_reply", op=op))
+    server.inject(Fault("status", op=op, status=status, message="Request violates constraint", times=None))
+    write(fs)
+    assert sum(bool(request.fault) for request in server.requests) == 2
+    assert server.get("bkt/f") == expected

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from stitchfs import metrics
-from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, failure
+from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, Refused, failure
 from stitchfs.gcs.bucket import MAX_COMPOSE_SOURCES, SessionLost
 from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.http.payload import Payload
@@ -52,7 +52,7 @@ class CommitLoop:
     def run(self) -> ObjectInfo:
         try:
             return self._run()
-        except (TimeoutError, ConnectionError, PermissionError) as error:
+        except (TimeoutError, ConnectionError, PermissionError, Refused) as error:
             if ours := self._recover(error):
                 return ours
             raise

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from stitchfs import metrics
-from stitchfs.errors import ChecksumError, ConflictError, Refused, UnknownOutcomeError, failure
+from stitchfs.errors import ChecksumError, ConflictError, UnknownOutcomeError, failure
 from stitchfs.gcs.resources import Content, Destination, ObjectInfo
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import commits, outcome
@@ -25,8 +25,6 @@ async def commit(store: Store, to: Destination, sending: Awaitable[ObjectInfo]) 
     """The generation that `sending` made. A conflict is raised only if ours was certainly not committed."""
     try:
         return await sending
-    except Refused:
-        raise
     except OSError as error:
         if ours := await recover(store, to, error):
             return commits.as_committed(ours, to)

@@ -77,11 +77,14 @@ async def _rename(store: Store, source: ObjectInfo, target: ObjectPath, options:
     try:
         return await store.bucket(target).move(source, to)
     except (FileNotFoundError, ConflictError, Refused) as error:
-        if isinstance(error, Refused) and error.status == 412:
+        forbidden = isinstance(error, Refused) and error.status == 412
+        if forbidden and not to.attempts.maybe_committed:
             raise
         live = await store.bucket(target).stat_if_exists(source.path)
-    if outcome.decide(Write(source.generation, deletes=True), live) is Outcome.NOT_YET:
-        return None
+        if outcome.decide(Write(source.generation, deletes=True), live) is Outcome.NOT_YET:
+            if forbidden:
+                raise
+            return None
     # With the source gone, only its bytes under the new name show what happened.
     if arrived := await committing.recover(store, replace(to, if_generation=None)):
         return arrived
