@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import os
+import socket
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Unpack
 
 from fsspec.utils import isfilelike
@@ -163,7 +167,7 @@ class ContentMethods(OpeningMethods):
         store = self._store_for("get_file", kwargs, READ_OPTIONS)
         path, raw = store.parse(rpath, kwargs.get("generation")), bool(kwargs.get("raw"))
         if (stream := lpath if outfile is None and isfilelike(lpath) else outfile) is not None:
-            local_files.get_to_stream(store, path.as_file(), stream.write, raw=raw, progress=callback)
+            local_files.get_to_stream(store, path.as_file(), partial(_write_all, stream), raw=raw, progress=callback)
             return
         local = os.path.abspath(local_path(lpath))
         os.makedirs(os.path.dirname(local), exist_ok=True)
@@ -222,6 +226,15 @@ class ContentMethods(OpeningMethods):
     def _stage(self, path: PathLike, mode: str, data: memoryview, options: Mapping[str, Any]) -> None:
         with self.open(path, mode, **options) as file:
             file.write(data)
+
+
+def _write_all(stream: Any, data: bytes) -> None:
+    """An unbuffered pipe or socket may take only the start of what it is given."""
+    taken, rest = stream.write(data), memoryview(data)
+    while isinstance(stream, io.RawIOBase) and taken and (rest := rest[taken:]):
+        taken = stream.write(rest)
+    if taken is None and isinstance(stream, io.FileIO | socket.SocketIO):
+        raise BlockingIOError(errno.EAGAIN, "The stream is full, and is set not to block")
 
 
 def _is_marker(path: ObjectPath, data: memoryview) -> bool:
