@@ -56,10 +56,13 @@ class Engine:
         """From any thread: have `method`, which is one of the next three, finish the future."""
         future: Future[Any] = Future()
         self._calls.put((method, future, arguments))
-        # An abort may follow a call that Ctrl-C cut short, before it woke the loop.
-        if self._asleep or method == self.abort:
+        if self._asleep:
             self._asleep = False
-            self._pool.wake()
+            try:
+                self._pool.wake()
+            except BaseException:  # Ctrl-C: the next call must wake it instead
+                self._asleep = True
+                raise
         if self.retired:
             self.retire()
         return future

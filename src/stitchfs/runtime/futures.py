@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
@@ -110,4 +110,5 @@ def shielded() -> Iterator[None]:
     try:
         yield
     finally:
-        current_task.reset(token)
+        with suppress(ValueError):  # the collector closes an abandoned coroutine in a context that is not its own
+            current_task.reset(token)

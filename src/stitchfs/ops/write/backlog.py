@@ -65,6 +65,7 @@ class Backlog:
             if last is not self._started and isinstance(last, Tail) and isinstance(draft, Tail) and last.suits(draft):
                 last.absorb(draft)
             else:
+                draft.sealed = True
                 self._drafts.append(draft)
             self.size += size
 

@@ -18,6 +18,7 @@ class Start(Stream):
     def __init__(self, appender: Appender, to: Destination) -> None:
         super().__init__(appender.store, to, parallel=appender.options.parallel_uploads)
         self.appender = appender
+        self.sealed = False  # whether a backlog has its bytes
 
     def publish(self) -> ObjectInfo:
         info = super().publish()
@@ -31,6 +32,7 @@ class Tail:
     def __init__(self, appender: Appender, records: int = 0) -> None:
         self.appender = appender
         self.records = records  # for a writer that counts them
+        self.sealed = False
         self._spools = [Spool()]
         self._publication: Publication | None = None
 
@@ -53,10 +55,15 @@ class Tail:
 
     def absorb(self, later: Tail) -> None:
         (spool,) = later._spools
-        if spool.size > _WORTH_A_SPOOL:
-            self._spools.append(spool)
-        else:
-            self.write(b"".join(spool.payload().chunks()))
+        before, large = self.size, spool.size > _WORTH_A_SPOOL
+        try:
+            if large:
+                self._spools.append(spool)
+            else:
+                self.write(b"".join(spool.payload().chunks()))
+        finally:
+            later.sealed = self.size > before
+        if not large:
             spool.close()
         self.records += later.records
 

@@ -91,12 +91,12 @@ class Publisher:
         """With `create`, even nothing is published if the object does not exist yet."""
         with self._lock:
             if self._draft.size or (create and self._backlog.is_empty and self.info is None):
-                # In this order, Ctrl-C cannot leave the draft both sealed and ours to seal again.
                 draft, self._draft = self._draft, Tail(self._draft.appender)
                 try:
                     self._backlog.add(draft)
-                except OSError:  # no room on the disk
-                    self._draft = draft
+                except BaseException:  # no room on the disk, or Ctrl-C
+                    if not draft.sealed:
+                        self._draft = draft
                     raise
 
     def _release(self) -> None:
