@@ -108,3 +108,18 @@ def test_a_closed_pipe_ends_the_command_as_in_a_shell(stitchfs, command):
     process.stdout.close()
 
     assert process.wait(30) in (-signal.SIGPIPE, 128 + signal.SIGPIPE)
+
+
+@pytest.mark.parametrize("option", ["--impersonate-service-account=robot@example.com", "--bwlimit=4M", "--anonymous"])
+def test_an_option_that_would_not_reach_the_command_is_refused(stitchfs, option):
+    result = stitchfs(option, "run", *PYTHON, "print('started')", status=2)
+
+    assert f"{option.partition('=')[0]} does not reach the command" in result.err
+    assert result.out == ""
+
+
+def test_options_reach_the_command_in_variables(stitchfs):
+    stitchfs.env["FSSPEC_GS_MAX_BANDWIDTH"] = "4M"
+    code = "import gcsfs; print(gcsfs.GCSFileSystem().storage_options['max_bandwidth'])"
+
+    assert stitchfs("-q", "run", *PYTHON, code).lines == ["4M"]

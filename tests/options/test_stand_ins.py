@@ -101,9 +101,25 @@ def test_an_option_that_resembles_ours_warns(fs, call, message):
         lambda fs: fs.rm("bkt/a", if_generation_match=1),
         lambda fs: fs.rm("bkt/a", recursive=True, max_depth=1),
         lambda fs: fs.rm("bkt/a", dry_run=True),
+        lambda fs: fs.put_file(__file__, "bkt/a", skip_newer=True),
+        lambda fs: fs.cp_file("bkt/b", "bkt/a", skip_newer=True),
+        lambda fs: fs.glob("bkt/*", soft_deleted=True),
+        lambda fs: type(fs)(impersonate="robot@example.com"),
     ],
 )
 def test_one_that_guards_data_is_refused(server, fs, call):
     with pytest.raises(TypeError, match="has no option"):
         call(fs)
     assert not server.requests
+
+
+def test_the_commands_name_for_the_bandwidth_limit_is_not_ignored_in_silence(fs):
+    with pytest.warns(UserWarning, match="did you mean 'max_bandwidth'"):
+        type(fs)(bwlimit="4M", skip_instance_cache=True)
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("true", "gzip"), ("Yes", "gzip"), ("py", "gzip"), ("", None)])
+def test_gzip_as_text_means_what_it_says(server, fs, text, encoding):
+    fs.put(__file__, "bkt/a.py", gzip=text)
+
+    assert server.stat("bkt/a.py").get("contentEncoding") == encoding

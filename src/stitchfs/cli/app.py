@@ -179,6 +179,13 @@ class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
         return conversion.only_where_needed(super().get_params(ctx), self.callback)
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # Ignored, a key or an identity would let the program write in the clear, or as somebody else.
+        if self.name == "run" and (lost := _before_the_command.keys() - {"quiet", "multithreaded"}):
+            flag = f"--{min(lost).replace('_', '-')}"
+            ctx.fail(f"{flag} does not reach the command. Give it options in variables, such as FSSPEC_GS_TIMEOUT.")
+        return super().parse_args(ctx, args)
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         """The arguments as we spell them, without Typer's braces."""
         return ["[OPTIONS]", *(str(each.metavar) for each in self.params if isinstance(each, TyperArgument))]

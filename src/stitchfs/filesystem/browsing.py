@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Unpack
 
 from stitchfs.files import callers
@@ -67,6 +67,8 @@ class BrowsingMethods(Base):
         detail: bool = False,
         prefix: str = "",
         versions: bool = False,
+        *,
+        soft_deleted: bool = False,
         **kwargs: Unpack[keywords.Ls],
     ) -> list[Any]:
         store = self._store_to_ask("ls", path, kwargs, "max_results")
@@ -74,6 +76,9 @@ class BrowsingMethods(Base):
         parsed = store.parse(path)
         store.parse(parsed.name + prefix)
         detail, versions = checks.truth("detail", detail), checks.truth("versions", versions)
+        if checks.truth("soft_deleted", soft_deleted):
+            kept = _soft_deleted(store, parsed, recursive=False, prefix=prefix, versions=versions)
+            return [(as_info if detail else entry_name)(entry, True) for entry in islice(kept, limit)]
         entries = self._with_made_folders(
             parsed,
             lambda: tree.ls(
@@ -96,6 +101,8 @@ class BrowsingMethods(Base):
         detail: bool = False,
         prefix: str = "",
         versions: bool = False,
+        *,
+        soft_deleted: bool = False,
         **kwargs: Unpack[keywords.Find],
     ) -> Any:
         maxdepth = checks.depth(maxdepth)
@@ -103,6 +110,11 @@ class BrowsingMethods(Base):
         parsed = store.parse(path)
         withdirs, detail = checks.truth("withdirs", withdirs), checks.truth("detail", detail)
         versions = checks.truth("versions", versions)
+        if checks.truth("soft_deleted", soft_deleted):
+            kept = _soft_deleted(
+                store, parsed, recursive=True, prefix=prefix, versions=versions, maxdepth=maxdepth, withdirs=withdirs
+            )
+            return _collected(kept, False, detail, True)
         fields = _fields(detail, versions)
         found: Iterable[Entry]
         if prefix:
@@ -271,6 +283,17 @@ def _level(store: Store, path: ObjectPath, fields: str | None) -> list[Entry]:
     if not entries and not isinstance(only := tree.lookup(store, path), Directory):
         return [only]
     return [entry for entry in entries if entry.path != path.as_directory()]
+
+
+def _soft_deleted(store: Store, path: ObjectPath, *, recursive: bool, **others: object) -> Iterator[Entry]:
+    from stitchfs.ops.namespace.history import History  # programs start faster without it
+
+    if given := [name for name, value in others.items() if value]:
+        raise ValueError(f"soft_deleted cannot go with {given[0]}")
+    if not path.bucket:
+        raise ValueError("The path must name a bucket")
+    history = History(store, soft_deleted=True)
+    return history.literal(path.bucket, path.key, recursive) if path.generation is None else history.named(path)
 
 
 def _fields(detail: bool, versions: bool = False) -> str | None:

@@ -122,6 +122,9 @@ class BulkMethods(Base):
         maxdepth, recursive = checks.depth(maxdepth), checks.truth("recursive", recursive)
         forgiving = checks.choice("on_error", given.get("on_error") or "raise", ("raise", "ignore")) == "ignore"
         write, client = self._write_options(given, given.get("mode", "overwrite")), given.get("client")
+        gzip = given.get("gzip")
+        if checks.is_flag(gzip) or checks.is_none(gzip):  # "true" is no extension
+            gzip = checks.truth("gzip", gzip)
         job = Job(
             write,
             recursive,
@@ -129,7 +132,7 @@ class BulkMethods(Base):
             move=move,
             keep_newer=checks.truth("skip_newer", given.get("skip_newer")),
             preserve_posix=checks.truth("preserve_posix", given.get("preserve_posix")),
-            gzip=compression.suffixes(given.get("gzip"), write),
+            gzip=compression.suffixes(gzip, write),
             cluster_run="" if client is None else os.urandom(4).hex(),
         )
         sources = [locate_source(each) for each in as_list(source)]

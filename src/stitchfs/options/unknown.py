@@ -12,7 +12,9 @@ _SAFEGUARDS = frozenset({
     "impersonate_service_account", "encryption_key", "key_store_path",
     "keep_versions", "kms_key_name", "maxdepth", "raw", "token", "unclosed", "version_aware",
 })  # fmt: skip
-_OTHERS_SAFEGUARDS = frozenset({"dry_run", "exclude", "no_clobber"})
+_OTHERS_SAFEGUARDS = frozenset({"dry_run", "exclude", "no_clobber", "skip_newer", "soft_deleted"})
+# Too unlike our names to be found by likeness.
+_SYNONYMS = {"bwlimit": "max_bandwidth", "impersonate": "impersonate_service_account"}
 
 
 def review(
@@ -28,7 +30,7 @@ def review(
         complaint = f"{where} has no option {name!r}"
         if name in _OTHERS_SAFEGUARDS and value:
             raise TypeError(complaint)
-        alike = difflib.get_close_matches(name.lower(), ours, cutoff=_LIKENESS)
+        alike = difflib.get_close_matches(_SYNONYMS.get(name, name).lower(), ours, cutoff=_LIKENESS)
         if meant := min(alike, key=lambda each: (each != name, each not in taken), default=None):
             advice = elsewhere if meant == name else f"; did you mean {meant!r}?"
             if meant in _SAFEGUARDS:

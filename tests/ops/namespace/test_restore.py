@@ -210,3 +210,20 @@ def test_the_coroutine_restores_and_the_stat_cache_forgets(server):
 
     assert asyncio.run(fs._restore("bkt/a", overwrite=True)) == ["bkt/a"]
     assert fs.size("bkt/a") == 5
+
+
+def test_ls_and_find_show_what_soft_delete_keeps(server, fs):
+    put_and_delete(server, "bkt/d/a", "bkt/d/a", "bkt/d/sub/b", "bkt/d2")
+    server.put("bkt/d/live", b"")
+
+    first, second, deep = fs.find("bkt/d", soft_deleted=True)
+
+    assert [name.partition("#")[0] for name in (first, second, deep)] == ["bkt/d/a", "bkt/d/a", "bkt/d/sub/b"]
+    assert fs.ls("bkt/d", soft_deleted=True) == [first, second, "bkt/d/sub"]
+    assert fs.ls("bkt/d", soft_deleted=True, max_results=1) == [first]
+    assert connect(server, version_aware=True).ls(second, soft_deleted=True) == [second]
+    assert "softDeleteTime" in fs.find("bkt", detail=True, soft_deleted=True)[deep]
+    assert fs.ls("bkt/d/live", soft_deleted=True) == []
+    assert fs.restore(first) == ["bkt/d/a"]
+    with pytest.raises(ValueError, match="cannot go with versions"):
+        fs.ls("bkt/d", versions=True, soft_deleted=True)

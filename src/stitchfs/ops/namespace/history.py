@@ -50,7 +50,7 @@ class History:
             return
         if not bucket:
             raise ValueError("The path must name a bucket")
-        readings: list[Callable[[], Iterator[Entry]]] = [partial(self._literal, bucket, key, recursive or whole_folder)]
+        readings: list[Callable[[], Iterator[Entry]]] = [partial(self.literal, bucket, key, recursive or whole_folder)]
         name, generation = paths.split_generation(key)
         if generation and (generation >= paths.SMALLEST_GENERATION or self._store.options.version_aware):
             pinned = partial(self.named, paths.checked(bucket, name, generation))
@@ -69,7 +69,8 @@ class History:
                 if isinstance(entry, ObjectInfo) and path.generation in (None, entry.generation):
                     yield entry
 
-    def _literal(self, bucket: str, key: str, recursive: bool) -> Iterator[Entry]:
+    def literal(self, bucket: str, key: str, recursive: bool) -> Iterator[Entry]:
+        """The generations of this very name, and what the folder of that name holds."""
         path = paths.checked(bucket, key)
         if path.could_be_file:
             yield from self.named(path)
