@@ -221,7 +221,7 @@ def test_ls_and_find_show_what_soft_delete_keeps(server, fs):
     assert [name.partition("#")[0] for name in (first, second, deep)] == ["bkt/d/a", "bkt/d/a", "bkt/d/sub/b"]
     assert fs.ls("bkt/d", soft_deleted=True) == [first, second, "bkt/d/sub"]
     assert fs.ls("bkt/d", soft_deleted=True, max_results=1) == [first]
-    assert connect(server, version_aware=True).ls(second, soft_deleted=True) == [second]
+    assert connect(version_aware=True).ls(second, soft_deleted=True) == [second]
     assert "softDeleteTime" in fs.find("bkt", detail=True, soft_deleted=True)[deep]
     assert fs.ls("bkt/d/live", soft_deleted=True) == []
     assert fs.restore(first) == ["bkt/d/a"]
