@@ -112,16 +112,17 @@ class _Tails:
         """One listing says which objects have changed, so idle ones cost nothing."""
         with self._attempting(f"gs://{pattern}"):
             found = globbing.expand_pattern(self._session.store, pattern, recursive=False, fields=listing.EVERYTHING)
-            live = {each.path: each.generation for each in found if isinstance(each, ObjectInfo)}
+            live = {each.path: each for each in found if isinstance(each, ObjectInfo)}
             for path in self._patterns[pattern] - live.keys() - set(self._polled):
                 _close(self._places.pop(path, _Place()))
             self._patterns[pattern] = set(live)
             if not live:
                 raise no_matches(f"gs://{pattern}")
-            for path, generation in live.items():
+            for path, info in live.items():
                 place = self._places.setdefault(path, _Place(position=position))
-                if place.listed != generation and self._print(path, place):
-                    place.listed = generation
+                # An unfinalised object grows within its generation, and its listed size lags.
+                if place.listed != info.generation and self._print(path, place) and not info.unfinalized:
+                    place.listed = info.generation
 
     def _print(self, path: ObjectPath, place: _Place) -> bool:
         """Whether it got to the end."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ConflictError, UnknownOutcomeError
 from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.http.retry import jitter
 from stitchfs.ops.write.append import Appender
 from stitchfs.ops.write.backlog import Backlog, is_final
 from stitchfs.ops.write.drafts import Draft, Tail
@@ -16,6 +17,8 @@ from stitchfs.runtime.tasks import block_on
 logger = logging.getLogger("stitchfs")
 
 _LOOK_SECONDS = 2.0
+_FIRST_FENCE_PAUSE = 0.1
+_MOST_FENCES = 6  # in a row, in a zonal bucket, with nothing appended by anyone
 
 
 class AppendLog(Backlog):
@@ -48,15 +51,22 @@ class AppendLog(Backlog):
         appender = draft.appender
         if isinstance(draft, Tail) and not draft.tried and appender.live is None:
             appender.look()
-        seen = appender.live
+        seen, fences = appender.live, 0
         while True:
             try:
                 return draft.publish()
             except (ConflictError, TimeoutError, UnknownOutcomeError) as error:
-                # A new generation shows that the service is there, and that it was others' turn.
+                # A change shows that the service is there, and that it was others' turn.
                 before, seen = seen, None if is_final(error) else _live(appender)
-                if seen is None or (before and before.generation == seen.generation):
+                if seen is None:
                     raise
+                fenced = seen.unfinalized and isinstance(error, ConflictError)
+                if not before or (before.generation, before.size) != (seen.generation, seen.size):
+                    fences = 0
+                elif not fenced or (fences := fences + 1) > _MOST_FENCES:
+                    raise
+                if fenced:  # to take the object straight back would fence the other before its bytes arrive
+                    block_on(self._clock.sleep(jitter(0, _FIRST_FENCE_PAUSE * 2**fences)))
 
 
 def _live(appender: Appender) -> ObjectInfo | None:
