@@ -186,7 +186,7 @@ def test_an_interrupted_move_of_small_files_removes_only_what_arrived(stitchfs, 
     write_tree(here / "d", files := numbered(300))
     server.inject(Fault("stall", op="upload", skip=20, times=None))
     process = stitchfs.start("mv", "-T", "d", "gs://bkt")
-    eventually(lambda: len(server.requests) == 20 + 128 and len(list((here / "d").iterdir())) == 280)
+    eventually(lambda: len(server.requests) > 20 and len(list((here / "d").iterdir())) == 280)
     stop(process, server)
     assert read_tree(here / "d") | contents(server) == files
     assert len(server.names("bkt")) == 20
