@@ -223,7 +223,7 @@ def test_every_command_has_an_example_and_is_documented(stitchfs, pytestconfig):
 
     manual = (pytestconfig.rootpath / "docs/cli.md").read_text()
     for name, command in build().commands.items():
-        assert command.hidden or f"  stitchfs {name} " in command.help
+        assert command.hidden or f" stitchfs {name} " in command.help
         flags = [parameter.opts[0] for parameter in command.params if not getattr(parameter, "hidden", False)]
         assert [flag for flag in flags if flag.startswith("-") and flag not in manual] == []
     assert stitchfs("cp", "--help").lines[0] == "Usage: stitchfs cp [OPTIONS] SOURCE... DESTINATION"

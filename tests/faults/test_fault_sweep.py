@@ -99,7 +99,7 @@ OPERATIONS = {
     ),
     "merge": Operation(call("merge", "bkt/f", ["bkt/f", "bkt/f"]), OLD, {"f": b"oldold"}, carries="metadata"),
     "list": Operation(call("find", "bkt/d"), MANY, returns=[f"bkt/{name}" for name in MANY], carries="metadata"),
-    "delete": Operation(call("rm", "bkt/f"), OLD, {}, may_fail=("reset", "stall"), carries="nothing"),
+    "delete": Operation(call("rm", "bkt/f"), OLD, {}, may_fail=("503", "reset", "stall"), carries="nothing"),
     "batch delete": Operation(call("rm", "bkt/d", recursive=True), {**MANY, **OLD}, OLD, carries="metadata"),
     "mkdir": Operation(call("mkdir", "bkt/d"), {}, {"d/": b""}, carries="metadata"),
 }

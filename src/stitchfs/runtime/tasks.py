@@ -99,7 +99,7 @@ class Scheduler:
         timeout = WAKE_SECONDS if threading.get_ident() == threading.main_thread().ident else None
         while not future.done:
             if sys.is_finalizing() and self._ready.empty():  # Python has stopped the other threads for good
-                future.finish(error=Cancelled())
+                future.finish(error=ConnectionError("Python is shutting down"))
                 return
             try:
                 task = self._ready.get(timeout=timeout)

@@ -74,7 +74,7 @@ def test_a_customer_supplied_key_is_refused_rather_than_dropped(server):
     with pytest.raises(OSError, match="customer-supplied key"):
         connect(encryption_key="A" * 43 + "=").pipe_file("bkt/f", b"secret")
     server.put("bkt/log", b"0", finalized=False)
-    with pytest.raises(OSError, match="cannot change the key"):
+    with pytest.raises(OSError, match="cannot apply another key"):
         connect(encryption_key="A" * 43 + "=").append("bkt/log", b"secret")
     assert (server.names("bkt"), server.get("bkt/log")) == (["log"], b"0")
 

@@ -116,7 +116,7 @@ async def finalize(trial: ZonalTrial) -> None:
 async def final_checksum(trial: ZonalTrial) -> str | None:
     writer, crc = await trial.open(trial.to()), crc32c.extend(0, b"data")
     with suppress(ChecksumError):
-        await trial.append(writer, b"data", finalize=True, crc=crc ^ 1)
+        await writer.write(Payload([b"data"]), 0, finalize=True, crc=crc ^ 1)
         expect(writer.crc == crc, "a wrong CRC32C was accepted, and the reply does not give the right one")
         return "a wrong CRC32C was accepted, but the reply gives the right one, which stitchfs compares"
     return None

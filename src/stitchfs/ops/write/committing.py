@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from stitchfs import metrics
-from stitchfs.errors import ChecksumError, ConflictError, UnknownOutcomeError, failure
+from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, UnknownOutcomeError, failure
 from stitchfs.gcs.resources import Content, Destination, ObjectInfo
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import commits, outcome
@@ -43,7 +43,7 @@ async def recover(store: Store, to: Destination, error: OSError | None = None) -
         return None
     if unreachable and (to.if_generation is None or to.temporary):  # the caller can simply do it again
         return None
-    if isinstance(error, FileNotFoundError) and to.if_generation is None:  # of a source, or of the bucket
+    if isinstance(error, FileNotFoundError | ObjectChangedError) and to.if_generation is None:  # of a source or bucket
         return None
     store = store.hurried(_LAST_LOOK_SECONDS) if unreachable else store
     try:
