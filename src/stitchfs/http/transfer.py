@@ -36,7 +36,7 @@ _SETTINGS = (
     (pycurl.PATH_AS_IS, True),
     (pycurl.TCP_KEEPALIVE, True),
     (pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1),  # a slice gets a TCP stream to itself
-    (pycurl.BUFFERSIZE, 2**18),
+    (pycurl.BUFFERSIZE, 2**16),  # at a pause, libcurl copies what is left of it
     (pycurl.MAXAGE_CONN, IDLE_CONNECTION_SECONDS),
     (pycurl.SOCKOPTFUNCTION, _prepare_socket),
 )
