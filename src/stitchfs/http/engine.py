@@ -102,8 +102,9 @@ class Engine:
             ended = self._pool.work(ready)
             for easy, code, message in ended:
                 self._complete(easy, code, message)
-            for exchange in [each for each in self._active if each.has_begun]:
-                self._serve(exchange)
+            while self._pool.moved:
+                if exchange := self._owners.get(self._pool.moved.pop()):
+                    self._serve(exchange)
             for _ in range(self._calls.qsize()):
                 method, future, arguments = self._calls.get()
                 method(future, *arguments)
@@ -177,6 +178,8 @@ class Engine:
         else:
             exchange.transfers.append(transfer)
             self._owners[transfer.easy] = exchange
+            if exchange.unfed:
+                self._serve(exchange)
 
     def _serve(self, exchange: Exchange) -> None:
         if len(exchange.transfers) > 1:

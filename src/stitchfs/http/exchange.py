@@ -50,11 +50,6 @@ class Exchange:
         transfer = self.transfers[0]
         return transfer.starved or self._is_full(transfer)
 
-    @property
-    def has_begun(self) -> bool:
-        """Whether a body is moving, either way."""
-        return bool(self.unfed or self.transfers[0].header_lines or self.transfers[-1].header_lines)
-
     def news(self) -> News | None:
         """What the caller should hear of before the end, if anything."""
         transfer = self.transfers[0]

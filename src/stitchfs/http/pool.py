@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import socket
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 import pycurl
@@ -32,6 +33,7 @@ class ConnectionPool:
         self.size = system.most_connections()
         self.spare = self.size // 8  # for hedges
         self.width = min(_FIRST_WIDTH, self.size)
+        self.moved: set[pycurl.Curl] = set()  # the handles whose buffers have changed; the engine empties it
         self._multi: pycurl.CurlMulti | None = None  # which also keeps the parsed certificates
         self._handles: list[pycurl.Curl] = []  # set up for a GET, which takes as long as sending one
         self._settings: object = None  # of those handles
@@ -39,13 +41,14 @@ class ConnectionPool:
         self._used, self._speed = 0.0, 1.0
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
-        self._watched = {self._alarm.fileno(): polling.READ}
+        self._poll = polling.Poll()
+        self._poll.register(self._alarm.fileno(), polling.READ)
 
     def add(self, request: Request, body: bytes | None, *, fresh: bool) -> Transfer:
         if request.settings is not self._settings:
             self._settings, self._handles = request.settings, []
         easy = self._handles.pop() if self._handles and request.method == "GET" else None
-        transfer, self._speed = Transfer(request, body, easy), request.speed
+        transfer, self._speed = Transfer(request, body, easy, self.moved), request.speed
         seconds = time.monotonic() - self._suspect_before
         transfer.easy.setopt(pycurl.FRESH_CONNECT, fresh)
         transfer.easy.setopt(pycurl.MAXLIFETIME_CONN, max(int(seconds), 1) if seconds <= IDLE_CONNECTION_SECONDS else 0)
@@ -73,16 +76,15 @@ class ConnectionPool:
         with suppress(OSError):  # it is full of wake-ups already, or closed
             self._bell.send(b"!")
 
-    def wait(self, seconds: float) -> list[int]:
+    def wait(self, seconds: float) -> Collection[int]:
         """The sockets that are ready."""
         due = self._multi.timeout() if self._multi else -1
-        ready = polling.ready(self._watched, seconds if due < 0 else min(seconds, due / 1000))
-        if self._alarm.fileno() in ready:
-            ready.remove(self._alarm.fileno())
+        ready = dict(self._poll.poll(seconds * 1000 if due < 0 else min(seconds * 1000, due)))
+        if ready.pop(self._alarm.fileno(), None):
             self._alarm.recv(4096)
         return ready
 
-    def work(self, ready: list[int]) -> list[tuple[pycurl.Curl, int, str]]:
+    def work(self, ready: Collection[int]) -> list[tuple[pycurl.Curl, int, str]]:
         """Let libcurl use those sockets. Gives each transfer that has ended, with libcurl's code and message."""
         if (multi := self._multi) is None:
             return []
@@ -119,11 +121,11 @@ class ConnectionPool:
         if self._multi:
             self._multi.close()
         self._multi, self.width = None, min(_FIRST_WIDTH, self.size)
-        self._watched = {self._alarm.fileno(): polling.READ}
+        self._poll = polling.Poll()
+        self._poll.register(self._alarm.fileno(), polling.READ)
         self._handles.clear()
 
-    def _watch(self, event: int, descriptor: int, *_: object) -> None:
-        if event in _EVENTS:
-            self._watched[descriptor] = _EVENTS[event]
-        else:
-            self._watched.pop(descriptor, None)
+    def _watch(self, event: int, descriptor: int, _multi: object, _data: object) -> None:
+        self._poll.register(descriptor, _EVENTS.get(event, 0))
+        if event not in _EVENTS:
+            self._poll.unregister(descriptor)

@@ -45,7 +45,7 @@ _SETTINGS = (
 class Transfer:
     """One copy of a request inside libcurl. Its callbacks only move bytes between buffers."""
 
-    def __init__(self, request: Request, body: bytes | None, easy: pycurl.Curl | None) -> None:
+    def __init__(self, request: Request, body: bytes | None, easy: pycurl.Curl | None, moved: set[pycurl.Curl]) -> None:
         """`body` is all of a small one. A large one is fed to it. `easy` is a handle that a like request released."""
         self.header_lines: list[bytes] = []
         self.buffer = io.BytesIO()
@@ -56,6 +56,7 @@ class Transfer:
         self.starved = False
         self._outgoing: deque[memoryview] = deque()
         self.request = request
+        self._moved = moved
         self._paused = pycurl.PAUSE_CONT
         self._most_buffered = request.chunk_size if request.open_sink else math.inf
         if easy is None:
@@ -145,6 +146,7 @@ class Transfer:
         return pycurl.PREREQFUNC_OK
 
     def _read(self, size: int) -> memoryview | int:
+        self._moved.add(self.easy)
         if not self._outgoing:
             self.starved = True
             self._paused |= pycurl.PAUSE_SEND
@@ -157,6 +159,7 @@ class Transfer:
         return chunk
 
     def _write(self, data: Bytes) -> int:
+        self._moved.add(self.easy)
         # libcurl reads for as long as bytes come, which on a fast link is megabytes.
         if self.buffer.tell() >= self._most_buffered:
             self._paused |= pycurl.PAUSE_RECV

@@ -1,24 +1,22 @@
-"""Waiting for sockets. The set changes with every request, so nothing is kept between waits."""
+"""Waiting for sockets. The set changes with every request, and unlike epoll, poll needs no system call for that."""
 
 import select
 import sys
-from collections.abc import Mapping
-
-READ, WRITE = 1, 2
 
 if sys.platform == "win32":
+    READ, WRITE = 1, 2
 
-    def ready(sockets: Mapping[int, int], seconds: float) -> list[int]:
-        """Those that can do what they are mapped to, or have failed."""
-        reading, writing = ([each for each, wanted in sockets.items() if wanted & kind] for kind in (READ, WRITE))
-        return list(set().union(*select.select(reading, writing, writing, seconds)))
+    class Poll:
+        """As much of `select.poll` as we use."""
+
+        def __init__(self) -> None:
+            self._sockets: dict[int, int] = {}
+            self.register, self.unregister = self._sockets.__setitem__, self._sockets.__delitem__
+
+        def poll(self, milliseconds: float) -> list[tuple[int, int]]:
+            reading, writing = ([each for each, on in self._sockets.items() if on & kind] for kind in (READ, WRITE))
+            ready = set().union(*select.select(reading, writing, writing, milliseconds / 1000))
+            return [(descriptor, self._sockets[descriptor]) for descriptor in ready]
 
 else:
-    _EVENTS = {READ: select.POLLIN, WRITE: select.POLLOUT, READ | WRITE: select.POLLIN | select.POLLOUT}
-
-    def ready(sockets: Mapping[int, int], seconds: float) -> list[int]:
-        """Those that can do what they are mapped to, or have failed."""
-        poll = select.poll()
-        for descriptor, wanted in sockets.items():
-            poll.register(descriptor, _EVENTS[wanted])
-        return [descriptor for descriptor, _ in poll.poll(seconds * 1000)]
+    READ, WRITE, Poll = select.POLLIN, select.POLLOUT, select.poll

@@ -1,6 +1,5 @@
 """The calls that differ between operating systems. `posix` and `windows` each have all of them."""
 
-import selectors
 import sys
 
 if sys.platform == "win32":
@@ -31,8 +30,7 @@ name_fault = _native.name_fault
 is_link = _native.is_link
 is_real_folder = _native.is_real_folder
 
-# Sockets. Unlike epoll, poll needs no system call to watch one more.
-Selector: type[selectors.BaseSelector] = getattr(selectors, "PollSelector", selectors.SelectSelector)
+# Sockets
 unsent_bytes = _native.unsent_bytes
 limit_unsent_bytes = _native.limit_unsent_bytes
 
