@@ -64,11 +64,24 @@ def test_one_dead_connection_makes_its_idle_siblings_suspect(server, link, backg
     assert (contents(server), link.silent_ones_tried) == (numbered(16), tried)
 
 
-def test_idle_connections_expire(server, link, background):
-    fs = connect(speed=100, timeout=6000)
-    leave_idle(fs, server, link, background, 8)
-    eventually(lambda: link.open == 0, seconds=6)  # ten minutes, to the filesystem
-    assert fs.ls("bkt") == []
+def test_idle_connections_expire(server, link):
+    seed(server, numbered(8))
+    server.latency = 0.05  # so that each read takes a connection
+    # In a process of its own, as whatever other tests have left running here uses the same pool.
+    run_limited(
+        1024,
+        """
+        fs = GCSFileSystem(timeout=6000)
+        fs._store.client.clock.speed = 100
+        cat(fs, 8)
+        in_use, deadline = descriptors(), time.monotonic() + 20
+        while descriptors() > in_use - 8:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        cat(fs, 1)
+        """,
+    )
+    assert link.opened > link.most_open
 
 
 def test_filesystems_share_their_connections(server, link):
