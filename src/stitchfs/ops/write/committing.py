@@ -43,7 +43,9 @@ async def recover(store: Store, to: Destination, error: OSError | None = None) -
         return None
     if unreachable and (to.if_generation is None or to.temporary):  # the caller can simply do it again
         return None
-    if isinstance(error, FileNotFoundError | ObjectChangedError) and to.if_generation is None:  # of a source or bucket
+    # Our own temporary object, whose errors name `to`, may have gone because it was committed.
+    source_changed = isinstance(error, ObjectChangedError) and error.filename != str(to.path)
+    if (source_changed or isinstance(error, FileNotFoundError)) and to.if_generation is None:  # or the bucket is gone
         return None
     store = store.hurried(_LAST_LOOK_SECONDS) if unreachable else store
     try:

@@ -30,8 +30,8 @@ from stitchfs.transfer.backends.base import Backend, Write
 from stitchfs.transfer.backends.items import Item, as_folder
 from stitchfs.transfer.job import Job
 
-_FIELDS = "name,size,generation,crc32c,contentEncoding,timeCreated,metadata"
-_EXACT_FIELDS = f"{_FIELDS},storageClass,timeFinalized"  # with the true size of an object that grows
+# The last two bring the true size of an object that grows.
+_FIELDS = "name,size,generation,crc32c,contentEncoding,timeCreated,metadata,storageClass,timeFinalized"
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Cloud(Backend):
         if self.removing and maxdepth is None:
             entries = remnants.find(self.store, path, fields=_FIELDS)
         else:
-            entries = tree.find(self.store, path, maxdepth=maxdepth, fields=_EXACT_FIELDS, folders=True)
+            entries = tree.find(self.store, path, maxdepth=maxdepth, fields=_FIELDS, folders=True)
         with closing(entries):
             for entry in entries:
                 found = True
@@ -121,7 +121,7 @@ class Cloud(Backend):
         return "/" if globbing.has_wildcards(bucket) else f"{bucket}/{globbing.literal_folder(self.store, bucket, key)}"
 
     def match(self, pattern: str, maxdepth: int | None = None) -> Iterator[Item]:
-        with closing(globbing.matches(self.store, pattern, maxdepth=maxdepth, fields=_EXACT_FIELDS)) as entries:
+        with closing(globbing.matches(self.store, pattern, maxdepth=maxdepth, fields=_FIELDS)) as entries:
             yield from map(_listed, entries)
 
     def send(self, item: Item, write: Write, progress: Progress | None = None) -> None:
