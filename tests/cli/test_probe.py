@@ -149,4 +149,5 @@ def test_a_missing_bucket_is_an_error(stitchfs):
 
 
 def test_other_commands_do_not_load_it():
-    python("import sys, stitchfs.cli.app as a; a.build(); assert not [m for m in sys.modules if '.prob' in m]")
+    built = "import sys, stitchfs.cli.app as a; dict(a.build().commands)"
+    python(f"{built}; assert not [m for m in sys.modules if '.prob' in m]")

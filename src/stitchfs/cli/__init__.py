@@ -18,7 +18,7 @@ def main() -> None:
 
         system.raise_descriptor_limit(_DESCRIPTORS)  # connections and open files are a share of it
         # On Windows the parser would expand `*`, `$` and `%` in every argument, even an object's name.
-        build(sys.argv[1:])(prog_name="stitchfs", windows_expand_args=False)
+        build()(prog_name="stitchfs", windows_expand_args=False)
     except interruption.Interrupted as interrupted:
         sys.exit(interrupted.status)
     except standard_streams.OutputFailed as error:  # while printing help

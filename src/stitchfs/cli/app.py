@@ -6,33 +6,23 @@ import inspect
 import logging
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-from stitchfs.cli import (
-    conversion,
-    copying,
-    listing,
-    output,
-    reading,
-    removing,
-    restoring,
-    running,
-    tailing,
-    tee,
-    tools,
-)
+from stitchfs.cli import conversion, output
 from stitchfs.cli.interruption import Interrupted
-from stitchfs.cli.session import Session
 from stitchfs.cli.standard_streams import OutputFailed
-from stitchfs.options import keys
 from stitchfs.runtime import system
 from stitchfs.version import __version__
+
+if TYPE_CHECKING:
+    from stitchfs.cli.session import Session
 
 _HELP = """Copy, sync, list and append to files in Google Cloud Storage.
 
@@ -42,12 +32,27 @@ Examples:
   stitchfs sync --delete site gs://my-bucket/site
   ./job | stitchfs tee -a gs://my-bucket/runs.log
 """
-_COMMANDS: list[Callable[..., None]] = [
-    copying.cp, copying.mv, copying.sync, listing.ls, reading.cat, tailing.tail, tee.tee, removing.rm,
-    restoring.restore, listing.stat, listing.du, tools.sign, removing.sweep, tools.doctor,
-]  # fmt: skip
-# The words after these belong to another program.
-_LAUNCHERS: dict[str, Callable[..., None]] = {"run": running.run, "emulator": tools.emulator}
+# Each command's function, and its line in the help.
+_COMMANDS = {
+    "cp": ("copying.cp", "Copy files, folders or streams."),
+    "mv": ("copying.mv", "Move files or folders."),
+    "sync": ("copying.sync", "Make one folder hold what another does."),
+    "rsync": ("copying.sync", None),
+    "ls": ("listing.ls", "List files, folders or buckets."),
+    "cat": ("reading.cat", "Write objects to standard output."),
+    "tail": ("tailing.tail", "Print the end of objects, and follow what is appended."),
+    "tee": ("tee.tee", "Pass standard input through, and publish its lines as they come."),
+    "rm": ("removing.rm", "Delete objects or folders."),
+    "restore": ("restoring.restore", "Bring back deleted objects or whole folders."),
+    "stat": ("listing.stat", "Print all that is known of objects."),
+    "du": ("listing.du", "Print the bytes stored in files and folders."),
+    "sign": ("tools.sign", "Print URLs that work for a time without credentials."),
+    "sweep": ("removing.sweep", "Remove the temporary objects that killed writers left."),
+    "doctor": ("tools.doctor", "Show which credentials, endpoint and settings are in force."),
+    "run": ("running.run", "Run a command in which `import gcsfs` gives stitchfs."),
+    "emulator": ("tools.emulator", "Run an in-memory Cloud Storage on 127.0.0.1."),
+}
+_LAUNCHERS = ("run", "emulator")  # the words after these belong to another program
 _HEADER = re.compile(r"[\w-]+:(?!/)")
 
 
@@ -95,6 +100,7 @@ def _with_shared_options(wrapper: Callable[..., None], own: list[inspect.Paramet
 
 def _command(function: Callable[..., None]) -> Callable[..., None]:
     """Turn a function whose first argument is a `Session` into a command."""
+    from stitchfs.cli.session import Session
 
     @functools.wraps(function)
     def command(**arguments: Any) -> None:
@@ -110,7 +116,7 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None and value is not False}
 
 
-def _status(session: Session, command: Callable[[], None]) -> int:
+def _status(session: "Session", command: Callable[[], None]) -> int:
     logging.getLogger("stitchfs").addHandler(output.Warnings())
     try:
         try:
@@ -158,7 +164,11 @@ def _has_stray_key(args: list[str]) -> bool:
         if flag.partition("=")[0] == "--decryption-keys"
         for word in args[at + (1 if "=" in flag else 2) :][:1]
     ]
-    return any(map(keys.holds_a_key, strays))
+    if not strays:
+        return False
+    from stitchfs.options.keys import holds_a_key
+
+    return any(map(holds_a_key, strays))
 
 
 class _Group(TyperGroup):
@@ -167,12 +177,16 @@ class _Group(TyperGroup):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         # Taken for a request for help, it would let a script succeed without copying anything.
-        launching = next((word for word in args if word in self.commands), None) in _LAUNCHERS
+        launching = next((word for word in args if word in _COMMANDS), None) in _LAUNCHERS
         if not launching and any(flag == "-h" and _HEADER.match(value) for flag, value in pairwise(args)):
             ctx.fail("For gsutil's -h, write --content-type, --content-encoding, --cache-control or --metadata.")
         if not launching and _has_stray_key(args):
             ctx.fail("Separate the keys of --decryption-keys with commas, and no spaces.")
         return super().parse_args(ctx, args)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items() if summary])
 
 
 class _Command(TyperCommand):
@@ -191,8 +205,28 @@ class _Command(TyperCommand):
         return ["[OPTIONS]", *(str(each.metavar) for each in self.params if isinstance(each, TyperArgument))]
 
 
-def build(arguments: Sequence[str] = ()) -> Any:
-    """The whole program, or where `arguments` start with a command, only that: each option costs start-up time."""
+class _Commands(Mapping[str, Any]):
+    """Each is imported and built only when it is asked for, since that is most of the start-up time."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_COMMANDS)
+
+    def __len__(self) -> int:
+        return len(_COMMANDS)
+
+    def __getitem__(self, name: str) -> Any:
+        home, summary = _COMMANDS[name]
+        module, attribute = home.split(".")
+        function = getattr(import_module(f"stitchfs.cli.{module}"), attribute)
+        app = typer.Typer(add_completion=False, rich_markup_mode=None)
+        if name in _LAUNCHERS:
+            app.command(name, cls=_Command, context_settings={"allow_interspersed_args": False})(function)
+        else:
+            app.command(name, cls=_Command, hidden=summary is None)(_command(function))
+        return typer.main.get_command(app)
+
+
+def build() -> Any:
     app = typer.Typer(
         cls=_Group,
         help=_HELP,
@@ -201,9 +235,6 @@ def build(arguments: Sequence[str] = ()) -> Any:
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
     )
     app.callback()(_with_shared_options(_root, [_VERSION]))
-    commands = {function.__name__: function for function in _COMMANDS} | {"rsync": copying.sync}
-    for name in [name for name in arguments[:1] if name in commands] or commands:
-        app.command(name, cls=_Command, hidden=name == "rsync")(_command(commands[name]))
-    for name, launcher in _LAUNCHERS.items():
-        app.command(name, cls=_Command, context_settings={"allow_interspersed_args": False})(launcher)
-    return typer.main.get_command(app)
+    program: Any = typer.main.get_command(app)
+    program.commands = _Commands()
+    return program

@@ -22,7 +22,6 @@ from stitchfs.transfer.filters import Filter
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan.gcloud_rules import Plan
 from stitchfs.transfer.plan.steps import Result, Step, failed
-from stitchfs.transfer.run.concatenation import append_all
 from stitchfs.transfer.run.links import LinkOrder
 from stitchfs.transfer.run.runner import run, with_manifest
 
@@ -125,6 +124,8 @@ class Transfer:
 
                 def carry_out(steps: Iterable[Step]) -> Generator[Result, None, None]:
                     if concatenate and isinstance(destination.backend, Cloud):
+                        from stitchfs.transfer.run.concatenation import append_all
+
                         return append_all(job, steps, destination.backend, destination.name, display)
                     if self._links:
                         return self._links.run(job, steps, jobs, display)

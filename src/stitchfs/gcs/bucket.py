@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ObjectChangedError, failure
@@ -54,8 +54,7 @@ class Target(Protocol):
         """The memory for those bytes, if they can be received straight into it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Page:
+class Page(NamedTuple):
     items: list[ObjectInfo]
     prefixes: list[str]
     token: str | None

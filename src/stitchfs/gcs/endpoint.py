@@ -9,7 +9,6 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import urlencode
 
-import certifi
 import pycurl
 
 from stitchfs.gcs.auth import Identity
@@ -146,6 +145,8 @@ def _proxy(url: str) -> CurlSettings:
 def _trust(url: str) -> CurlSettings:
     if not url.lower().startswith("https:"):
         return [(pycurl.REDIR_PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)]
+    import certifi
+
     roots = os.fsencode(os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or certifi.where())
     folder, file = (roots, None) if os.path.isdir(roots) else (None, roots)
     return [

@@ -1,6 +1,5 @@
 """The service's error replies, as Python's errors."""
 
-import html
 import json
 import re
 
@@ -65,5 +64,7 @@ def _explanation(response: Response) -> tuple[str, str]:
         error = json.loads(response.body)["error"]
         message, reason = str(error["message"]), (error.get("errors") or [{}])[0].get("reason", "")
     except (ValueError, LookupError, TypeError, AttributeError):  # downloads and proxies answer in HTML
-        message, reason = html.unescape(response.body.decode(errors="replace")), ""
+        from html import unescape  # its tables take long to load
+
+        message, reason = unescape(response.body.decode(errors="replace")), ""
     return redacted(" ".join(message.split()))[:500].rstrip(".") or _NO_MESSAGE, reason

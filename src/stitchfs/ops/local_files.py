@@ -8,7 +8,8 @@ import shutil
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ObjectChangedError, failure
@@ -50,8 +51,7 @@ def is_special(local: str) -> bool:
     return False
 
 
-@dataclass(frozen=True, slots=True)
-class RenameOptions:
+class RenameOptions(NamedTuple):
     """How a finished file takes its name."""
 
     exclusive: bool = False  # only if nothing has the name

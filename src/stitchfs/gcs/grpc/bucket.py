@@ -63,7 +63,7 @@ class _RapidReads(JsonBucket):
     async def list_page(self, prefix: ObjectPath, query: Json) -> Page:
         page = await super().list_page(prefix, query)
         if "timeFinalized" in query.get("fields", "") and any(item.unfinalized for item in page.items):
-            return replace(page, items=await gather(self._measured, page.items, _MEASURED_AT_ONCE))
+            return page._replace(items=await gather(self._measured, page.items, _MEASURED_AT_ONCE))
         return page
 
     async def move(self, source: ObjectInfo, to: Destination) -> ObjectInfo:

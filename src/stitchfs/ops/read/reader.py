@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from dataclasses import dataclass
 from mmap import mmap
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from stitchfs import crc32c
 from stitchfs.errors import ChecksumError
@@ -21,8 +20,7 @@ from stitchfs.runtime.tasks import block_on
 from stitchfs.runtime.threads import in_background
 
 
-@dataclass(frozen=True, slots=True)
-class Block:
+class Block(NamedTuple):
     start: int = 0
     data: bytes | mmap = b""  # a slice of either is bytes
 
@@ -48,8 +46,7 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-@dataclass(frozen=True, slots=True)
-class _Fetch:
+class _Fetch(NamedTuple):
     start: int
     end: int
     task: Task[bytes | mmap]

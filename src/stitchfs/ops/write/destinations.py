@@ -9,9 +9,8 @@ from stitchfs.ops.write import commits
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 
+_UNKNOWN = "application/octet-stream"
 _COMPRESSED = {"gzip": "application/gzip", "bzip2": "application/x-bzip2", "xz": "application/x-xz"}
-
-mimetypes.guess_type("")  # loads its tables now, or each thread of the first bulk upload would
 
 
 def writable(path: ObjectPath) -> ObjectPath:
@@ -23,10 +22,12 @@ def writable(path: ObjectPath) -> ObjectPath:
 def content_type(key: str, content_encoding: str | None) -> str:
     # Only the suffixes: `guess_type` parses its argument as a URL.
     suffixes = key.lower().rpartition("/")[2].split(".")[1:][-2:]
+    if not suffixes or not suffixes[-1].isalnum():
+        return _UNKNOWN
     guess, compression = mimetypes.guess_type(".".join(["name", *filter(str.isalnum, suffixes)]))
     if compression and not content_encoding:
         guess = _COMPRESSED.get(compression)
-    return guess if guess and suffixes[-1].isalnum() else "application/octet-stream"
+    return guess or _UNKNOWN
 
 
 def new_fields(path: ObjectPath, options: WriteOptions) -> Json:

@@ -1,8 +1,8 @@
 """Whether a write whose reply never came was committed. Every write route asks here. No I/O."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
+from typing import NamedTuple
 
 from stitchfs.gcs.resources import Content, ObjectInfo
 from stitchfs.ops.write import commits
@@ -15,8 +15,7 @@ class Outcome(Enum):
     UNKNOWN = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Write:
+class Write(NamedTuple):
     """What a request would have done to one name, and the traces that it would have left."""
 
     base: int | None = None  # the generation that it required: 0 for no object, `None` for any

@@ -18,7 +18,7 @@ from stitchfs.ops.namespace import delete, directories, globbing, remnants, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import append, deleting, destinations
+from stitchfs.ops.write import deleting, destinations
 from stitchfs.ops.write.spool import Spool
 from stitchfs.ops.write.streaming import Stream
 from stitchfs.options import WriteOptions
@@ -138,6 +138,8 @@ class Cloud(Backend):
             return
         path, options = path_of(name), with_attributes(job.write, attributes)
         if job.append:  # whole or not at all, and a conflict means sending the bytes again
+            from stitchfs.ops.write import append  # other copies start faster without it
+
             with closing(Spool()) as spool:
                 yield spool.write
                 append.append(self.store, path, options, spool.payload())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from stitchfs.transfer.backends.base import Backend
 from stitchfs.transfer.backends.items import Item
@@ -84,24 +85,21 @@ class Copy:
         return failed(error, self.source, self.destination)
 
 
-@dataclass(slots=True)
-class Delete:
+class Delete(NamedTuple):
     """Remove a file or an empty folder that the source lacks: last of all, and only if nothing has failed."""
 
     backend: Backend
     item: Item
 
 
-@dataclass(slots=True)
-class Prune:
+class Prune(NamedTuple):
     """Remove a folder once its contents have been moved."""
 
     backend: Backend
     item: Item
 
 
-@dataclass(slots=True)
-class Cleanup:
+class Cleanup(NamedTuple):
     """Remove leftovers of our own, unreported: after the copies, before the deletions, and only if nothing failed."""
 
     action: Callable[[], None]
