@@ -65,7 +65,7 @@ class ObjectPath:
         return self
 
     def at(self, generation: int | None) -> ObjectPath:
-        return ObjectPath(self.bucket, self.key, generation, self.stands_for)
+        return self if generation == self.generation else ObjectPath(self.bucket, self.key, generation, self.stands_for)
 
 
 def new_temporary(prefix: str, for_path: ObjectPath) -> ObjectPath:

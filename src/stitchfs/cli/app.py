@@ -150,6 +150,7 @@ def _root(
 ) -> None:
     _before_the_command.update(_given(shared))
     gc.freeze()
+    gc.set_threshold(10_000)  # hundreds of copies under way would otherwise be scanned again and again
     gc.enable()
 
 

@@ -84,7 +84,7 @@ async def _publish(pending: Iterable[SharedLog]) -> None:
     for log in pending:
         log.appender = None  # the call may change the object, so the next to open it must look
         if log.failure or not log.is_empty:
-            await in_thread(log.settle)
+            await in_thread(log.sync)
 
 
 def _live_paths(arguments: Iterable[Any]) -> Iterator[ObjectPath]:

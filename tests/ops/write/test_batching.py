@@ -18,7 +18,7 @@ COMMIT = {"rewrite": "upload", "auto": "upload", "compose": "compose", "group": 
 
 
 def waiting():
-    return sum(len(line.waiting) for lines in list(batching._lines._lines.values()) for line in lines)
+    return sum(len(line.waiting) for lines in list(batching._queues._queues.values()) for line in lines)
 
 
 def commits(server):
@@ -48,10 +48,10 @@ class Line:
 
 @pytest.fixture
 def pool(monkeypatch):
-    monkeypatch.setattr(batching, "_PATIENCE", 6000)
+    monkeypatch.setattr(batching, "_LONGEST_WAIT", 6000)
     with ThreadPoolExecutor(70) as pool:
         yield pool
-    eventually(lambda: not batching._lines._lines)
+    eventually(lambda: not batching._queues._queues)
 
 
 def written(fs, data, mode):
@@ -206,10 +206,10 @@ def test_ctrl_c_in_the_first_caller_leaves_the_line_to_go_on(server):
     code = f"""
         import os, threading, time, stitchfs
         from stitchfs.ops.write import batching
-        batching._PATIENCE, fs = 6000, stitchfs.GCSFileSystem()
+        batching._LONGEST_WAIT, fs = 6000, stitchfs.GCSFileSystem()
 
         def line():
-            while not (lines := list(batching._lines._lines.values())):
+            while not (lines := list(batching._queues._queues.values())):
                 time.sleep(0.01)
             return lines[0][0]
 

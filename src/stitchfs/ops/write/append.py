@@ -57,5 +57,5 @@ class Publication:
             if not (self._loop.untried and batching.can_share(self._appender, self._data)):
                 return self._loop.run()
             self._waiter = batching.Waiter(self._appender, self._data, self._loop)
-        with batching.turn(self._waiter) as shared:
+        with batching.waiting(self._waiter) as shared:
             return shared or self._loop.run()

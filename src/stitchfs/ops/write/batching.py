@@ -1,7 +1,7 @@
 """Appends of this process that wait for one object go in one commit, in arrival order.
 
-A caller that finds nobody ahead commits on its own thread. Those that come meanwhile line up, and a thread commits
-copies of their bytes, so that no caller's interruption touches another's. A line only saves requests: batches are
+A caller that finds nobody ahead commits on its own thread. Those that come meanwhile wait, and a thread commits
+copies of their bytes, so that no caller's interruption touches another's. A queue only saves requests: batches are
 guarded as any other writer's commits are.
 """
 
@@ -28,7 +28,7 @@ from stitchfs.runtime.threads import AwaitedThread
 
 _LARGEST_SHARE = 4 * 2**20
 _LARGEST_BATCH = 16 * 2**20
-_PATIENCE = 3.0  # for one commit ahead. It may be stuck, or be waiting for us, as it is for a finaliser
+_LONGEST_WAIT = 3.0  # for one commit ahead. It may be stuck, or be waiting for us, as it is for a finaliser
 _LULL = 0.05
 _LONGEST_GATHERING = 0.5
 
@@ -53,127 +53,127 @@ def _terms(appender: Appender) -> object:
 
 
 class Waiter:
-    """One publication's place in a line."""
+    """One publication's place in a queue."""
 
     def __init__(self, appender: Appender, data: Payload, loop: CommitLoop) -> None:
         self.appender = appender
         self.loop: CommitLoop | None = loop  # the caller's own, until it is closed
         self.data = b"".join(data.chunks())
         self.terms = _terms(appender)
-        self.line: _Line | None = None
+        self.queue: _Queue | None = None
         self.taken = False
         self.outcome: Future[ObjectInfo | None] = Future()  # `None`: the caller is to commit alone
 
     def withdraw(self) -> bool:
         """False if it is too late: the bytes are in a batch that is under way, or has been committed."""
-        _lines.leave(self)
+        _queues.leave(self)
         return not self.taken or self.outcome.error is not None
 
 
 @dataclass(eq=False)
-class _Line:
+class _Queue:
     path: ObjectPath
     terms: object
-    turn: object  # stands for the commit under way
+    holder: object  # stands for the commit under way
     waiting: list[Waiter] = field(default_factory=list)
 
 
-class _Lines(ForkAware):
+class _Queues(ForkAware):
     def _renew(self) -> None:
         self._lock = threading.RLock()  # re-entrant: a finaliser may append at any allocation
-        self._lines: dict[ObjectPath, list[_Line]] = {}
+        self._queues: dict[ObjectPath, list[_Queue]] = {}
 
     def join(self, waiter: Waiter) -> None:
-        path, new = waiter.appender.path, _Line(waiter.appender.path, waiter.terms, waiter)
+        path, new = waiter.appender.path, _Queue(waiter.appender.path, waiter.terms, waiter)
         with self._lock:
-            lines = self._lines.setdefault(path, [])
-            line = waiter.line = next((line for line in lines if line.terms == waiter.terms), new)
-            if line is new:
-                lines.append(line)
+            queues = self._queues.setdefault(path, [])
+            queue = waiter.queue = next((queue for queue in queues if queue.terms == waiter.terms), new)
+            if queue is new:
+                queues.append(queue)
                 waiter.outcome.finish(None)
             else:
-                line.waiting.append(waiter)
+                queue.waiting.append(waiter)
 
     def leave(self, waiter: Waiter) -> None:
-        if line := waiter.line:
+        if queue := waiter.queue:
             with self._lock, suppress(ValueError):
-                line.waiting.remove(waiter)
-            self.pass_on(line, waiter)
+                queue.waiting.remove(waiter)
+            self.pass_on(queue, waiter)
 
-    def pass_on(self, line: _Line, turn: object) -> None:
-        """If it is still `turn`, a new thread serves those who wait."""
+    def pass_on(self, queue: _Queue, holder: object) -> None:
+        """If `holder` still has the queue, a new thread serves those who wait."""
         with self._lock:
-            if line.turn is not turn:
+            if queue.holder is not holder:
                 return
-            if not line.waiting:
-                self._end(line)
+            if not queue.waiting:
+                self._end(queue)
                 return
-            line.turn = turn = object()
+            queue.holder = holder = object()
             try:
-                AwaitedThread(target=self._serve, args=(line, turn), name="stitchfs-append", daemon=True).start()
+                AwaitedThread(target=self._serve, args=(queue, holder), name="stitchfs-append", daemon=True).start()
             except RuntimeError:  # Python starts no threads while it shuts down
-                self._end(line)
+                self._end(queue)
 
-    def _serve(self, line: _Line, turn: object) -> None:
-        crowded = len(line.waiting) > 1
+    def _serve(self, queue: _Queue, holder: object) -> None:
+        crowded = len(queue.waiting) > 1
         while True:
             if crowded:
-                _wait_for_a_lull(line)
+                _wait_for_a_lull(queue)
             with self._lock:
-                if line.turn is not turn:
+                if queue.holder is not holder:
                     return
-                if not line.waiting:
-                    self._end(line)
+                if not queue.waiting:
+                    self._end(queue)
                     return
-                count = sum(size <= _LARGEST_BATCH for size in accumulate(len(each.data) for each in line.waiting))
-                batch, line.waiting[:count] = line.waiting[:count], []
+                count = sum(size <= _LARGEST_BATCH for size in accumulate(len(each.data) for each in queue.waiting))
+                batch, queue.waiting[:count] = queue.waiting[:count], []
                 for waiter in batch:
                     waiter.taken = True
-                line.turn = turn = object()
+                queue.holder = holder = object()
             _commit(batch)
             crowded = len(batch) > 1
 
-    def _end(self, line: _Line) -> None:
-        line.turn, lines = None, self._lines.get(line.path, [])
-        if line in lines:  # unless it is the parent's
-            lines.remove(line)
-        if not lines:
-            self._lines.pop(line.path, None)
-        while line.waiting:
-            line.waiting.pop().outcome.finish(None)
+    def _end(self, queue: _Queue) -> None:
+        queue.holder, queues = None, self._queues.get(queue.path, [])
+        if queue in queues:  # unless it is the parent's
+            queues.remove(queue)
+        if not queues:
+            self._queues.pop(queue.path, None)
+        while queue.waiting:
+            queue.waiting.pop().outcome.finish(None)
 
 
-_lines = _Lines()
+_queues = _Queues()
 
 
-def _wait_for_a_lull(line: _Line) -> None:
+def _wait_for_a_lull(queue: _Queue) -> None:
     """Whoever just misses a batch waits a second for the next, and those of the last batch may be on their way back."""
     for _ in range(round(_LONGEST_GATHERING / _LULL)):
-        before = len(line.waiting)
+        before = len(queue.waiting)
         time.sleep(_LULL)
-        if len(line.waiting) <= before:
+        if len(queue.waiting) <= before:
             return
 
 
 @contextmanager
-def turn(waiter: Waiter) -> Iterator[ObjectInfo | None]:
-    """The generation that holds the waiter's bytes, or else `None`, and the block is its turn to commit them."""
+def waiting(waiter: Waiter) -> Iterator[ObjectInfo | None]:
+    """The generation that holds the waiter's bytes, or else `None`, and the block is to commit them."""
     try:
         if not waiter.taken:
-            _lines.join(waiter)
+            _queues.join(waiter)
         if not waiter.outcome.done:
             block_on(_wait(waiter))
         yield waiter.outcome.result()
     finally:
-        _lines.leave(waiter)
+        _queues.leave(waiter)
 
 
 async def _wait(waiter: Waiter) -> None:
-    while not waiter.outcome.done and (line := waiter.line):
-        ahead = line.turn
-        await _wait_at_most(waiter, _PATIENCE)
+    while not waiter.outcome.done and (queue := waiter.queue):
+        ahead = queue.holder
+        await _wait_at_most(waiter, _LONGEST_WAIT)
         if not waiter.taken:
-            _lines.pass_on(line, ahead)
+            _queues.pass_on(queue, ahead)
 
 
 async def _wait_at_most(waiter: Waiter, seconds: float) -> None:

@@ -27,7 +27,7 @@ class SharedLog(AppendLog):
         super().__init__(clock)
         self.appender: Appender | None = None  # one that has looked at the object, and that the next file can use
 
-    def settle(self) -> None:
+    def sync(self) -> None:
         """Return only if all that was handed over is stored."""
         try:
             self.drain()
@@ -79,15 +79,15 @@ class WriteBehind(Publisher):
 def drain(store: Store) -> None:
     """Every object is tried, and then the first failure is raised."""
 
-    def settle(log: SharedLog) -> Exception | None:
+    def failure_of(log: SharedLog) -> Exception | None:
         try:
-            log.settle()
+            log.sync()
         except Exception as error:
             return error
         return None
 
     pending = [log for log in logs.under(store.options.endpoint_url) if log.failure or not log.is_empty]
-    if error := next(filter(None, on_threads(settle, pending, store.options.jobs)), None):
+    if error := next(filter(None, on_threads(failure_of, pending, store.options.jobs)), None):
         raise error
 
 

@@ -105,7 +105,7 @@ def batch(live: ObjectInfo, record: Record, listed: Sequence[ObjectInfo], now: f
     return Batch(tails, Record(record.queue, merged), old if len(tails) < len(waiting) else [])
 
 
-def patience(rank: int) -> float:
+def takeover_delay(rank: int) -> float:
     """How long a writer with `rank` others ahead of it lets the record stand still before it leads."""
     return 2 + math.log2(rank) / 2 if rank else 0
 

@@ -114,7 +114,7 @@ class QueuedTail:
                 missed = True
             elif waited > self._store.client.timeout:
                 raise self._unknown(f"nothing has been appended from it for {self._store.client.timeout:g} s")
-            elif waited >= policy.patience(rank) and (led := await self._lead(live, record, listed)):
+            elif waited >= policy.takeover_delay(rank) and (led := await self._lead(live, record, listed)):
                 live = led
                 continue
             else:
@@ -130,7 +130,7 @@ class QueuedTail:
         page = await queue.sample_queue(self._store, self._prefix)
         if page.token and self._tail:
             rank = policy.estimated_rank(self._tail, live, record, page.items)
-            if waited < policy.patience(rank):
+            if waited < policy.takeover_delay(rank):
                 return rank, []
         listed = await queue.list_queue(self._store, self._prefix, page)
         waiting = map(tail_id, policy.pending(live, record, listed))
