@@ -7,6 +7,7 @@ from importlib.metadata import version
 import pytest
 
 WINDOWS = sys.platform == "win32"
+HOME = "USERPROFILE" if WINDOWS else "HOME"  # the variable behind `~`
 KILLED = (signal.SIGTERM, 1) if WINDOWS else (signal.SIGKILL, -9)  # a signal that cannot be caught, and the status
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.platforms import WINDOWS
+from tests.support import eventually
 
 EXECUTABLE = Path(sys.executable).with_name("stitchfs")
 
@@ -22,6 +23,7 @@ class WindowsProcess(subprocess.Popen):
             while not os.path.exists(flag):
                 time.sleep(0.05)
             signal.raise_signal(signal.SIGINT)
+            os.remove(flag)
 
         threading.Thread(target=interrupt, args=[sys.argv.pop(1)], daemon=True).start()
         stitchfs.cli.main()
@@ -38,6 +40,9 @@ class WindowsProcess(subprocess.Popen):
             self._flag.touch()
         else:
             super().send_signal(number)
+
+    def wait_for_signal(self):
+        eventually(lambda: not self._flag.exists())
 
 
 Process = WindowsProcess if WINDOWS else subprocess.Popen

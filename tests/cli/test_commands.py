@@ -180,7 +180,7 @@ def test_credentials_of_another_universe_are_refused(stitchfs, here, key):
 
 def test_the_emulator_runs_a_command(stitchfs, server):
     script = "import stitchfs, sys; print(stitchfs.GCSFileSystem().ls('')); sys.exit(7)"
-    assert stitchfs("emulator", "--bucket", "own", "--", sys.executable, "-c", script, status=7).out == "['own']\n"
+    assert stitchfs("emulator", "--bucket", "own", "--", sys.executable, "-c", script, status=7).lines == ["['own']"]
     assert "no-such-program" in stitchfs("emulator", "--", "no-such-program", status=1).err
 
 
@@ -242,8 +242,10 @@ def test_nothing_heavy_is_imported(stitchfs, server, args):
     seed(server, OBJECTS)
     stitchfs.env["PYTHONPROFILEIMPORTTIME"] = "1"
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in stitchfs(*args).err.splitlines()}
-    assert "pycurl" in imported
-    assert not imported & {"aiohttp", "dask", "distributed", "fsspec", "google", "pydantic", "requests", "rich"}
+    assert "typer" in imported
+    assert ("pycurl" in imported) == (args != ["--help"])
+    assert not imported & {"aiohttp", "dask", "distributed", "fsspec", "google", "pydantic", "rich"}
+    assert "requests" not in imported or sys.platform != "linux"  # elsewhere it reads the system's proxy settings
 
 
 def test_it_runs_as_a_module(server):

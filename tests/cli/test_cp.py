@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from stitchfs.testing import Fault
-from tests.platforms import limiting_file_size, needs_links, posix_only
+from tests.platforms import WINDOWS, limiting_file_size, needs_links, posix_only
 from tests.support import MiB, eventually, noise, ops, temporaries
 from tests.transfer.trees import contents, numbered, read_tree, seed, write_tree
 
@@ -188,7 +188,8 @@ def test_names_in_utf_16_are_refused_with_the_cause(stitchfs):
 @pytest.mark.parametrize("command", [["cp", "-I", "."], ["rm", "-I"]])
 def test_a_stray_space_after_a_name_is_pointed_out(stitchfs, server, command):
     seed(server, {"a": b"a"})
-    assert "ends with a space" in stitchfs(*command, stdin=b"gs://bkt/a \n", status=1).err
+    cause = "cannot end in a dot or a space" if WINDOWS and "cp" in command else "ends with a space"
+    assert cause in stitchfs(*command, stdin=b"gs://bkt/a \n", status=1).err
     assert server.names("bkt") == ["a"]
 
 
@@ -211,7 +212,8 @@ def test_each_bad_object_is_named_and_the_rest_are_copied(stitchfs, server, here
     assert "error: gs://bkt/d/../../out.txt: Refused" in done.err
     assert "error: gs://bkt/d/k/child: in/dest/k cannot be both a file and a folder" in done.err
     assert "error: gs://bkt/d/\\x1b[31mdenied: " in done.err
-    assert "File name too long" in done.err
+    assert f"error: gs://bkt/d/{'n' * 300}: " in done.err
+    assert WINDOWS or "File name too long" in done.err
     assert "\x1b" not in done.err + done.out
     records = {record["source"]: record for record in map(json.loads, done.lines)}
     assert records["gs://bkt/d/k"] == {
@@ -220,7 +222,7 @@ def test_each_bad_object_is_named_and_the_rest_are_copied(stitchfs, server, here
         "destination": "in/dest/k",
         "bytes": 1,
     }
-    assert records["gs://bkt/d/\x1b[31mdenied"]["error"] == "PermissionError"
+    assert records["gs://bkt/d/\x1b[31mdenied"]["error"] == ("OSError" if WINDOWS else "PermissionError")
 
 
 @needs_links

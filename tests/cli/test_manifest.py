@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 
 from stitchfs.testing import Fault
+from tests.platforms import WINDOWS
 from tests.transfer.trees import contents, read_tree, write_tree
 
 HEADER = "Source,Destination,Start,End,Md5,Source Size,Bytes Transferred,Result,Description"
@@ -37,7 +38,7 @@ def rows(path):
 
 
 def test_a_rerun_does_only_what_failed(stitchfs, server, here):
-    odd = 'd/a, "b"'
+    odd = "d/a, b" if WINDOWS else 'd/a, "b"'
     write_tree(here, {odd: b"abc", "d/bad": b"de"})
     server.inject(Fault("status", op="upload", name="d/bad", status=403))
     stitchfs("cp", "-r", "-L", "log.csv", "d", "gs://bkt/", status=1)

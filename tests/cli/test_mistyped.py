@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.platforms import HOME, posix_only
 from tests.transfer.trees import contents, read_tree, write_tree
 
 DAMAGED = [
@@ -22,6 +23,7 @@ def test_a_damaged_url_is_never_a_local_name(fs, server, here, monkeypatch, dest
     assert os.listdir(here) == []
 
 
+@posix_only("names with a colon")
 @pytest.mark.parametrize("command", ["cp", "mv", "sync"])
 def test_not_even_where_the_same_slip_has_made_a_folder(stitchfs, here, command):
     write_tree(here, before := {"d/a": b"a", " gs:/bkt/x/old": b"o"})
@@ -29,6 +31,7 @@ def test_not_even_where_the_same_slip_has_made_a_folder(stitchfs, here, command)
     assert read_tree(here) == before
 
 
+@posix_only("names with a colon")
 def test_what_the_slip_left_can_still_be_reached(stitchfs, fs, server, here, monkeypatch):
     monkeypatch.chdir(here)
     write_tree(here, {"gs:/bkt/a": b"a"})
@@ -75,7 +78,7 @@ def test_put_takes_no_dot_for_a_folder(fs, server, here, destination):
 
 def test_a_quoted_tilde_is_the_home_folder(stitchfs, server, here):
     write_tree(here, {"home/": b""})
-    stitchfs.env["HOME"] = str(here / "home")
+    stitchfs.env[HOME] = str(here / "home")
     server.put("bkt/a", b"a")
     stitchfs("cp", "gs://bkt/a", "~")
     assert read_tree(here) == {"home/a": b"a"}

@@ -199,5 +199,9 @@ def test_an_interrupted_stream_publishes_nothing(stitchfs, server, number, statu
     process = stitchfs.start("cp", "-", "gs://bkt/x")
     process.stdin.write(DATA)
     process.stdin.flush()
+    if WINDOWS:  # where a read is not interrupted, but Ctrl-C ends the pipe's writer too
+        process.send_signal(number)
+        process.wait_for_signal()
+        process.stdin.close()
     stop(process, server, number, status)
     assert server.names("bkt") == []

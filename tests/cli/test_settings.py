@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.platforms import HOME
 from tests.transfer.trees import write_tree
 
 
@@ -16,7 +17,7 @@ from tests.transfer.trees import write_tree
 def test_fsspec_configuration_is_obeyed_and_flags_win(stitchfs, server, here, variables, files):
     server.put("bkt/x", b"x")
     stitchfs.env.pop("FSSPEC_CONFIG_DIR", None)
-    stitchfs.env |= {"HOME": str(write_tree(here, files)), **variables}
+    stitchfs.env |= {HOME: str(write_tree(here, files)), **variables}
     for flags, payer in [([], "payer"), (["--billing-project", "other"], "other")]:
         assert stitchfs("cat", *flags, "gs://bkt/x").out == "x"
         assert server.requests[-1].query["userProject"] == payer

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.platforms import WINDOWS
 from tests.support import ops
 from tests.transfer.trees import write_tree
 
@@ -17,7 +18,8 @@ def write_at(path, data, nanoseconds):
 
 
 def test_a_change_in_the_same_second_travels_up_and_down(stitchfs, server, here):
-    for data, nanoseconds in [(b"step 1", 123_456_789), (b"step 2", 123_456_799)]:
+    first, tick = (123_456_700, 100) if WINDOWS else (123_456_789, 10)
+    for data, nanoseconds in [(b"step 1", first), (b"step 2", first + tick)]:
         write_at(here / "up/status", data, nanoseconds)
         stitchfs("sync", "up", "gs://bkt")
         stitchfs("sync", "gs://bkt", "down")

@@ -138,8 +138,9 @@ class Journals:
         """
         names = set()
         for path in glob.glob(os.path.join(glob.escape(self._folder), "*" + _SUFFIX)):
-            with suppress(OSError, KeyError, TypeError, ValueError), open(path, "rb") as file:
-                header = next((record for line in file if (record := _parsed(line))), {})
+            with suppress(OSError, KeyError, TypeError, ValueError):
+                with open(path, "rb") as file:  # Windows removes no file that is open
+                    header = next((record for line in file if (record := _parsed(line))), {})
                 name, (_, source, destination) = os.path.basename(header["partial"]), header["transfer"]
                 names.add(name)
                 if is_superseded(source, destination):
