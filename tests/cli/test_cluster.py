@@ -7,6 +7,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from stitchfs.testing import Fault
+from tests.platforms import posix_only
 from tests.support import eventually, ops
 from tests.transfer.trees import contents, numbered, read_tree, seed, write_tree
 
@@ -26,6 +27,7 @@ def client(cluster_client):
     return cluster_client
 
 
+@posix_only("SIGKILL")
 def test_the_command_survives_a_worker_that_is_killed(stitchfs, server, here, client):
     seed(server, FILES)
     pids = client.run(os.getpid)
@@ -43,6 +45,7 @@ def test_the_command_survives_a_worker_that_is_killed(stitchfs, server, here, cl
     assert read_tree(here / "d") == FILES
 
 
+@posix_only("SIGKILL")
 def test_steps_that_cannot_be_repeated_survive_a_rerun(server, fs, tmp_path, client):
     def kill_the_workers(pids):
         for pid in pids:
