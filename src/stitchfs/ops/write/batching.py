@@ -12,14 +12,16 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from itertools import accumulate
+from operator import attrgetter
 
 from stitchfs.errors import ChecksumError
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.ops.write.appender import Appender
 from stitchfs.ops.write.commit_loop import CommitLoop
+from stitchfs.options import Options
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.forking import ForkAware
 from stitchfs.runtime.futures import Cancelled, Future, check_cancelled
@@ -35,6 +37,9 @@ _LONGEST_GATHERING = 0.5
 # Filesystems may differ in these and still share. `WriteOptions` has those that matter to a write.
 _NO_MATTER = ("read_cache", "stat_cache", "cache_dir", "block_size", "batch_size", "max_decoded_size", "concurrency")
 _NO_MATTER_HERE = ("append_mode", "parallel_uploads", "keep_versions", "flush_interval", "write_behind", "unclosed")
+_settings = attrgetter(
+    *(each.name for each in fields(Options) if not each.name.startswith(_NO_MATTER + _NO_MATTER_HERE))
+)
 
 
 def can_share(appender: Appender, data: Payload) -> bool:
@@ -44,8 +49,7 @@ def can_share(appender: Appender, data: Payload) -> bool:
 
 def _terms(appender: Appender) -> object:
     """What must be equal for one caller's requests to stand for another's."""
-    client, options = appender.store.client, vars(appender.store.options)
-    settings = {name: value for name, value in options.items() if not name.startswith(_NO_MATTER + _NO_MATTER_HERE)}
+    client, settings = appender.store.client, _settings(appender.store.options)
     # The same options find other credentials once the environment or a key file has changed.
     found = client.identity.credentials
     account = type(found), getattr(found, "service_account_email", None), getattr(found, "refresh_token", None)
