@@ -13,7 +13,7 @@ Chunk = bytes | memoryview
 
 _CASTAGNOLI = 0x82F63B78
 _ONE = 1 << 31  # CRC32C keeps its polynomials bit-reversed
-_FLATTEN_BELOW = 256
+_FLATTEN_BELOW = 64
 
 
 class Content:
@@ -22,7 +22,7 @@ class Content:
     __slots__ = ("_crc32c", "_ends", "_parts", "size")
 
     def __init__(self, parts: Iterable["Chunk | Content"] = (), crc32c: int | None = None) -> None:
-        self._parts = tuple(part for part in parts if len(part))
+        self._parts = tuple(filter(len, parts))
         self._ends = tuple(accumulate(map(len, self._parts)))
         self._crc32c = crc32c
         self.size: int = self._ends[-1] if self._ends else 0

@@ -131,7 +131,8 @@ class ObjectWriter:
         finally:
             seconds = time.perf_counter() - started
             metrics.record_request(self._client.metrics, "write_stream", seconds, self._sent, 0)
-            logger.debug("write_stream %r: %d of %d bytes in %.3f s", str(self._to.path), self.size, end, seconds)
+            if logger.isEnabledFor(logging.DEBUG):
+                logger.debug("write_stream %r: %d of %d bytes in %.3f s", str(self._to.path), self.size, end, seconds)
 
     async def _connected(self, stall: float) -> Stream:
         """A stream on which `size` is current."""
@@ -173,7 +174,8 @@ class ObjectWriter:
         for number, at in enumerate(range(0, rest.size or 1, step), 1):
             if throttle:
                 await sleep(throttle.book(min(step, rest.size - at)))
-            await stream.wait_for(lambda: stream.backlog < 2)
+            if stream.backlog > 1:
+                await stream.wait_for(lambda: stream.backlog < 2)
             if stream.ended:
                 raise stream.ended
             part, request = rest.slice(at, at + step), stubs.WriteRequest(write_offset=first + at)

@@ -148,7 +148,7 @@ class Backlog:
 
     def _pause(self, seconds: float) -> None:
         # Writers that kept exactly to the service's one write a second would shut others out.
-        self._not_before = self._clock.now() + seconds * jitter(1, 1.25)
+        self._not_before = self._clock.now() + (seconds and seconds * jitter(1, 1.25))
 
     def _is_early(self) -> bool:
         return self._clock.now() < self._not_before and not (self._hurry or exiting())

@@ -82,15 +82,16 @@ class NativeAppend:
             if not self._attempts.maybe_committed:
                 raise
             raise committing.unknown(base.path, "the service has not said how much it kept", error) from error
-        crc = None if base.crc is None else crc32c.combine(base.crc, await data.checksum(), data.size)
         # The service skips what it has without comparing, so after a break, a size does not prove the bytes ours.
-        resent = self._attempts.maybe_committed
-        if stream.size != base.size + data.size or (resent and None not in (crc, stream.crc) and crc != stream.crc):
+        crc = stream.crc
+        if (crc is None or self._attempts.maybe_committed) and base.crc is not None:
+            crc = crc32c.combine(base.crc, await data.checksum(), data.size)
+        if stream.size != base.size + data.size or stream.crc not in (None, crc):
             self._unknown = committing.unknown(base.path, "another writer's bytes lie where ours were to go", None)
             self.close()
             raise self._unknown
         self._ended = True
-        return base.at_size(stream.size, crc if stream.crc is None else stream.crc)
+        return base.at_size(stream.size, crc)
 
     def give_up(self) -> bool:
         """After a failure, for good. Returns whether any of it may have arrived, as `publish` says from then on."""
