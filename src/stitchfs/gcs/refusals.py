@@ -18,7 +18,11 @@ _ONE_NAME = re.compile(r"exceed\w* the rate limit|folder operation")
 
 
 class Overloaded(Transient):
-    """Too much is being asked of a bucket. The limit on writes to one name is not that: its back-off is enough."""
+    """Too much is being asked of a bucket."""
+
+
+class NameBusy(Transient):
+    """One name was written a moment ago. That is no reason to slow the bucket."""
 
 
 def refusal(response: Response, subject: object, advice: str = "") -> Exception:
@@ -28,9 +32,11 @@ def refusal(response: Response, subject: object, advice: str = "") -> Exception:
 def error_for(status: int, message: str, reason: str, code: str, subject: object, advice: str) -> Exception:
     """`code` is the status as the protocol that was spoken has it."""
     cause = f"{message} ({code})"
-    if status == 503 or (status == 429 and not _ONE_NAME.search(message)):
+    if status == 429 and _ONE_NAME.search(message):
+        return NameBusy(cause)
+    if status in (429, 503):
         return Overloaded(cause)
-    if status in (408, 429) or (status >= 500 and status != 501):
+    if status == 408 or (status >= 500 and status != 501):
         return Transient(cause)
     if status == 409 and "was edited during the operation" in message:  # other 409s are permanent
         return Transient(cause)

@@ -154,6 +154,7 @@ class Destination:
     attempts: Attempts = field(default_factory=Attempts)
     streams: StreamLimit | None = None  # for a part: shared with the other parts of its object
     appendable: bool = False  # left unfinalised, in a bucket that has such objects
+    busy_is_conflict: bool = False  # an insert that meets the name's write limit fails, and is not sent again
 
     @property
     def temporary(self) -> bool:

@@ -13,11 +13,11 @@ from urllib.parse import quote
 import pycurl
 
 from stitchfs import metrics
-from stitchfs.errors import UnknownOutcomeError, failure
+from stitchfs.errors import ConflictError, UnknownOutcomeError, failure
 from stitchfs.gcs.auth import CredentialsError
 from stitchfs.gcs.bucket import Bucket
 from stitchfs.gcs.client import signing_in
-from stitchfs.gcs.refusals import Overloaded, redacted, refusal
+from stitchfs.gcs.refusals import NameBusy, Overloaded, redacted, refusal
 from stitchfs.gcs.resources import Attempts, Json
 from stitchfs.http import client as http
 from stitchfs.http.congestion import StreamLimit
@@ -54,6 +54,7 @@ class Call:
     expected: Collection[int] = ()  # statuses other than 2xx that are answers, not errors
     attempts: Attempts | None = None
     repeatable: bool = True  # if not, once it may have been committed it ends in `UnknownOutcomeError`
+    busy_is_conflict: bool = False
     slow: bool = False  # the service works on it in silence, so it may be silent for most of the timeout
     key: CustomerKey | None = None
     source_key: CustomerKey | None = None  # of a copy
@@ -81,8 +82,11 @@ class Api(Bucket):
             try:
                 return await self.attempt(call, retries)
             except Transient as fault:
-                if not call.repeatable and call.attempts and call.attempts.maybe_committed:
-                    raise failure(UnknownOutcomeError, call.subject, str(fault)) from None
+                if call.attempts and call.attempts.maybe_committed:
+                    if not call.repeatable:
+                        raise failure(UnknownOutcomeError, call.subject, str(fault)) from None
+                elif call.busy_is_conflict and isinstance(fault, NameBusy):
+                    raise failure(ConflictError, call.subject, str(fault)) from None
                 await retries.wait(fault)
 
     async def attempt(self, call: Call, retries: RetryState) -> Response:

@@ -37,6 +37,7 @@ class UploadCalls(KeyedCalls):
             Payload([opening.encode(), *payload.pieces, f"\r\n--{boundary}--\r\n".encode()]),
             (f"Content-Type: multipart/related; boundary={boundary}", *once()),
             attempts=to.attempts,
+            busy_is_conflict=to.busy_is_conflict,
             linger=to.temporary,
             streams=to.streams,
             on_sent=on_sent and (lambda sent: on_sent(min(sent, payload.size))),

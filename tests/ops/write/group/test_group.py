@@ -69,6 +69,29 @@ def test_forty_writers_under_the_write_limit_share_commits(server, exists):
     assert temporaries(server) == []
 
 
+def test_who_loses_the_race_to_create_and_gets_429_joins_the_queue(server):
+    server.before("upload", lambda: server.put("bkt/f", b"0"))
+    server.inject(Fault("status", op="upload", status=429))
+    writer(speed=1).append("bkt/f", b"1")
+    assert [request.status for request in server.requests if request.op == "upload"] == [429]
+    assert (server.get("bkt/f"), temporaries(server)) == (b"01", [])
+
+
+def test_a_busy_name_that_holds_no_object_is_still_created(server):
+    server.inject(Fault("status", op="upload", status=429, times=3))
+    writer().append("bkt/f", b"1")
+    assert [request.status for request in server.requests if request.op == "upload"] == [429, 429, 429, 200]
+    assert server.get("bkt/f") == b"1"
+
+
+def test_a_create_whose_reply_was_lost_is_not_queued_again_after_a_429(server):
+    server.inject(Fault("drop_reply", op="upload"))
+    server.inject(Fault("status", op="upload", status=429))
+    writer().append("bkt/f", b"1")
+    assert {"drop_reply", "status"} <= {request.fault for request in server.requests}
+    assert server.get("bkt/f") == b"1"
+
+
 def test_killed_writers_hold_nobody_up_and_sweep_removes_their_tails(fs, server, origin):
     keys = [enqueue(server, origin, 99 - number, b"%d," % number) for number in range(70)]
     writer().append("bkt/f", b"a")
