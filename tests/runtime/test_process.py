@@ -179,6 +179,37 @@ def test_a_fork_in_the_middle_of_other_threads_requests_is_safe(either_server):
     """)
 
 
+@pytest.mark.parametrize("either_server", ["https"], indirect=True)
+@pytest.mark.parametrize("module", ["certifi", "google.auth", "html"])
+def test_a_fork_while_another_thread_loads_a_dependency_is_safe(either_server, module):
+    code = """
+        import threading
+        from contextlib import suppress
+        from importlib.machinery import PathFinder
+
+        class Slow:
+            def find_spec(self, name, *where):
+                if name == sys.argv[1]:
+                    spec = PathFinder.find_spec(name, *where)
+                    load = spec.loader.exec_module
+                    spec.loader.exec_module = lambda new: (loading.set(), time.sleep(0.5), load(new), loaded.set())
+                    return spec
+
+        def read():
+            signal.alarm(20)
+            token = {"type": "unknown"} if sys.argv[1] == "google.auth" else "anon"
+            with suppress(FileNotFoundError, PermissionError):
+                stitchfs.GCSFileSystem(token=token).cat_file("bkt/none")
+            assert loaded.is_set()
+
+        loading, loaded = threading.Event(), threading.Event()
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=read).start()
+        print(loading.wait(10), forked(read)())
+    """
+    assert run(code, module) == "True 0\n"
+
+
 # Pickles
 
 

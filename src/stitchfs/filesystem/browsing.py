@@ -18,6 +18,7 @@ from stitchfs.ops.read.opening import open_reader
 from stitchfs.ops.store import Store
 from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike, parse
+from stitchfs.runtime.forking import delaying_forks
 from stitchfs.runtime.tasks import block_on
 from stitchfs.runtime.threads import on_threads
 
@@ -286,7 +287,8 @@ def _level(store: Store, path: ObjectPath, fields: str | None) -> list[Entry]:
 
 
 def _soft_deleted(store: Store, path: ObjectPath, *, recursive: bool, **others: object) -> Iterator[Entry]:
-    from stitchfs.ops.namespace.history import History  # programs start faster without it
+    with delaying_forks():
+        from stitchfs.ops.namespace.history import History  # programs start faster without it
 
     if given := [name for name, value in others.items() if value]:
         raise ValueError(f"soft_deleted cannot go with {given[0]}")

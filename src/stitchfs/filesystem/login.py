@@ -5,6 +5,7 @@ from typing import Any
 from stitchfs.gcs.client import signing_in
 from stitchfs.http.messages import Transient
 from stitchfs.ops.store import Store
+from stitchfs.runtime.forking import delaying_forks
 from stitchfs.runtime.tasks import block_on
 
 
@@ -20,7 +21,8 @@ class Login:
     @property
     def credentials(self) -> Any:
         """google-auth's object, or `None` if requests are anonymous."""
-        from google.oauth2.credentials import Credentials
+        with delaying_forks():
+            from google.oauth2.credentials import Credentials
 
         with signing_in("gs://"):
             identity = self._client.identity.find()

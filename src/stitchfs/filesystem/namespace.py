@@ -20,6 +20,7 @@ from stitchfs.options import checks
 from stitchfs.options.times import moment
 from stitchfs.options.writing import predefined_acl
 from stitchfs.paths import ObjectPath, PathLike
+from stitchfs.runtime.forking import delaying_forks
 from stitchfs.runtime.tasks import block_on
 
 _BUCKET_OPTIONS = (
@@ -118,7 +119,8 @@ class NamespaceMethods(Base):
         object stays, unless `overwrite`. With `recursive`, a pattern takes the directories that it matches too.
         `deleted_after` is a time, or a `timedelta` before now. Everything is tried before the first failure is raised.
         """
-        from stitchfs.ops.namespace import restore  # programs start faster without it
+        with delaying_forks():
+            from stitchfs.ops.namespace import restore  # programs start faster without it
 
         store, given = self._store_for("restore", kwargs), as_list(path)
         for each in given:

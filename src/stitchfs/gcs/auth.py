@@ -13,7 +13,7 @@ from typing import Any
 from stitchfs.gcs.credentials import CredentialsError, Found, impersonated, is_access_token, load, refresh
 from stitchfs.http.messages import Transient
 from stitchfs.options import Options
-from stitchfs.runtime.forking import ForkAware
+from stitchfs.runtime.forking import ForkAware, delaying_forks
 
 __all__ = ["CredentialsError", "Identity"]
 
@@ -92,6 +92,7 @@ class Identity(ForkAware):
         why = "" if self._options.token else " because no credentials were found"
         return f"the request was anonymous{why}; to log in, {_LOG_IN}"
 
+    @delaying_forks()  # all of it, since google-auth imports as it searches
     def _find(self) -> None:
         token, chain = self._options.token, self._options.impersonate_service_account
         if token == "anon":

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from stitchfs.gcs.refusals import redacted
 from stitchfs.http.messages import Transient
+from stitchfs.runtime.forking import delaying_forks
 
 _VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
 _ACCESS_TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)
@@ -83,9 +84,10 @@ def impersonated(source: Any, chain: Sequence[str], scope: str) -> Any:
 
 
 def refresh(credentials: Any, source: str, timeout: float) -> None:
-    import requests
-    from google.auth import exceptions
-    from google.auth.transport.requests import Request
+    with delaying_forks():
+        import requests
+        from google.auth import exceptions
+        from google.auth.transport.requests import Request
 
     try:
         with requests.Session() as session:  # closed at once, so that no child inherits its socket

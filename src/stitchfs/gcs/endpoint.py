@@ -17,6 +17,7 @@ from stitchfs.gcs.refusals import redacted
 from stitchfs.http.messages import Transient
 from stitchfs.options import Options
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.forking import delaying_forks
 
 LONGEST_V4_SIGNATURE = timedelta(days=7)
 
@@ -49,6 +50,7 @@ class Endpoint:
         return self._settings
 
 
+@delaying_forks()
 def resolve(options: Options, identity: Identity) -> Endpoint:
     url = options.endpoint_url or _implied_url(identity.find().credentials)
     certificate = _client_certificate(identity) if url.lower().startswith("https:") else []
@@ -83,7 +85,8 @@ def sign(identity: Identity, url: str, path: ObjectPath, expiration: timedelta, 
 
 def _for_iam(credentials: Any, account: str | None, source: str) -> dict[str, str]:
     """The options with which the SDK asks IAM to sign, for a service account whose key is not here."""
-    from google.auth.credentials import Scoped
+    with delaying_forks():
+        from google.auth.credentials import Scoped
 
     if credentials is None or not (account or getattr(credentials, "service_account_email", None)):
         raise CredentialsError(f"Signing needs a service account; this is {source}")
@@ -112,8 +115,9 @@ def _implied_url(credentials: Any) -> str:
 
 
 def _sdk_client(credentials: Any) -> Any:
-    from google.auth.credentials import AnonymousCredentials
-    from google.cloud.storage import Client
+    with delaying_forks():
+        from google.auth.credentials import AnonymousCredentials
+        from google.cloud.storage import Client
 
     with _google_auth("Cannot use the credentials"):
         try:
@@ -124,7 +128,8 @@ def _sdk_client(credentials: Any) -> Any:
 
 @contextmanager
 def _google_auth(failing: str) -> Iterator[None]:
-    from google.auth.exceptions import GoogleAuthError
+    with delaying_forks():
+        from google.auth.exceptions import GoogleAuthError
 
     try:
         yield

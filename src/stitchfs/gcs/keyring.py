@@ -10,6 +10,7 @@ from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.options import Options
 from stitchfs.options.keys import CustomerKey, Encryption, decryption_keys, encryption_key
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.forking import delaying_forks
 
 _REMEMBERED = 4096
 _FILE_FIELDS: dict[str, Any] = {"encryption_key": encryption_key, "decryption_keys": decryption_keys}
@@ -84,7 +85,8 @@ def _with_key_file(options: Options) -> Options:
     """gcloud's key store, which supplies whichever of its two fields was not given."""
     if not (path := options.key_store_path):
         return options
-    import yaml  # the command starts faster without it
+    with delaying_forks():
+        import yaml  # the command starts faster without it
 
     try:
         with open(path, "rb") as file:

@@ -5,6 +5,7 @@ import re
 
 from stitchfs.errors import ConflictError, Refused, failure
 from stitchfs.http.messages import Response, Transient
+from stitchfs.runtime.forking import delaying_forks
 
 NO_BUCKET = "No such bucket"
 _NO_MESSAGE = "The request failed"
@@ -70,7 +71,8 @@ def _explanation(response: Response) -> tuple[str, str]:
         error = json.loads(response.body)["error"]
         message, reason = str(error["message"]), (error.get("errors") or [{}])[0].get("reason", "")
     except (ValueError, LookupError, TypeError, AttributeError):  # downloads and proxies answer in HTML
-        from html import unescape  # its tables take long to load
+        with delaying_forks():
+            from html import unescape  # its tables take long to load
 
         message, reason = unescape(response.body.decode(errors="replace")), ""
     return redacted(" ".join(message.split()))[:500].rstrip(".") or _NO_MESSAGE, reason

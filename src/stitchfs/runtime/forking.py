@@ -3,8 +3,12 @@
 import itertools
 import os
 import random
+import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_LONGEST_DELAY = 5.0
 
 
 class ForkAware:
@@ -36,10 +40,35 @@ def unique_hex() -> str:
     return _random.randbytes(16).hex()
 
 
+_delays: dict[object, int] = {}  # each with its thread
+_delays_changed = threading.Condition()
+
+
+@contextmanager
+def delaying_forks() -> Iterator[None]:
+    """For a late import. A child forked during one would wait for ever for that module's lock."""
+    token = object()
+    try:
+        with _delays_changed:
+            _delays[token] = threading.get_ident()
+        yield
+    finally:
+        with _delays_changed:
+            _delays.pop(token, None)
+            _delays_changed.notify_all()
+
+
+def _wait_for_delays() -> None:
+    _delays_changed.acquire()
+    _delays_changed.wait_for(lambda: set(_delays.values()) <= {threading.get_ident()}, _LONGEST_DELAY)
+
+
 def on_fork(**hooks: Callable[[], object]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(**hooks)
 
 
+on_fork(before=_wait_for_delays, after_in_parent=_delays_changed.release, after_in_child=_delays_changed.release)
+on_fork(after_in_child=_delays.clear)
 on_fork(after_in_child=_random.seed)
 on_fork(after_in_child=_renew_all)

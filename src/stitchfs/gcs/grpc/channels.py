@@ -14,7 +14,7 @@ import pycurl
 
 from stitchfs.errors import failure
 from stitchfs.gcs.endpoint import Endpoint
-from stitchfs.runtime.forking import on_fork
+from stitchfs.runtime.forking import delaying_forks, on_fork
 from stitchfs.runtime.threads import in_thread
 from stitchfs.version import __version__
 
@@ -101,7 +101,8 @@ def retire(route: Route) -> None:
 def _connect(route: Route) -> Any:
     global _obstacle
     try:
-        import stitchfs.gcs.grpc.stubs  # noqa: F401
+        with delaying_forks():
+            import stitchfs.gcs.grpc.stubs  # noqa: F401
     except ImportError:
         _obstacle = "Install what that needs: pip install 'stitchfs[zonal]'"
         raise NoGrpc(_obstacle) from None

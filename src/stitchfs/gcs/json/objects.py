@@ -10,6 +10,7 @@ from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.options.keys import CustomerKey
 from stitchfs.paths import ObjectPath, is_temporary
+from stitchfs.runtime.forking import delaying_forks
 
 # A call is silent while it copies between locations or classes. This keeps that well short of a stall.
 _BYTES_PER_REWRITE = 256 * 2**20
@@ -20,7 +21,8 @@ class ObjectCalls(KeyedCalls):
         return (await self.describe(path))[0]
 
     async def stat_with_date(self, path: ObjectPath) -> tuple[ObjectInfo, datetime | None]:
-        from email.utils import parsedate  # the command starts faster without it
+        with delaying_forks():
+            from email.utils import parsedate  # the command starts faster without it
 
         info, response = await self.describe(path)
         date = parsedate(response.headers.get("date", ""))

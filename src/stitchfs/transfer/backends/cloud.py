@@ -24,6 +24,7 @@ from stitchfs.ops.write.streaming import Stream
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.attributes import NO_ATTRIBUTES, Attributes
+from stitchfs.runtime.forking import delaying_forks
 from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer import preserving
 from stitchfs.transfer.backends.base import Backend, Write
@@ -138,7 +139,8 @@ class Cloud(Backend):
             return
         path, options = path_of(name), with_attributes(job.write, attributes)
         if job.append:  # whole or not at all, and a conflict means sending the bytes again
-            from stitchfs.ops.write import append  # other copies start faster without it
+            with delaying_forks():
+                from stitchfs.ops.write import append  # other copies start faster without it
 
             with closing(Spool()) as spool:
                 yield spool.write

@@ -13,6 +13,7 @@ from typing import IO, Any
 from stitchfs.ops.namespace import delete
 from stitchfs.ops.progress import Progress
 from stitchfs.options.filesystem import USUAL_JOBS
+from stitchfs.runtime.forking import delaying_forks
 from stitchfs.runtime.futures import check_cancelled
 from stitchfs.runtime.scratch import in_temporary_folder
 from stitchfs.runtime.system import most_open_files
@@ -99,7 +100,8 @@ def with_manifest(
     """`carry_out(plan)`, less what the manifest at `path` lists as done. A bad manifest raises at once."""
     if path is None:
         return carry_out(plan)
-    from stitchfs.transfer.manifest import Manifest
+    with delaying_forks():
+        from stitchfs.transfer.manifest import Manifest
 
     return Manifest(path).run(carry_out, plan, job.dry_run)
 
@@ -124,7 +126,8 @@ def _copy_all(
         return await in_background(execute, step)
 
     if client is not None and not job.dry_run:
-        from stitchfs.transfer.run import cluster
+        with delaying_forks():
+            from stitchfs.transfer.run import cluster
 
         yield from cluster.run(job, steps, jobs, client, watcher.done_elsewhere)
     else:
