@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from stitchfs.testing import Fault
 from tests.support import MiB, connect, noise, python
 
 
@@ -84,6 +85,27 @@ def test_a_child_forked_before_grpc_is_loaded_can_write(server):
     """
     python(code)
     assert server.get("bkt/child") == b"1"
+
+
+def test_the_thread_that_gets_ctrl_c_never_takes_a_lock_of_grpcs(server):
+    server.inject(Fault("reset", "write"))
+    code = """
+        import sys, stitchfs
+
+        def watch(frame, event, _):
+            if event == "call" and frame.f_globals.get("__name__") == "grpc._channel":
+                entered.add(frame.f_code.co_name)
+
+        entered = set()
+        sys.setprofile(watch)
+        with stitchfs.GCSFileSystem().open("bkt/log", "ab") as log:
+            for record in (b"1", b"2"):
+                log.write(record)
+                log.flush()
+        print(entered - {"__del__"})  # of a call that has ended
+    """
+    assert python(code).stdout == "set()\n"
+    assert (server.get("bkt/log"), "reset" in [request.fault for request in server.requests]) == (b"12", True)
 
 
 def test_exit_is_silent_and_publishes_what_is_due(server):

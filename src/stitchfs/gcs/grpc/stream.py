@@ -13,6 +13,7 @@ from stitchfs.gcs.client import Client, signing_in
 from stitchfs.gcs.grpc import channels
 from stitchfs.runtime.forking import ForkAware
 from stitchfs.runtime.futures import Future
+from stitchfs.runtime.threads import in_thread
 
 _TICK = 0.1
 _LINGER = 5.0  # for the service to end a stream after we have
@@ -45,6 +46,7 @@ class Stream:
     """Any thread may send and wait. No wait outlasts `stall` seconds in which no message moved.
 
     grpcio takes the requests on a thread of its own, and we take the replies on another, where `on_reply` runs.
+    The caller's thread never enters grpcio, where Ctrl-C would leave the channel locked for good.
     """
 
     def __init__(self, client: Client, route: channels.Route, credentials: tuple[str, ...], stall: float) -> None:
@@ -72,11 +74,15 @@ class Stream:
 
         stream = cls(client, route, credentials, stall)
         headers = [(name.lower(), value) for name, _, value in (line.partition(": ") for line in credentials)]
-        start = channel.stream_stream(f"/google.storage.v2.Storage/{method}", None, REPLIES[method].FromString)
-        try:
+
+        def begin() -> None:
+            start = channel.stream_stream(f"/google.storage.v2.Storage/{method}", None, REPLIES[method].FromString)
             stream._call = start(stream._requests(), metadata=[*headers, ("x-goog-request-params", routing)])
             threading.Thread(target=stream._listen, args=[on_reply], name="stitchfs-grpc", daemon=True).start()
             _watchdog.watch(stream)
+
+        try:
+            await in_thread(begin)
         except RuntimeError as error:  # Python starts no threads while it shuts down
             stream.cancel()
             raise channels.NoGrpc(f"It needs a thread: {error}") from None
@@ -112,12 +118,10 @@ class Stream:
 
     def cancel(self, why: Ended | None = None) -> None:
         self.ended = self.ended or why or Ended("CANCELLED", "The stream was cancelled")
-        if self._call:
-            self._call.cancel()
         with suppress(queue.Empty):
             while True:
                 self._outbox.get_nowait()
-        self._outbox.put(None)  # frees grpcio's thread
+        in_thread(self._abort)
         self._moved()
 
     def tick(self) -> None:
@@ -130,10 +134,16 @@ class Stream:
         elif self.keep_for is not None and self._idle > self.keep_for:
             self.cancel()
 
+    def _abort(self) -> None:
+        if self._call:
+            self._call.cancel()
+        self._outbox.put(None)  # frees grpcio's thread
+
     def _requests(self) -> Iterator[bytes]:
         while (message := self._outbox.get()) is not None:
-            self._moved()
-            yield message
+            if not self.ended:  # or it could leave before the call is aborted
+                self._moved()
+                yield message
 
     def _listen(self, on_reply: Callable[[Any], object]) -> None:
         import grpc
@@ -143,6 +153,8 @@ class Stream:
         why = Ended("OK", "The service ended the stream early")
         try:
             for reply in self._call:
+                if self.ended:
+                    break
                 on_reply(reply)
                 self._moved()
         except grpc.RpcError as error:
