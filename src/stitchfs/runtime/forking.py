@@ -41,7 +41,8 @@ def unique_hex() -> str:
 
 
 _delays: dict[object, int] = {}  # each with its thread
-_delays_changed = threading.Condition()
+_delays_lock = threading.RLock()  # taken directly: Ctrl-C inside a condition's `with` can leave it held
+_delays_changed = threading.Condition(_delays_lock)
 
 
 @contextmanager
@@ -49,17 +50,17 @@ def delaying_forks() -> Iterator[None]:
     """For a late import. A child forked during one would wait for ever for that module's lock."""
     token = object()
     try:
-        with _delays_changed:
+        with _delays_lock:
             _delays[token] = threading.get_ident()
         yield
     finally:
-        with _delays_changed:
+        with _delays_lock:
             _delays.pop(token, None)
             _delays_changed.notify_all()
 
 
 def _wait_for_delays() -> None:
-    _delays_changed.acquire()
+    _delays_lock.acquire()
     _delays_changed.wait_for(lambda: set(_delays.values()) <= {threading.get_ident()}, _LONGEST_DELAY)
 
 
@@ -68,7 +69,7 @@ def on_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
-on_fork(before=_wait_for_delays, after_in_parent=_delays_changed.release, after_in_child=_delays_changed.release)
+on_fork(before=_wait_for_delays, after_in_parent=_delays_lock.release, after_in_child=_delays_lock.release)
 on_fork(after_in_child=_delays.clear)
 on_fork(after_in_child=_random.seed)
 on_fork(after_in_child=_renew_all)
