@@ -46,7 +46,7 @@ class Stream:
     """Any thread may send and wait. No wait outlasts `stall` seconds in which no message moved.
 
     grpcio takes the requests on a thread of its own, and we take the replies on another, where `on_reply` runs.
-    The caller's thread never enters grpcio, where Ctrl-C would leave the channel locked for good.
+    Calls start and are cancelled on the pool: Ctrl-C inside grpcio would leave the channel locked for good.
     """
 
     def __init__(self, client: Client, route: channels.Route, credentials: tuple[str, ...], stall: float) -> None:

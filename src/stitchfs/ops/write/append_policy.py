@@ -1,6 +1,5 @@
 """How an append is made, and what the new generation keeps. No I/O."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from stitchfs.gcs.resources import Destination, Json, ObjectInfo
@@ -61,9 +60,11 @@ def destination(
     generation = base.generation if base else 0
     fields["metadata"] = commits.recorded(fields.get("metadata", {}), generation, commit)
     metageneration = base.metageneration if base else None
-    to = Destination(path, fields, encryption, options.acl, generation, metageneration, appendable=True)
     # Who loses the race to create gets 429 for as long as the queue is busy, and should join it, not back off.
-    return replace(to, busy_is_conflict=base is None and options.append_mode is AppendMode.GROUP)
+    can_join = base is None and options.append_mode is AppendMode.GROUP
+    return Destination(
+        path, fields, encryption, options.acl, generation, metageneration, appendable=True, busy_is_conflict=can_join
+    )
 
 
 def carried_over(base: ObjectInfo, given: Json, now: datetime) -> Json:
