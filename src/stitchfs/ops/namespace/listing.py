@@ -115,7 +115,8 @@ class _Scan:
                         step.started = True
                         fetches.start(fetch(step))
                 scheduler.run_ready()
-                if fetches.finished:
+                # A failure waits until the pages that are ready at the front have been given.
+                if fetches.finished and (steps[0].page is None or not fetches.finished[0].error):
                     self._collect(*fetches.finished.popleft().result())
                 elif steps[0].page is None:
                     fetches.wait()
