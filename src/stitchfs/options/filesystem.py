@@ -79,7 +79,7 @@ class Options:
     cache_dir: str | None = None
     cache_dir_max_size_mb: float = 0
     impersonate_service_account: tuple[str, ...] = ()
-    unclosed: str = "discard"
+    unclosed: str = "publish"
     encryption_key: keys.Encryption = None
     decryption_keys: tuple[keys.CustomerKey, ...] = ()
     key_store_path: str | None = None
