@@ -1,26 +1,26 @@
-"""One bound on the memory that all open files hold for read-ahead and for parts on their way out."""
+"""One bound on the memory that all open files hold for read-ahead and for bytes on their way out."""
 
-import threading
+from __future__ import annotations
 
-from stitchfs.runtime.forking import ForkAware
+import weakref
+
+from stitchfs.runtime.forking import on_fork
 
 TOTAL = 192 * 2**20
 
+# Totals are summed when they are needed, so there is no shared count for an interrupt to leave wrong. An account that
+# is collected drops out through its weak reference, whose callback runs no Python code.
+_Ledger = dict["weakref.ref[Account]", int]
+_held: _Ledger = {}
+_kept: _Ledger = {}
 
-class _Budget(ForkAware):
-    def _renew(self) -> None:
-        self.lock = threading.RLock()  # re-entrant: accounts are also closed by the garbage collector
-        self.used = 0
-        self.kept = 0
-        self.epoch = object()
-
-
-_budget = _Budget()
+on_fork(after_in_child=_held.clear)
+on_fork(after_in_child=_kept.clear)
 
 
 def is_crowded() -> bool:
     """Whether the blocks that open files are reading from have taken their part of the budget."""
-    return _budget.kept >= TOTAL // 3
+    return sum(_kept.values()) >= TOTAL // 3
 
 
 class Account:
@@ -30,29 +30,27 @@ class Account:
     converge on equal shares, and a newcomer always finds some room.
     """
 
-    def __init__(self) -> None:
-        self.held = 0
-        self._kept = 0
-        self._epoch = _budget.epoch
+    held = 0
 
     @property
     def limit(self) -> int:
-        kept = min(_budget.kept, TOTAL // 3)  # idle files must not starve the busy ones
-        return max(TOTAL - kept - _budget.used + self.held, 0) * 2 // 3
+        kept = min(sum(_kept.values()), TOTAL // 3)  # idle files must not starve the busy ones
+        return max(TOTAL - kept - sum(_held.values()) + self.held, 0) * 2 // 3
 
     def keep(self, size: int) -> None:
         """The size of the block that the file is reading from, which it cannot give back."""
-        if self._epoch is _budget.epoch:
-            with _budget.lock:
-                _budget.kept += size - self._kept
-                self._kept = size
+        self._enter(_kept, size)
+
+    def hold(self, size: int) -> None:
+        """All else that the file has in memory now."""
+        self.held = size
+        self._enter(_held, size)
 
     def add(self, size: int) -> None:
-        if self._epoch is _budget.epoch:  # a forked child starts with clean books
-            with _budget.lock:
-                self.held += size
-                _budget.used += size
+        self.hold(self.held + size)
 
-    def __del__(self) -> None:
-        self.add(-self.held)
-        self.keep(0)
+    def _enter(self, ledger: _Ledger, size: int) -> None:
+        if size:
+            ledger[weakref.ref(self, ledger.pop)] = size
+        else:
+            ledger.pop(weakref.ref(self), None)

@@ -1,6 +1,5 @@
 """State that a forked child must not share with its parent: locks, threads, sockets, uploads."""
 
-import itertools
 import os
 import random
 import threading
@@ -16,20 +15,20 @@ class ForkAware:
 
     def __init__(self) -> None:
         self._renew()
-        _instances[next(_serial)] = self
+        _instances[weakref.ref(self, _instances.pop)] = None  # a callback in Python could swallow a signal
 
     def _renew(self) -> None:
         raise NotImplementedError
 
 
-_serial = itertools.count()
-_instances: weakref.WeakValueDictionary[int, ForkAware] = weakref.WeakValueDictionary()
+_instances: dict[weakref.ref[ForkAware], None] = {}
 
 
 def _renew_all() -> None:
     # Oldest first, so that what an object is built on is renewed before it.
-    for instance in list(_instances.values()):
-        instance._renew()
+    for reference in list(_instances):
+        if (instance := reference()) is not None:
+            instance._renew()
 
 
 _random = random.Random()

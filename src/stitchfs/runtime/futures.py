@@ -1,8 +1,7 @@
-"""Futures, and the cancellation that travels down through them."""
+"""Futures, and the cancellation that travels down through them. They take no lock, so an interrupt leaves none held."""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -20,19 +19,22 @@ class Cancelled(BaseException):
 class Future(Generic[_Result]):
     """A result that any thread may give, once. Coroutines await it, and plain code passes it to `block_on`."""
 
-    __slots__ = ("_callbacks", "_lock", "_result", "done", "error")
+    __slots__ = ("_callbacks", "_outcomes", "_result", "done", "error")
 
     def __init__(self) -> None:
         self.done = False
         self.error: BaseException | None = None
+        self._outcomes: list[tuple[_Result, BaseException | None]] = []
         self._callbacks: list[Callable[[Any], object]] = []
-        self._lock = threading.Lock()
 
     def __await__(self) -> Generator[Future[Any], None, _Result]:
-        if not self.done:
-            self.follow_current_task()
-            while not self.done:  # a task may be woken for nothing
-                yield self
+        """Cancelling the task that waits cancels this too. To wait for a future that others share, use `shield`."""
+        while not self.done:  # a task may be woken for nothing
+            if (task := current_task.get()) is not None and task.cancelled:
+                self.cancel()
+                if self.done:
+                    break
+            yield self
         return self.result()
 
     def result(self) -> _Result:
@@ -43,32 +45,27 @@ class Future(Generic[_Result]):
 
     def finish(self, result: Any = None, error: BaseException | None = None) -> None:
         """The first call wins."""
-        with self._lock:
-            if self.done:
-                return
-            self._result: _Result = result
-            self.error, self.done = error, True
-        while self._callbacks:
-            self._callbacks.pop()(self)
+        self._outcomes.append((result, error))
+        self._result, self.error = self._outcomes[0]
+        self.done = True
+        self._call_back()
 
     def cancel(self) -> None:
         self.finish(error=Cancelled())
 
     def add_done_callback(self, callback: Callable[[Any], object]) -> None:
-        """It runs on whichever thread finishes the future, so it may only pass the news on."""
-        with self._lock:
-            if not self.done:
-                self._callbacks.append(callback)
-                return
-        callback(self)
+        """It runs once, on whichever thread finishes the future, so it may only wake someone."""
+        self._callbacks.append(callback)
+        if self.done:
+            self._call_back()
 
-    def follow_current_task(self) -> None:
-        """The running task is about to wait for this, so cancelling it cancels this too."""
-        if (task := current_task.get()) is not None:
-            with task._lock:
-                task._awaited, cancelled = self, task.cancelled
-            if cancelled:
-                self.cancel()
+    def _call_back(self) -> None:
+        while self._callbacks:
+            try:
+                callback = self._callbacks.pop()
+            except IndexError:  # another thread took the last one
+                return
+            callback(self)
 
 
 class Task(Future[_Result]):
@@ -78,23 +75,29 @@ class Task(Future[_Result]):
     waits for it knows that it will touch nothing again.
     """
 
-    __slots__ = ("_awaited", "cancelled")
+    __slots__ = ("cancelled", "wake")
 
     def __init__(self) -> None:
         super().__init__()
         self.cancelled = False
-        self._awaited: Future[Any] | None = None
+        self.wake: Callable[[Any], object] | None = None  # ends its current wait
 
     def cancel(self) -> None:
-        with self._lock:
-            self.cancelled, awaited = True, self._awaited
-        if awaited is not None:
-            awaited.cancel()
+        """The task does the cancelling itself, on its own thread, when it wakes."""
+        self.cancelled = True
+        if wake := self.wake:
+            wake(self)
 
     def finish(self, result: Any = None, error: BaseException | None = None) -> None:
-        self._awaited = None
         # A traceback would keep the abandoned buffers alive.
         super().finish(result, Cancelled() if isinstance(error, Cancelled) else error)
+
+
+def shield(shared: Future[_Result]) -> Future[_Result]:
+    """A future with the same outcome, which can be cancelled without cancelling `shared`."""
+    own: Future[_Result] = Future()
+    shared.add_done_callback(lambda _: own.finish(*shared._outcomes[0]))
+    return own
 
 
 def check_cancelled() -> None:

@@ -12,7 +12,7 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
 from contextlib import suppress
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, Generic, TypeVar
 
 from stitchfs.runtime.futures import Cancelled, Future, Task, check_cancelled, current_task, shielded
@@ -28,39 +28,51 @@ WAKE_SECONDS = 0.1
 # Threads that others rely on, and how each gives up its job if a finaliser makes it wait after all.
 before_blocking: dict[int, Callable[[], None]] = {}
 
+# Threads that have a scheduler of their own to keep going, even while they wait for something else.
+also_run: dict[int, Scheduler] = {}
+_POLL_SECONDS = 0.001
+
 _scheduler: ContextVar[Scheduler] = ContextVar("stitchfs_scheduler")
 
 
 class _Coroutine(Task[_Result]):
     __slots__ = ("_context", "_scheduler", "_work")
 
-    def __init__(self, work: Work[_Result], scheduler: Scheduler) -> None:
+    def __init__(self, work: Work[_Result] | Callable[[], Work[_Result]], scheduler: Scheduler, context: Context):
         super().__init__()
-        self._work = work
+        self._work: Any = work
         self._scheduler = scheduler
-        self._context = copy_context()
-        self._context.run(self._enter)
+        self._context: Context | None = context
+        self.wake = scheduler.wake
+        context.run(self._enter)
 
     def _enter(self) -> None:
         current_task.set(self)
         _scheduler.set(self._scheduler)
 
     def resume(self) -> None:
-        if self.done:
+        if self.done or self._context is None or getattr(self._work, "cr_running", False):
             return
         try:
+            if callable(self._work):  # it was submitted, and this is its first turn
+                self._scheduler.tasks.add(self)
+                self._work = self._work()
             awaited = self._context.run(self._work.send, None)
         except StopIteration as stop:
-            self.finish(stop.value)
+            self._end(stop.value, None)
         except BaseException as error:
-            self.finish(error=error)
-            if isinstance(error, KeyboardInterrupt):  # it is meant for the caller, whichever task it met
+            if not getattr(self._work, "cr_suspended", False):  # else a signal met this code, and it has yet to unwind
+                self._end(None, error)
+            # A signal is meant for the caller, whichever task it met.
+            if not (self.done and isinstance(error, Exception | Cancelled)):
                 raise
         else:
             awaited.add_done_callback(self._wake)
-            return
+
+    def _end(self, result: Any, error: BaseException | None) -> None:
+        self.finish(result, error)
         self._scheduler.tasks.discard(self)
-        del self._context  # which refers back to this task, and so would keep its result until a collection
+        self._context = None  # which refers back to this task, and so would keep its result until a collection
 
     def _wake(self, _: object) -> None:
         self._scheduler.wake(self)
@@ -75,9 +87,14 @@ class Scheduler:
 
     def start(self, work: Work[_Result]) -> Task[_Result]:
         """It runs at once, until it first waits."""
-        task = _Coroutine(work, self)
+        task = _Coroutine(work, self, copy_context())
         self.tasks.add(task)
         task.resume()
+        return task
+
+    def submit(self, work: Callable[[], Work[_Result]], context: Context) -> Task[_Result]:
+        """From any thread, in one step. The scheduler's own thread calls `work`."""
+        self.wake(task := _Coroutine(work, self, context))
         return task
 
     def wake(self, task: _Coroutine[Any] | None) -> None:
@@ -86,37 +103,58 @@ class Scheduler:
 
     def run_ready(self) -> None:
         for _ in range(self._ready.qsize()):
-            if task := self._ready.get():
+            if not self._ready.empty() and (task := self._ready.get()):
                 task.resume()
+
+    def run_forever(self) -> None:
+        while True:
+            if task := self._ready.get():
+                with suppress(BaseException):  # it is the task's outcome
+                    task.resume()
+            del task  # or its result would stay in memory while this thread is idle
 
     def run_until(self, future: Future[Any]) -> None:
         if future not in self.tasks:
-            future.add_done_callback(lambda _: self.wake(None))
-        future.follow_current_task()
-        if before_blocking and (give_up := before_blocking.pop(threading.get_ident(), None)):
+            future.add_done_callback(self._look_again)
+        me = threading.get_ident()
+        if before_blocking and (give_up := before_blocking.pop(me, None)):
             give_up()
         # Hundreds of waiting threads that each woke would keep a core busy.
-        timeout = WAKE_SECONDS if threading.get_ident() == threading.main_thread().ident else None
-        while not future.done:
-            if sys.is_finalizing() and self._ready.empty():  # Python has stopped the other threads for good
-                future.finish(error=ConnectionError("Python is shutting down"))
-                return
-            try:
-                task = self._ready.get(timeout=timeout)
-            except queue.Empty:
-                continue
-            if task:
-                task.resume()
+        other = also_run.get(me)
+        timeout = _POLL_SECONDS if other else WAKE_SECONDS if me == threading.main_thread().ident else None
+        if waiter := current_task.get():
+            wake, waiter.wake = waiter.wake, self._look_again
+        try:
+            cancelled = False
+            while not future.done:
+                if not cancelled and (cancelled := bool(waiter and waiter.cancelled)):
+                    future.cancel()
+                if other:
+                    other.run_ready()
+                if sys.is_finalizing() and self._ready.empty():  # Python has stopped the other threads for good
+                    future.finish(error=ConnectionError("Python is shutting down"))
+                    return
+                try:
+                    task = self._ready.get(timeout=timeout)
+                except queue.Empty:
+                    continue
+                if task:
+                    task.resume()
+        finally:
+            if waiter:
+                waiter.wake = wake
 
     def stop(self) -> None:
         """Cancel every task, and let each unwind."""
         for task in list(self.tasks):
             task.cancel()
-            self.wake(task)  # Ctrl-C can come between any two lines, and may have lost its wake-up
         with shielded():
             while self.tasks:
                 self.run_until(task := next(iter(self.tasks)))
                 self.tasks.discard(task)
+
+    def _look_again(self, _: object) -> None:
+        self.wake(None)
 
 
 def block_on(work: Work[_Result] | Future[_Result]) -> _Result:

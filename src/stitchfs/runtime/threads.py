@@ -1,20 +1,28 @@
-"""The one thread pool, for code that blocks and for work that goes on after its call has returned."""
+"""Our threads: one that runs the coroutines which outlive their call, and a pool for code that blocks.
+
+A caller hands work over by one append to a queue. It takes no lock and keeps no count, so an interrupt at any point
+leaves both usable.
+"""
 
 from __future__ import annotations
 
+import _thread
+import ctypes
 import queue
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
+from stitchfs.runtime import tasks
 from stitchfs.runtime.forking import ForkAware
 from stitchfs.runtime.futures import Cancelled, Task, current_task
 from stitchfs.runtime.system import most_threads
-from stitchfs.runtime.tasks import Work, block_on, gather
+from stitchfs.runtime.tasks import Scheduler, Work, block_on, gather
 
 _Arguments = ParamSpec("_Arguments")
 _Item = TypeVar("_Item")
@@ -23,17 +31,79 @@ _Result = TypeVar("_Result")
 _IDLE_SECONDS = 30
 
 
+def start_thread(name: str, target: Callable[[], object]) -> bool:
+    """Start a daemon thread, in one step. False if Python is shutting down, and starts no more."""
+
+    def begin() -> None:
+        try:
+            threading.Thread(target=target, name=name, daemon=True).start()
+        except RuntimeError:
+            target()
+
+    # `Thread.start` takes locks, which an interrupt could leave held, so a bare thread calls it.
+    with suppress(RuntimeError):
+        return not sys.is_finalizing() and bool(_thread.start_new_thread(begin, ()))
+    return False
+
+
+class _Background(ForkAware):
+    """The thread that owns what files and filesystems share, such as the append queues. It never blocks."""
+
+    def _renew(self) -> None:
+        self.scheduler = Scheduler()
+        self._claims: dict[str, int] = {}
+        self._started = False
+        tasks.also_run.clear()
+        # Collecting its coroutines, at exit or in a forked child, would run their clean-up.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.scheduler))
+
+    @property
+    def is_current(self) -> bool:
+        return self._claims.get("thread") == threading.get_ident()
+
+    def start(self) -> None:
+        if not self._started:
+            self._started = start_thread("stitchfs-background", self._run)
+            if not self._started:  # so this caller runs the coroutines while it waits
+                tasks.also_run[threading.get_ident()] = self.scheduler
+
+    def _run(self) -> None:
+        # Racing or interrupted callers may start several threads. The first to get here is the one.
+        if self._claims.setdefault("thread", me := threading.get_ident()) == me:
+            # The collector can run anybody's finaliser on this thread, and that may wait for one of the coroutines.
+            tasks.also_run[me] = self.scheduler
+            self.scheduler.run_forever()
+
+
+_background = _Background()
+
+
+def in_background(
+    work: Callable[_Arguments, Work[_Result]], *args: _Arguments.args, **kwargs: _Arguments.kwargs
+) -> Task[_Result]:
+    """Start a coroutine function on the background thread. Calls begin in the order in which they were made.
+
+    It is cancelled with its caller only while the caller waits for it.
+    """
+    _background.start()
+    return _background.scheduler.submit(partial(work, *args, **kwargs), Context())
+
+
+def on_background_thread() -> bool:
+    return _background.is_current
+
+
 class _Call(Task[_Result]):
     __slots__ = ("_work",)
 
     def __init__(self, work: Callable[[], _Result]) -> None:
         super().__init__()
-        self._work: Callable[[], _Result] | None = work
+        self._work = {"once": (copy_context(), work)}
 
     def run(self) -> None:
-        if work := self._claim():
+        if claimed := self._work.pop("once", None):
             try:
-                self.finish(Context().run(self._run, work))
+                self.finish(claimed[0].run(self._run, claimed[1]))
             except BaseException as error:
                 self.finish(error=error)
                 if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
@@ -41,85 +111,70 @@ class _Call(Task[_Result]):
 
     def cancel(self) -> None:
         super().cancel()
-        if self._claim():
+        if self._work.pop("once", None):  # it has not begun
             self.finish(error=Cancelled())
-
-    def _claim(self) -> Callable[[], _Result] | None:
-        with self._lock:
-            work, self._work = self._work, None
-        return work
 
     def _run(self, work: Callable[[], _Result]) -> _Result:
         current_task.set(self)
         return work()
 
 
-class AwaitedThread(threading.Thread):
-    """One that the pool's threads may be waiting for. When the pool is full it does its own work, as they do."""
-
-
-class _Pool(ForkAware):
+class Pool(ForkAware):
     """Threads are made as they are needed, up to a limit, and end when idle. None delays the exit."""
 
     def _renew(self) -> None:
-        self._queue: queue.SimpleQueue[_Call[Any]] = queue.SimpleQueue()
-        self._lock = threading.RLock()  # re-entrant: a finaliser may submit work at any allocation
-        self._threads: set[threading.Thread] = set()
-        self._spare = 0  # idle threads less queued calls
+        self._calls: deque[_Call[Any]] = deque()
+        self._idle: deque[queue.SimpleQueue[None]] = deque()  # each waits on its own, to be woken
+        self._threads: set[int] = set()
 
-    def submit(self, call: _Call[Any]) -> None:
-        with self._lock:
-            if self._spare <= 0 and len(self._threads) < most_threads():
-                self._grow()
+    def run(
+        self, work: Callable[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    ) -> Task[_Result]:
+        """Start a plain function. It is cancelled with its caller only while the caller waits for it."""
+        self._calls.append(call := _Call(partial(work, *args, **kwargs)))
+        nested = threading.get_ident() in self._threads
+        if sys.is_finalizing() or not (self._wake_one() or self._grow(nested)):
             # A thread of the pool that waited for a place in it could wait for ever.
-            stuck = self._spare <= 0 and (isinstance(threading.current_thread(), AwaitedThread) or not self._threads)
-            if not (stuck or sys.is_finalizing()):
-                self._queue.put(call)
-                self._spare -= 1
-                return
-        call.run()
+            if sys.is_finalizing() or nested or not self._threads:
+                call.run()
+        return call
 
-    def _grow(self) -> None:
-        if not sys.is_finalizing():
-            with suppress(RuntimeError):  # Python starts no threads while it shuts down
-                (thread := AwaitedThread(target=self._serve, name="stitchfs-worker", daemon=True)).start()
-                self._threads.add(thread)
-                self._spare += 1
+    def _wake_one(self) -> bool:
+        with suppress(IndexError):
+            self._idle.pop().put(None)
+            return True
+        return False
 
-    def _serve(self) -> None:
-        while True:
-            try:
-                self._queue.get(timeout=_IDLE_SECONDS).run()
-            except queue.Empty:
-                with self._lock:
-                    if self._spare > 0:
-                        self._spare -= 1
-                        self._threads.discard(threading.current_thread())
-                        return
-            else:
-                with self._lock:
-                    self._spare += 1
+    def _grow(self, needed: bool) -> bool:
+        return len(self._threads) < most_threads() and start_thread("stitchfs-worker", partial(self._serve, needed))
+
+    def _serve(self, needed: bool) -> None:
+        if len(self._threads) >= most_threads() and not needed:  # others were starting at the same time
+            return
+        self._threads.add(me := threading.get_ident())
+        wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        try:
+            while True:
+                with suppress(IndexError):
+                    while True:
+                        self._calls.popleft().run()
+                self._idle.append(wake_ups)
+                try:
+                    wake_ups.get(timeout=0 if self._calls else _IDLE_SECONDS)
+                except queue.Empty:
+                    with suppress(ValueError):  # a caller has just taken it, and counts on this thread
+                        self._idle.remove(wake_ups)
+                        if not self._calls:
+                            return
+                    wake_ups = queue.SimpleQueue()
+        finally:
+            self._threads.discard(me)
 
 
-_pool = _Pool()
-
-
-def in_thread(
-    work: Callable[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs
-) -> Task[_Result]:
-    """Start a plain function on the pool. It is cancelled with its caller only while the caller waits for it."""
-    call = _Call(partial(work, *args, **kwargs))
-    _pool.submit(call)
-    return call
+# For calls that block, such as on a disk or a sign-in. They wait for no other thread of ours.
+in_thread = Pool().run
 
 
 def on_threads(work: Callable[[_Item], _Result], items: Sequence[_Item], limit: int) -> list[_Result]:
     """`gather`, from plain code and for a plain function."""
     return block_on(gather(lambda item: in_thread(work, item), items, limit)) if limit > 1 else [*map(work, items)]
-
-
-def in_background(
-    work: Callable[_Arguments, Work[_Result]], *args: _Arguments.args, **kwargs: _Arguments.kwargs
-) -> Task[_Result]:
-    """As `in_thread`, for a coroutine function."""
-    return in_thread(lambda: block_on(work(*args, **kwargs)))

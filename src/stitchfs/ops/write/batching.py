@@ -26,7 +26,6 @@ from stitchfs.paths import ObjectPath
 from stitchfs.runtime.forking import ForkAware
 from stitchfs.runtime.futures import Cancelled, Future, check_cancelled
 from stitchfs.runtime.tasks import block_on, spawn
-from stitchfs.runtime.threads import AwaitedThread
 
 _LARGEST_SHARE = 4 * 2**20
 _LARGEST_BATCH = 16 * 2**20
@@ -114,7 +113,7 @@ class _Queues(ForkAware):
                 return
             queue.holder = holder = object()
             try:
-                AwaitedThread(target=self._serve, args=(queue, holder), name="stitchfs-append", daemon=True).start()
+                threading.Thread(target=self._serve, args=(queue, holder), name="stitchfs-append", daemon=True).start()
             except RuntimeError:  # Python starts no threads while it shuts down
                 self._end(queue)
 

@@ -18,7 +18,7 @@ from stitchfs.runtime.futures import check_cancelled
 from stitchfs.runtime.scratch import in_temporary_folder
 from stitchfs.runtime.system import most_open_files
 from stitchfs.runtime.tasks import as_completed, block_on
-from stitchfs.runtime.threads import in_background, in_thread
+from stitchfs.runtime.threads import in_thread
 from stitchfs.transfer.backends.base import Backend
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.items import Item
@@ -123,7 +123,7 @@ def _copy_all(
         # Threads cost more than a small file does. But this one stands still while its plan waits for a source.
         if disk.keeps_up and not job.streamed_sources and actions.is_light(job, step):
             return await disk.timed(execute(step))
-        return await in_background(execute, step)
+        return await in_thread(lambda: block_on(execute(step)))
 
     if client is not None and not job.dry_run:
         with delaying_forks():

@@ -1,0 +1,63 @@
+"""The background thread and the pool, under an interrupt at any line of their callers."""
+
+import contextvars
+import threading
+
+import pytest
+
+from stitchfs.runtime.futures import Cancelled, Future, shield
+from stitchfs.runtime.tasks import block_on, gather, stop
+from stitchfs.runtime.threads import in_background, in_thread
+from tests.interrupts import Sweep
+
+
+async def doubled(number):
+    return await in_thread(lambda: 2 * number)
+
+
+async def both():
+    return await gather(lambda number: in_background(doubled, number), [1, 2], 2)
+
+
+def test_they_work_after_an_interrupt_at_any_line():
+    for _ in (sweep := Sweep()):
+        sweep.interrupt(lambda: block_on(both()))
+        assert block_on(both()) == [2, 4]
+    assert len(sweep.tried) > 100
+
+
+def test_cancelling_one_waiter_leaves_a_shielded_future_to_the_others():
+    async def wait():
+        return await shield(shared)
+
+    shared = Future()
+    first, second = in_background(wait), in_background(wait)
+    block_on(stop([first]))
+    shared.finish("done")
+    assert block_on(second) == "done"
+    with pytest.raises(Cancelled):
+        first.result()
+
+
+def test_a_blocking_call_is_cancelled_through_what_it_waits_for():
+    def wait():
+        began.set()
+        block_on(never)
+
+    never, began = Future(), threading.Event()
+    call = in_thread(wait)
+    assert began.wait(20)
+    block_on(stop([call]))
+    assert isinstance(never.error, Cancelled)
+
+
+def test_a_blocking_call_has_its_callers_context():
+    (variable := contextvars.ContextVar("test")).set("mine")
+    assert block_on(in_thread(variable.get)) == "mine"
+
+
+def test_a_finaliser_on_the_background_thread_can_wait_for_it():
+    async def as_a_finaliser_would():
+        return block_on(in_background(doubled, 4))
+
+    assert block_on(in_background(as_a_finaliser_would)) == 8
