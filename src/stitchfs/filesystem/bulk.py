@@ -18,7 +18,7 @@ from stitchfs.errors import failure
 from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base, as_list, is_list, local_path
 from stitchfs.gcs.refusals import NO_BUCKET
-from stitchfs.ops.progress import Progress
+from stitchfs.ops.progress import CallbackGuard, Progress
 from stitchfs.options import WriteOptions, checks
 from stitchfs.transfer import compression
 from stitchfs.transfer.backends.base import Location
@@ -153,12 +153,12 @@ class BulkMethods(Base):
         else:
             plan = fsspec_rules.one_source(job, sources[0], destinations[0])
 
-        callback = given.get("callback")
-        watcher = None if callback is None or isinstance(callback, NoOpCallback) else _Callbacks(callback)
+        callback, guard = given.get("callback"), CallbackGuard()
+        watcher = None if callback is None or isinstance(callback, NoOpCallback) else _Callbacks(callback, guard)
         failures = _Failures()
         manifest = None if given.get("manifest") is None else local_path(given["manifest"])
         carry_out = partial(run, job, jobs=self._chosen_jobs(given), watcher=watcher, client=client)
-        with closing(with_manifest(manifest, job, plan, carry_out)) as results:
+        with guard, closing(with_manifest(manifest, job, plan, carry_out)) as results:
             for result in results:
                 if watcher and result.destination and result.status is not Status.FAILED and not result.is_folder:
                     watcher.finished()
@@ -190,17 +190,18 @@ class _Callbacks(Watcher):
 
     wants_totals = True
 
-    def __init__(self, callback: Any) -> None:
+    def __init__(self, callback: Any, guard: CallbackGuard) -> None:
         self._callback = callback
+        self._guard = guard
         self._lock = threading.Lock()
 
     def planned(self, files: int, size: int, complete: bool) -> None:
         with self._lock:
-            self._callback.set_size(files)
+            self._guard.call(self._callback.set_size, files)
 
     def finished(self) -> None:
         with self._lock:
-            self._callback.relative_update(1)
+            self._guard.call(self._callback.relative_update, 1)
 
     @contextmanager
     def watch(self, step: Copy) -> Iterator[Progress | None]:
@@ -208,9 +209,12 @@ class _Callbacks(Watcher):
             yield None
             return
         with self._lock:
-            branch = self._callback.branched(step.item.name, step.name)
-        with branch as progress:
-            yield progress
+            branch = self._guard.call(self._callback.branched, step.item.name, step.name)
+        progress = self._guard.call(branch.__enter__)
+        try:
+            yield self._guard.progress(progress)
+        finally:
+            self._guard.call(branch.__exit__, None, None, None)
 
 
 class _Failures:

@@ -20,6 +20,7 @@ from stitchfs.http.payload import Payload, byte_view
 from stitchfs.ops import local_files
 from stitchfs.ops.namespace import directories, globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory
+from stitchfs.ops.progress import CallbackGuard
 from stitchfs.ops.read import ranges
 from stitchfs.ops.read.download import read_bytes
 from stitchfs.ops.store import Store
@@ -166,17 +167,20 @@ class ContentMethods(OpeningMethods):
     ) -> None:
         store = self._store_for("get_file", kwargs, READ_OPTIONS)
         path, raw = store.parse(rpath, kwargs.get("generation")), bool(kwargs.get("raw"))
-        if (stream := lpath if outfile is None and isfilelike(lpath) else outfile) is not None:
-            local_files.get_to_stream(store, path.as_file(), partial(_write_all, stream), raw=raw, progress=callback)
-            return
-        local = os.path.abspath(local_path(lpath))
-        os.makedirs(os.path.dirname(local), exist_ok=True)
-        try:
-            block_on(local_files.get_file(store, path.as_file(), local, raw=raw, progress=callback))
-        except (FileNotFoundError, IsADirectoryError):
-            if not _is_only_a_directory(store, path):
-                raise
-            os.makedirs(local, exist_ok=True)
+        with CallbackGuard() as guard:
+            progress = guard.progress(callback)
+            if (stream := lpath if outfile is None and isfilelike(lpath) else outfile) is not None:
+                write = partial(_write_all, stream)
+                local_files.get_to_stream(store, path.as_file(), write, raw=raw, progress=progress)
+                return
+            local = os.path.abspath(local_path(lpath))
+            os.makedirs(os.path.dirname(local), exist_ok=True)
+            try:
+                block_on(local_files.get_file(store, path.as_file(), local, raw=raw, progress=progress))
+            except (FileNotFoundError, IsADirectoryError):
+                if not _is_only_a_directory(store, path):
+                    raise
+                os.makedirs(local, exist_ok=True)
 
     def put_file(
         self,
@@ -188,7 +192,9 @@ class ContentMethods(OpeningMethods):
     ) -> None:
         store, options = self._store_for("put_file", kwargs, WriteOptions.NAMES), self._write_options(kwargs, mode)
         if not os.path.isdir(local := local_path(lpath, is_source=True)):
-            block_on(local_files.put_file(store, local, self._file(rpath), options, progress=callback))
+            with CallbackGuard() as guard:
+                progress = guard.progress(callback)
+                block_on(local_files.put_file(store, local, self._file(rpath), options, progress=progress))
         elif (directory := store.parse(rpath)).key:
             directories.mark(store, directory)
 

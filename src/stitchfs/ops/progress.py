@@ -1,7 +1,9 @@
 """Telling a listener how far a transfer has come."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol, Self
+
+from stitchfs.runtime.futures import Cancelled
 
 Report = Callable[[int], object]  # told of each advance, in bytes
 
@@ -12,6 +14,54 @@ class Progress(Protocol):
     def set_size(self, size: int | None) -> None: ...
 
     def relative_update(self, inc: int) -> None: ...
+
+
+class CallbackGuard:
+    """Raises the exception of a user's progress callback, unchanged, at the end of a `with` around the transfer.
+
+    On its way there it could be taken for one of ours, and be retried, recovered from or reworded. So the guard keeps
+    it, and the transfer is cancelled in its place.
+    """
+
+    def __init__(self) -> None:
+        self._error: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._error is None or isinstance(error, KeyboardInterrupt):
+            return
+        context = self._error.__context__
+        try:
+            raise self._error
+        finally:
+            self._error.__context__ = context  # or it would be the cancellation
+
+    def call(self, method: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return method(*arguments)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            if self._error is None:
+                self._error = error
+        raise Cancelled
+
+    def progress(self, callback: Progress | None) -> Progress | None:
+        return None if callback is None else _Guarded(self, callback)
+
+
+class _Guarded:
+    def __init__(self, guard: CallbackGuard, callback: Progress) -> None:
+        self._guard = guard
+        self._callback = callback
+
+    def set_size(self, size: int | None) -> None:
+        self._guard.call(self._callback.set_size, size)
+
+    def relative_update(self, inc: int) -> None:
+        self._guard.call(self._callback.relative_update, inc)
 
 
 class Meter:
