@@ -1,5 +1,7 @@
 import os
+import tempfile
 
+import fsspec
 import pytest
 
 from tests.support import connect
@@ -11,8 +13,12 @@ os.environ |= {
     "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
     "DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA": "true",
 }
-for name in [name for name in os.environ if name.startswith(("GCS_", "FSSPEC_"))]:
+for name in [name for name in os.environ if name.startswith(("GCS_", "FSSPEC_", "CLOUDSDK_"))]:
     del os.environ[name]
+# The keys and identities that this machine has configured stay out of the tests.
+_nowhere = os.path.join(tempfile.gettempdir(), f"stitchfs-tests-{os.urandom(8).hex()}")
+os.environ |= dict.fromkeys(["CLOUDSDK_CONFIG", "FSSPEC_CONFIG_DIR"], _nowhere)
+fsspec.config.conf.clear()
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ from fsspec.asyn import AsyncFileSystem
 
 import stitchfs
 import stitchfs.testing
-from stitchfs.options import ENVIRONMENT, WriteOptions, filesystem
+from stitchfs.filesystem.instances import ENVIRONMENT
+from stitchfs.options import table
 
 
 def names(text):
@@ -128,11 +129,13 @@ def test_the_options():
         max_mrd_pool_cache_queue_size max_paths mrd_pool_cache_size parallel_upload_segment_size
         parallel_upload_threshold rcu_rapid_write secure_serialize session_kwargs use_listings_cache
     """)
-    assert effective | ignored == filesystem.NAMES
+    taken = table.taken_by(table.CONSTRUCTOR)
+    assert {name for name in taken if table.OPTIONS[name].has_effect} == effective
+    assert ignored <= taken
 
 
 def test_the_options_of_a_write():
-    assert set(WriteOptions.NAMES) == names("""
+    assert table.taken_by("append") - table.taken_by("rm") == names("""
         acl append_mode cache_control content_disposition content_encoding content_language content_type custom_time
         fixed_key_metadata if_generation_match keep_versions kms_key_name metadata parallel_uploads raw storage_class
     """)
@@ -140,6 +143,8 @@ def test_the_options_of_a_write():
 
 def test_the_variables():
     assert set(ENVIRONMENT) == names("""
+        CLOUDSDK_ACTIVE_CONFIG_NAME CLOUDSDK_CONFIG
+        CLOUDSDK_AUTH_ACCESS_TOKEN CLOUDSDK_AUTH_ACCESS_TOKEN_FILE CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE
         CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT CLOUDSDK_STORAGE_KEY_STORE_PATH
         GCSFS_DEFAULT_PROJECT GCS_APPEND_MODE GCS_READ_CACHE_BLOCK_SIZE_MB GCS_READ_CACHE_MAX_SIZE_MB
         GCS_READ_CACHE_MAX_STALENESS GCS_STAT_CACHE_MAX_AGE GCS_STAT_CACHE_MAX_ENTRIES GOOGLE_APPLICATION_CREDENTIALS

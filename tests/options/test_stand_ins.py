@@ -81,10 +81,9 @@ def test_the_options_of_other_libraries_are_ignored_in_silence(server):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda fs: connect(requestor_pays=True), "did you mean 'requester_pays'"),
+        (lambda fs: connect(tiemout=5), "did you mean 'timeout'"),
         (lambda fs: connect(Project="p"), "did you mean 'project'"),
-        (lambda fs: fsspec.open("gs://bkt/a", "wb", content_type="a/b"), r"pass it to fs.open\(\)"),
-        (lambda fs: fs.pipe("bkt/a", b"", contenttype="a/b"), "did you mean 'content_type'"),
+        (lambda fs: fs.find("bkt", concurency=1), "did you mean 'concurrency'"),
     ],
 )
 def test_an_option_that_resembles_ours_warns(fs, call, message):
@@ -95,6 +94,8 @@ def test_an_option_that_resembles_ours_warns(fs, call, message):
 @pytest.mark.parametrize(
     "call",
     [
+        lambda fs: connect(requestor_pays=True),
+        lambda fs: fsspec.open("gs://bkt/a", "wb", content_type="a/b"),
         lambda fs: connect(endpoint="http://127.0.0.1:1"),
         lambda fs: fsspec.open("gs://bkt/a", "wb", if_generation_match=0),
         lambda fs: fs.pipe("bkt/a", b"", kms_key="k"),

@@ -124,7 +124,7 @@ def test_write_options_apply_to_every_file(server, fs, tmp_path):
     for name in ("p.html", "q"):
         assert server.stat(f"bkt/given/{name}")["contentType"] == "text/x"
         assert server.stat(f"bkt/given/{name}")["metadata"] == {"k": "v"}
-    with pytest.warns(UserWarning, match="content_type"):
+    with pytest.raises(TypeError, match="content_type"):
         fs.put(tmp_path, "bkt/x", recursive=True, contenttype="text/x")
 
 

@@ -10,34 +10,26 @@ from fsspec.asyn import AsyncFileSystem
 
 from stitchfs import GCSFileSystem
 from stitchfs.filesystem import inherited, keywords
-from stitchfs.options import AppendMode, filesystem, unknown
+from stitchfs.options import AppendMode, table
 
 ADVICE = "give each option its type in src/stitchfs/filesystem/keywords.py"
 METHODS = [
     name
     for name, method in inspect.getmembers(GCSFileSystem, inspect.isfunction)
     if method.__module__.startswith("stitchfs") and "kwargs" in inspect.signature(method).parameters
-    if not name.startswith("_") and name not in ("expand_path", "open_async", "sign")  # these review no options
+    if not name.startswith("_") and name not in ("open_async", "sign")  # these pass their options on
 ]
 
 
 def test_the_constructor():
-    assert set(get_type_hints(keywords.Constructor)) == filesystem.NAMES, ADVICE
+    assert set(get_type_hints(keywords.Constructor)) == table.taken_by(table.CONSTRUCTOR), ADVICE
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_a_method(fs, monkeypatch, name):
-    def review(others, taken, *_):
-        raise LookupError(taken)
-
+def test_a_method(fs, name):
     method = getattr(fs, name)
-    parameters = dict(inspect.signature(method).parameters)
-    del parameters["kwargs"]
-    required = ["bkt/a" for parameter in parameters.values() if parameter.default is parameter.empty]
-    monkeypatch.setattr(unknown, "review", review)
-    with pytest.raises(LookupError) as caught:
-        method(*required, no_such_option=1)
-    taken = caught.value.args[0] | ({"data"} if name == "pipe_file" else set())
+    parameters = inspect.signature(method).parameters
+    taken = table.taken_by("pipe") | {"data"} if name == "pipe_file" else table.taken_by(name)
 
     for signature in get_overloads(method) or [method]:
         unpacked = get_args(get_type_hints(signature)["kwargs"])
@@ -47,7 +39,7 @@ def test_a_method(fs, monkeypatch, name):
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("append_mode", list(AppendMode)), ("unclosed", filesystem.UNCLOSED), ("access", filesystem.ACCESS_SCOPES)],
+    [("append_mode", list(AppendMode)), ("unclosed", table.UNCLOSED), ("access", table.ACCESS_SCOPES)],
 )
 def test_the_choices(name, values):
     literal, _none = get_args(get_type_hints(keywords.Constructor)[name])

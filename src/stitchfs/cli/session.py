@@ -15,8 +15,9 @@ import typer
 from stitchfs import paths
 from stitchfs.cli import fsspec_config, output
 from stitchfs.cli.standard_streams import OutputFailed
+from stitchfs.gcs import gcloud
 from stitchfs.ops.store import Store
-from stitchfs.options import Options, bandwidth
+from stitchfs.options import Options, bandwidth, sources, table, unknown
 from stitchfs.runtime import system
 from stitchfs.transfer import mistyped
 from stitchfs.transfer.backends import foreign
@@ -34,21 +35,26 @@ class Session:
         self._settings = settings
         self._cloud: Cloud | None = None
 
-    def connect(self, *, raw: bool = False, **options: Any) -> Cloud:
-        """No request is made. The first call's options stand."""
+    def connect(self, *, raw: bool = False) -> Cloud:
+        """No request is made. The first call's `raw` stands."""
         if self._cloud is None:
-            given = self._settings.get
-            options |= {name: given(name) for name in ("endpoint_url", "timeout", "temp_prefix")}
-            options |= {
-                name: given(name) for name in ("impersonate_service_account", "encryption_key", "decryption_keys")
-            }
-            options |= {"anon": given("anonymous"), "requester_pays": given("billing_project")}
-            flags = {name: value for name, value in options.items() if value is not None}
             with usage():
-                if (limit := given("bwlimit")) is not None:
-                    flags["max_bandwidth"] = bandwidth.rates("--bwlimit", limit, bare_unit="k")
-                self._cloud = Cloud(Store(Options.parse(fsspec_config.load() | flags)), raw, parses_generations=True)
+                options = sources.merge(self._flags(), fsspec_config.load(), gcloud.properties())
+                for warning in unknown.review(options, table.CONSTRUCTOR):
+                    output.say(f"warning: {warning}")
+                self._cloud = Cloud(Store(Options.parse(options)), raw, parses_generations=True)
         return self._cloud
+
+    def _flags(self) -> dict[str, Any]:
+        """The flags that are options of the filesystem, under the options' names."""
+        flags = {
+            name: self._settings[flag]
+            for name in table.taken_by(table.CONSTRUCTOR)
+            if (flag := table.OPTIONS[name].flag or name) in self._settings
+        }
+        if "max_bandwidth" in flags:
+            flags["max_bandwidth"] = bandwidth.rates("--bwlimit", flags["max_bandwidth"], bare_unit="k")
+        return flags
 
     @property
     def store(self) -> Store:

@@ -16,7 +16,7 @@ from stitchfs.gcs.client import signing_in
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import tree
 from stitchfs.ops.namespace.tree import Directory
-from stitchfs.options import checks
+from stitchfs.options import checks, unknown
 from stitchfs.options.writing import custom_metadata, fixed_fields
 from stitchfs.paths import PathLike
 from stitchfs.runtime.tasks import block_on
@@ -51,14 +51,19 @@ class AttributeMethods(Base):
         content_type: str | None = None,
         content_encoding: str | None = None,
         fixed_key_metadata: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | None = None,
         **custom: str | None,
     ) -> dict[str, str]:
-        """Set fields and custom metadata (`None` removes a key), and return the custom metadata."""
+        """Set fields and custom metadata (`None` removes a key), and return the custom metadata.
+
+        A custom key is a keyword, or an entry of `metadata`. One that has an option's name can only be the latter.
+        """
+        unknown.refuse_as_metadata(name for name, value in custom.items() if value is not None)
         parsed = self._file(path)
         named = {"content_type": content_type, "content_encoding": content_encoding}
         fields = fixed_fields({**(fixed_key_metadata or {}), **{k: v for k, v in named.items() if v is not None}})
-        if custom:
-            fields["metadata"] = custom_metadata(custom)
+        if custom or metadata:
+            fields["metadata"] = custom_metadata(custom_metadata(metadata or {}) | custom)
         try:
             return dict(as_info(block_on(self._store.bucket(parsed).patch(parsed, fields))).get("metadata", {}))
         finally:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Collection, Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -20,9 +21,10 @@ from stitchfs.filesystem.instances import CredentialsHandle, Instances, as_json
 from stitchfs.filesystem.login import Login
 from stitchfs.metrics import Metrics
 from stitchfs.ops.store import Store
-from stitchfs.options import Options, WriteOptions, checks, unknown
-from stitchfs.options.filesystem import EFFECTIVE, NAMES, TOKEN_METHODS, USUAL_JOBS
+from stitchfs.options import Options, WriteOptions, checks, table, unknown
+from stitchfs.options.filesystem import USUAL_JOBS
 from stitchfs.options.keys import CustomerKey
+from stitchfs.options.values import TOKEN_METHODS
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.transfer import mistyped
 
@@ -32,25 +34,6 @@ _POSITIONAL = (
     "check_connection", "requests_timeout", "requester_pays", "asynchronous", "session_kwargs", "loop",
     "timeout", "endpoint_url", "default_location", "version_aware", "cache_type",
 )  # fmt: skip
-# Passed to methods by gcsfs's users and by fsspec's wrappers, with nothing to govern here.
-_IGNORED = frozenset({
-    "anon", "batchsize", "block_size", "cache_options", "cache_type", "callback", "chunk_size", "chunksize",
-    "consistency", "default_cache_type", "default_fill_cache", "fill_cache", "finalize_on_close",
-    "max_prefetch_size", "refresh", "size", "update_cache", "use_experimental_adaptive_prefetching",
-})  # fmt: skip
-_EVERYWHERE = _IGNORED | {"timeout", "concurrency", "batch_size"}
-_OF_FILES = EFFECTIVE | WriteOptions.NAMES | {"generation", "follow"}
-_OF_CALLS = _OF_FILES | {"gzip", "manifest", "maxdepth", "preserve_posix", "recursive", "skip_newer"}
-_FOR_ONE_FILE = ": pass it to fs.open(). fsspec.open() and storage_options hand their options to the filesystem"
-# How one call's options are read when they arrive as text.
-_SWITCHES = frozenset({
-    "autocommit", "detail", "enable_hierarchical_namespace", "enable_object_retention", "enable_versioning",
-    "exist_ok", "follow", "raw", "refresh", "versions", "withdirs",
-})  # fmt: skip
-_OPTIONAL = frozenset({
-    "acl", "append_mode", "batch_size", "concurrency", "flush_interval", "generation", "keep_versions",
-    "max_results", "parallel_uploads", "storage_class", "timeout", "unclosed",
-})  # fmt: skip
 
 
 class Base(Inherited, metaclass=Instances):
@@ -62,8 +45,8 @@ class Base(Inherited, metaclass=Instances):
         if len(args) > len(_POSITIONAL) or named.keys() & _POSITIONAL[: len(args)]:
             raise TypeError("GCSFileSystem got too many arguments, or one of them twice")
         options: dict[str, Any] = {**dict(zip(_POSITIONAL, args, strict=False)), **named}
-        others = {name: value for name, value in options.items() if name not in NAMES}
-        unknown.review(others, NAMES, _OF_FILES, "GCSFileSystem", _FOR_ONE_FILE)
+        for warning in unknown.review(options, table.CONSTRUCTOR):
+            warnings.warn(warning, stacklevel=4)
         if isinstance(token := options.get("token"), CredentialsHandle):
             options["token"] = token.credentials
         self._store = Store(Options.parse(options))
@@ -175,22 +158,18 @@ class Base(Inherited, metaclass=Instances):
             **{name: saved(name, value) for name, value in self.storage_options.items()},
         }
 
-    def _store_for(self, method: str, given: Any, *known: Collection[str]) -> Store:
-        """Tidy one call's options in place, and give the store that carries its timeout and concurrency."""
+    def _store_for(self, method: str, given: Any, *, writing: bool = False) -> Store:
+        """Check one call's options and tidy them in place. Returns the store with its timeout and concurrency."""
         if not given:
             return self._store
-        taken, others = _EVERYWHERE.union(*known), {}
-        for name, value in list(given.items()):
-            if name not in taken:
-                del given[name]
-                if not self._was_made_with(name, value):
-                    others[name] = value
-            elif name in _SWITCHES:
-                given[name] = checks.truth(name, value)
-            elif name in _OPTIONAL and checks.is_none(value):
-                given[name] = None
-        if others:
-            unknown.review(others, taken, _OF_CALLS.union(*known), f"{method}()")
+        taken, strict = table.taken_by(method), writing or method in table.CHANGING_METHODS
+        others = {name: given.pop(name) for name in list(given) if name not in taken}
+        others = {name: value for name, value in others.items() if not self._was_made_with(name, value)}
+        for warning in unknown.review(others, method, strict=strict):
+            warnings.warn(warning, stacklevel=3)
+        given.update({name: table.checked(name, value) for name, value in given.items()})
+        if strict and given.get("anon") and self._store.options.token != "anon":
+            raise TypeError(f"{method}() cannot change the identity: pass anon= to GCSFileSystem()")
         return self._store.tuned(given.get("timeout"), given.get("concurrency"))
 
     def _change(self, name: str, value: object) -> None:
@@ -206,7 +185,7 @@ class Base(Inherited, metaclass=Instances):
     def _was_made_with(self, name: str, value: Any) -> bool:
         """Some libraries hand their `storage_options` to every call as well."""
         own = self.storage_options.get(name)
-        return value is getattr(own, "credentials", own) or (name in NAMES and bool(value == own))
+        return value is getattr(own, "credentials", own) or (type(value) is type(own) and (value == own) is True)
 
     def _chosen_jobs(self, given: Mapping[str, Any]) -> int | None:
         chosen = given.get("batch_size") or self.batch_size

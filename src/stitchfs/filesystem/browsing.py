@@ -72,8 +72,8 @@ class BrowsingMethods(Base):
         soft_deleted: bool = False,
         **kwargs: Unpack[keywords.Ls],
     ) -> list[Any]:
-        store = self._store_to_ask("ls", path, kwargs, "max_results")
-        limit = checks.integer("max_results", kwargs.get("max_results") or 0) or None
+        store = self._store_to_ask("ls", path, kwargs)
+        limit = kwargs.get("max_results") or None
         parsed = store.parse(path)
         store.parse(parsed.name + prefix)
         detail, versions = checks.truth("detail", detail), checks.truth("versions", versions)
@@ -107,7 +107,7 @@ class BrowsingMethods(Base):
         **kwargs: Unpack[keywords.Find],
     ) -> Any:
         maxdepth = checks.depth(maxdepth)
-        store = self._store_for("find", kwargs, ["on_error"])  # fsspec hands it to `walk`; here a denial always raises
+        store = self._store_for("find", kwargs)  # fsspec hands it to `walk`; here a denial always raises
         parsed = store.parse(path)
         withdirs, detail = checks.truth("withdirs", withdirs), checks.truth("detail", detail)
         versions = checks.truth("versions", versions)
@@ -158,7 +158,7 @@ class BrowsingMethods(Base):
 
     def glob(self, path: PathLike, maxdepth: int | None = None, **kwargs: Unpack[keywords.Glob]) -> Any:
         maxdepth = checks.depth(maxdepth)
-        store, detail = self._store_for("glob", kwargs, ["detail", "withdirs", "versions"]), kwargs.get("detail", False)
+        store, detail = self._store_for("glob", kwargs), kwargs.get("detail", False)
         withdirs, versions = kwargs.get("withdirs", True), kwargs.get("versions", False)
         pinned = versions or globbing.is_version(store, path)
         fields = _fields(detail, pinned)
@@ -174,7 +174,7 @@ class BrowsingMethods(Base):
         **kwargs: Unpack[keywords.Call],
     ) -> list[str]:
         maxdepth = checks.depth(maxdepth)
-        store, names, recursive = self._store, set(), checks.truth("recursive", recursive)
+        store, names, recursive = self._store_for("expand_path", kwargs), set(), checks.truth("recursive", recursive)
         for each in as_list(path):
             if not assume_literal and globbing.is_pattern(store, each):
                 found = globbing.expand_pattern(
@@ -215,7 +215,7 @@ class BrowsingMethods(Base):
     ) -> Iterator[tuple[str, Any, Any]]:
         """As fsspec's, but `on_error="omit"` omits only what does not exist."""
         maxdepth = checks.depth(maxdepth)
-        store, detail = self._store_for("walk", kwargs, ["detail"]), kwargs.get("detail", False)
+        store, detail = self._store_for("walk", kwargs), kwargs.get("detail", False)
 
         def visit(path: ObjectPath, depth: int | None) -> Iterator[tuple[str, Any, Any]]:
             try:
@@ -242,9 +242,9 @@ class BrowsingMethods(Base):
 
         return visit(store.parse(path), maxdepth)
 
-    def _store_to_ask(self, method: str, path: PathLike, given: Mapping[str, Any], *known: str) -> Store:
+    def _store_to_ask(self, method: str, path: PathLike, given: Mapping[str, Any]) -> Store:
         """With `refresh`, the answer comes from the service even if the stat cache is on."""
-        store = self._store_for(method, given, known)
+        store = self._store_for(method, given)
         if given.get("refresh"):
             self.invalidate_cache(path)
         return store

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, Unpack
@@ -19,7 +19,7 @@ from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base, as_list, is_list, local_path
 from stitchfs.gcs.refusals import NO_BUCKET
 from stitchfs.ops.progress import CallbackGuard, Progress
-from stitchfs.options import WriteOptions, checks
+from stitchfs.options import checks
 from stitchfs.transfer import compression
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
@@ -32,7 +32,6 @@ from stitchfs.transfer.run.runner import Watcher, run, with_manifest
 
 logger = logging.getLogger("stitchfs")
 
-_SHARED = ("callback", "client", "manifest", "mode", "on_error", "preserve_posix", "skip_newer")
 _FAILURES_NAMED = 20
 
 
@@ -55,7 +54,7 @@ class BulkMethods(Base):
         **kwargs: Unpack[keywords.Get],
     ) -> None:
         """Download files, patterns or trees. Nothing is ever written outside `lpath`."""
-        cloud = self._cloud("get", kwargs, ["generation", "raw"])
+        cloud = self._cloud("get", kwargs)
         self._transfer(cloud, rpath, _local, lpath, recursive, maxdepth, {**kwargs, "callback": callback})
 
     def put(
@@ -68,7 +67,7 @@ class BulkMethods(Base):
         **kwargs: Unpack[keywords.Put],
     ) -> None:
         """Upload files, patterns or trees, with the write options of `open`. `gzip` is true, or some extensions."""
-        cloud = self._cloud("put", kwargs, [*WriteOptions.NAMES, "gzip"])
+        cloud = self._cloud("put", kwargs)
         local = partial(_local, is_source=True)
         self._transfer(local, lpath, cloud, rpath, recursive, maxdepth, {**kwargs, "callback": callback})
 
@@ -82,7 +81,7 @@ class BulkMethods(Base):
         **kwargs: Unpack[keywords.Copy],
     ) -> None:
         """Copy inside the service. A missing source is an error, even with `recursive`."""
-        cloud = self._cloud("copy", kwargs, [*WriteOptions.NAMES, "generation"])
+        cloud = self._cloud("copy", kwargs)
         self._transfer(cloud, path1, cloud, path2, recursive, maxdepth, {**kwargs, "on_error": on_error})
 
     def mv(
@@ -94,17 +93,15 @@ class BulkMethods(Base):
         **kwargs: Unpack[keywords.Mv],
     ) -> None:
         """Move atomically where the service can. Otherwise only a generation that was copied is deleted."""
-        cloud = self._cloud("mv", kwargs, WriteOptions.NAMES)
+        cloud = self._cloud("mv", kwargs)
         path1 = as_list(path1) if is_list(path1) else path1
         self._transfer(cloud, path1, cloud, path2, recursive, maxdepth, kwargs, move=True)
         if checks.truth("recursive", recursive) and maxdepth is None:
             for each in as_list(path1):
                 self._folders.remove(self._strip_protocol(each))
 
-    def _cloud(self, method: str, given: Mapping[str, Any], known: Iterable[str]) -> Callable[[Any], Location]:
-        cloud = Cloud(
-            self._store_for(method, given, _SHARED, list(known)), bool(given.get("raw")), given.get("generation")
-        )
+    def _cloud(self, method: str, given: Mapping[str, Any]) -> Callable[[Any], Location]:
+        cloud = Cloud(self._store_for(method, given), bool(given.get("raw")), given.get("generation"))
         return lambda path: Location(cloud, paths.strip_scheme(path))
 
     def _transfer(
@@ -130,8 +127,8 @@ class BulkMethods(Base):
             recursive,
             maxdepth,
             move=move,
-            keep_newer=checks.truth("skip_newer", given.get("skip_newer")),
-            preserve_posix=checks.truth("preserve_posix", given.get("preserve_posix")),
+            keep_newer=bool(given.get("skip_newer")),
+            preserve_posix=bool(given.get("preserve_posix")),
             gzip=compression.suffixes(gzip, write),
             cluster_run="" if client is None else os.urandom(4).hex(),
         )

@@ -25,11 +25,9 @@ from stitchfs.ops.read import ranges
 from stitchfs.ops.read.download import read_bytes
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import append, copy, destinations, upload
-from stitchfs.options import WriteOptions, checks
+from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import Work, block_on, gather
-
-READ_OPTIONS = ("generation", "raw")
 
 
 class ContentMethods(OpeningMethods):
@@ -40,7 +38,7 @@ class ContentMethods(OpeningMethods):
 
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Unpack[keywords.Cat]) -> Any:
         """The bytes of one file, or a dict of them by name for a list, a pattern or a directory."""
-        store = self._store_for("cat", kwargs, READ_OPTIONS, ["start", "end"])
+        store = self._store_for("cat", kwargs)
         on_error = checks.choice("on_error", on_error, ("raise", "omit", "return"))
         bounds, raw = checks.bounds(kwargs.get("start"), kwargs.get("end")), bool(kwargs.get("raw"))
         path, recursive = as_list(path) if is_list(path) else path, checks.truth("recursive", recursive)
@@ -82,7 +80,7 @@ class ContentMethods(OpeningMethods):
         **kwargs: Unpack[keywords.Read],
     ) -> list[bytes | Exception]:
         """Ranges of one object that lie within `max_gap` bytes (64 KiB) of each other share a request."""
-        store = self._store_for("cat_ranges", kwargs, READ_OPTIONS)
+        store = self._store_for("cat_ranges", kwargs)
         if not is_list(paths):
             raise TypeError("paths must be a list")
         paths = as_list(paths)
@@ -119,7 +117,7 @@ class ContentMethods(OpeningMethods):
 
     def pipe(self, path: Any, value: Any = None, **kwargs: Unpack[keywords.Pipe]) -> None:
         """Write one value, or a dict of values by path."""
-        store = self._store_for("pipe", kwargs, WriteOptions.NAMES, ["mode"])
+        store = self._store_for("pipe", kwargs)
         mode = kwargs.pop("mode", "overwrite")
         options = self._write_options(kwargs, mode)
         pairs = path.items() if hasattr(path, "items") else path if is_list(path) else [(path, value)]
@@ -137,7 +135,7 @@ class ContentMethods(OpeningMethods):
 
     def append(self, path: PathLike, data: Any, **kwargs: Unpack[keywords.Write]) -> None:
         """Add bytes to the end of an object, whole and exactly once. A missing object is created."""
-        store, flat = self._store_for("append", kwargs, WriteOptions.NAMES), byte_view(data)
+        store, flat = self._store_for("append", kwargs), byte_view(data)
         if self._intrans:
             self._stage(path, "ab", flat, kwargs)
         else:
@@ -145,17 +143,19 @@ class ContentMethods(OpeningMethods):
 
     def touch(self, path: PathLike, truncate: bool = True, **kwargs: Unpack[keywords.Pipe]) -> None:
         """Make an empty file, or a `dir/` marker. With `truncate=False`, a file only has its modification time set."""
-        if checks.truth("truncate", truncate) or self._store.parse(path).is_directory:
+        store = self._store_for("touch", kwargs)
+        if checks.truth("truncate", truncate) or store.parse(path).is_directory:
             self.pipe_file(path, b"", **kwargs)
             return
-        parsed = self._file(path)
+        parsed, options = self._file(path), self._write_options(kwargs, kwargs.get("mode", "overwrite"))
+        if options.changes_fields or options.if_generation_match is not None:
+            raise ValueError("touch(truncate=False) leaves a file as it is, so it takes no fields or precondition")
         try:
-            block_on(self._store_for("touch", kwargs, WriteOptions.NAMES).bucket(parsed).patch(parsed, {}))
-            self._store.stats.forget(parsed)
+            block_on(store.bucket(parsed).patch(parsed, {}))
+            store.stats.forget(parsed)
         except FileNotFoundError:
-            kwargs["mode"] = "create"
             with suppress(FileExistsError):
-                self.pipe_file(path, b"", **kwargs)
+                block_on(upload.from_payload(store, parsed, self._write_options(kwargs, "create"), Payload()))
 
     def get_file(
         self,
@@ -165,7 +165,7 @@ class ContentMethods(OpeningMethods):
         outfile: Any = None,
         **kwargs: Unpack[keywords.GetFile],
     ) -> None:
-        store = self._store_for("get_file", kwargs, READ_OPTIONS)
+        store = self._store_for("get_file", kwargs)
         path, raw = store.parse(rpath, kwargs.get("generation")), bool(kwargs.get("raw"))
         with CallbackGuard() as guard:
             progress = guard.progress(callback)
@@ -190,7 +190,7 @@ class ContentMethods(OpeningMethods):
         mode: str = "overwrite",
         **kwargs: Unpack[keywords.PutFile],
     ) -> None:
-        store, options = self._store_for("put_file", kwargs, WriteOptions.NAMES), self._write_options(kwargs, mode)
+        store, options = self._store_for("put_file", kwargs), self._write_options(kwargs, mode)
         if not os.path.isdir(local := local_path(lpath, is_source=True)):
             with CallbackGuard() as guard:
                 progress = guard.progress(callback)
@@ -199,7 +199,7 @@ class ContentMethods(OpeningMethods):
             directories.mark(store, directory)
 
     def cp_file(self, path1: PathLike, path2: PathLike, **kwargs: Unpack[keywords.CpFile]) -> None:
-        store = self._store_for("cp_file", kwargs, WriteOptions.NAMES, ["generation", "mode"])
+        store = self._store_for("cp_file", kwargs)
         source, target = store.parse(path1, kwargs.get("generation")), store.parse(path2)
         try:
             options = self._write_options(kwargs, kwargs.get("mode", "overwrite"))
@@ -211,7 +211,7 @@ class ContentMethods(OpeningMethods):
                 directories.mark(store, target)
 
     def mv_file(self, path1: PathLike, path2: PathLike, **kwargs: Unpack[keywords.Pipe]) -> None:
-        store = self._store_for("mv_file", kwargs, WriteOptions.NAMES, ["mode"])
+        store = self._store_for("mv_file", kwargs)
         target = destinations.writable(store.parse(path2))
         options = self._write_options(kwargs, kwargs.get("mode", "overwrite"))
         source = self._file(path1)
@@ -221,12 +221,12 @@ class ContentMethods(OpeningMethods):
         self, path: PathLike, paths: Sequence[PathLike], acl: str | None = None, **kwargs: Unpack[keywords.Merge]
     ) -> None:
         """Concatenate any number of objects of one bucket into `path`, inside the service."""
-        store = self._store_for("merge", kwargs, WriteOptions.NAMES)
+        store = self._store_for("merge", kwargs)
         target, options = self._file(path), self._write_options({**kwargs, "acl": acl})
         block_on(copy.merge(store, [store.parse(source) for source in as_list(paths)], target, options))
 
     def _reading(self, path: PathLike, start: Any, end: Any, given: Mapping[str, Any]) -> Work[tuple[bytes, object]]:
-        store, parsed = self._store_for("cat_file", given, READ_OPTIONS), self._file(path, given.get("generation"))
+        store, parsed = self._store_for("cat_file", given), self._file(path, given.get("generation"))
         return read_bytes(store, parsed, *checks.bounds(start, end), raw=bool(given.get("raw")))
 
     def _stage(self, path: PathLike, mode: str, data: memoryview, options: Mapping[str, Any]) -> None:

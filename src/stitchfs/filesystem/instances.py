@@ -10,13 +10,24 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, TypeVar
 
-from fsspec.config import apply_config
+from fsspec.config import conf
 
 from stitchfs.filesystem.inherited import Cached
-from stitchfs.options import ENVIRONMENT, checks, keys
+from stitchfs.gcs import gcloud
+from stitchfs.options import checks, sources, table
 
 _FileSystem = TypeVar("_FileSystem")
 _HANDLE_PREFIX = "credentials-object:"
+# The variables that decide what a filesystem does.
+ENVIRONMENT = (
+    *(variable for option in table.OPTIONS.values() for variable in option.variables),
+    *gcloud.VARIABLES.values(),
+    "CLOUDSDK_ACTIVE_CONFIG_NAME",
+    "CLOUDSDK_CONFIG",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_CLOUD_UNIVERSE_DOMAIN",
+    "STORAGE_EMULATOR_HOST",
+)
 
 
 class CredentialsHandle(str):
@@ -64,14 +75,10 @@ def as_json(option: Any) -> Any:
 
 class Instances(Cached):
     def __call__(cls: type[_FileSystem], *args: Any, **options: Any) -> _FileSystem:
-        options = apply_config(cls, options)
+        # What is configured becomes an argument, so a pickle takes its key and identity to a worker that lacks them.
+        options = sources.merge(options, conf, gcloud.properties())
         for name in options.keys() & {"asynchronous", "skip_instance_cache"}:  # fsspec reads these itself
             options[name] = checks.truth(name, options[name])
-        if checks.is_none(options.get("key_store_path")) and os.environ.get(keys.KEY_STORE_VARIABLE, "").strip():
-            # As an option it is pickled too, so that a worker without the variable does not write plain objects.
-            options["key_store_path"] = keys.key_store_path(
-                keys.KEY_STORE_VARIABLE, os.environ[keys.KEY_STORE_VARIABLE]
-            )
         if "token" in options:
             options["token"] = _as_handle(options["token"])
         made: _FileSystem = Cached.__call__(cls, *map(_as_handle, args), **options)

@@ -1,6 +1,6 @@
 """The keyword options of the constructor and the methods, for type checkers and editors.
 
-These are the usual forms. At run time, text and numpy's values also serve, and an unknown name is ignored.
+These are the usual forms: at run time, text and numpy's values also serve. A test holds them to `options/table.py`.
 """
 
 import os
@@ -23,12 +23,38 @@ class _Anywhere(TypedDict, total=False):
     batch_size: int | None
     concurrency: int | None
     timeout: Seconds | None
-    # Accepted for gcsfs's sake, with no effect:
+    # Accepted, with no effect:
+    auto_mkdir: object
+    batchsize: object
+    buffering: object
+    cache_timeout: object
     cache_type: object
+    check_connection: object
+    chunk_size: object
+    chunksize: object
+    client_kwargs: object
     consistency: object
+    default_block_size: object
     default_cache_type: object
     default_fill_cache: object
+    fast_lro_polling: object
+    fill_cache: object
     finalize_on_close: object
+    listings_expiry_time: object
+    max_concurrency: object
+    max_mrd_pool_cache_queue_size: object
+    max_paths: object
+    max_prefetch_size: object
+    mrd_pool_cache_size: object
+    parallel_upload_segment_size: object
+    parallel_upload_threshold: object
+    rcu_rapid_write: object
+    secure_serialize: object
+    session_kwargs: object
+    size: object
+    update_cache: object
+    use_experimental_adaptive_prefetching: object
+    use_listings_cache: object
 
 
 class _Uploading(TypedDict, total=False):
@@ -71,37 +97,12 @@ class Constructor(_Anywhere, _Uploading, _Publishing, total=False):
     token: Any
     version_aware: bool | None
     write_behind: Seconds | None
-    # Accepted for gcsfs's sake, with no effect:
-    auto_mkdir: object
     cache_options: object
-    cache_timeout: object
-    check_connection: object
-    default_block_size: object
-    fast_lro_polling: object
-    listings_expiry_time: object
-    max_mrd_pool_cache_queue_size: object
-    max_paths: object
-    mrd_pool_cache_size: object
-    parallel_upload_segment_size: object
-    parallel_upload_threshold: object
-    rcu_rapid_write: object
-    secure_serialize: object
-    session_kwargs: object
-    use_listings_cache: object
 
 
 # A name that some method has as a parameter cannot also be among its keywords. Hence the small classes.
 class _AnyCall(_Anywhere, total=False):
     refresh: bool
-    # Accepted for gcsfs's sake, with no effect:
-    batchsize: object
-    chunk_size: object
-    chunksize: object
-    fill_cache: object
-    max_prefetch_size: object
-    size: object
-    update_cache: object
-    use_experimental_adaptive_prefetching: object
 
 
 class _Buffering(TypedDict, total=False):

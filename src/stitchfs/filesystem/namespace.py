@@ -18,27 +18,25 @@ from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
 from stitchfs.options import checks
 from stitchfs.options.times import moment
-from stitchfs.options.writing import predefined_acl
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.forking import delaying_forks
 from stitchfs.runtime.tasks import block_on
-
-_BUCKET_OPTIONS = (
-    "acl", "default_acl", "location", "enable_versioning", "enable_object_retention",
-    "iam_configuration", "enable_hierarchical_namespace", "placement",
-)  # fmt: skip
 
 
 class NamespaceMethods(Base):
     def mkdir(self, path: PathLike, create_parents: bool = True, **kwargs: Unpack[keywords.Mkdir]) -> None:
         """Make a directory that lists as empty, or, given a bare bucket name, that bucket."""
-        store = self._store_for("mkdir", kwargs, _BUCKET_OPTIONS, ["mode", "exist_ok"])
+        store = self._store_for("mkdir", kwargs)
         parsed = _named(store.parse(path))
+        fields, query = _bucket_request(kwargs)
+        if parsed.key and (fields or any(query.values())):
+            raise ValueError(f"{str(parsed)!r} is a directory, which has no location, ACL or other bucket settings")
         try:
             if parsed.key:
                 directories.make(store, parsed)
             else:
-                directories.make_bucket(store, parsed.bucket, *_bucket_request(store, kwargs))
+                default = {"location": location} if (location := store.options.default_location) else {}
+                directories.make_bucket(store, parsed.bucket, default | fields, query)
         except FileExistsError:
             if not kwargs.get("exist_ok"):
                 raise
@@ -75,7 +73,7 @@ class NamespaceMethods(Base):
 
     def rm_file(self, path: PathLike, **kwargs: Unpack[keywords.OneObject]) -> None:
         """Delete the one object of this very name."""
-        store = self._store_for("rm_file", kwargs, ["generation"])
+        store = self._store_for("rm_file", kwargs)
         delete.raise_first(delete.remove_names(store, [_named(store.parse(path, kwargs.get("generation")))]))
 
     def rm(
@@ -201,11 +199,11 @@ def _named(path: ObjectPath) -> ObjectPath:
     return path
 
 
-def _bucket_request(store: Store, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _bucket_request(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields and query of a new bucket, from gcsfs's options."""
     folders, placement = given.get("enable_hierarchical_namespace"), given.get("placement")
     fields = {
-        "location": given.get("location") or store.options.default_location,
+        "location": given.get("location"),
         "versioning": given.get("enable_versioning") and {"enabled": True},
         "hierarchicalNamespace": folders and {"enabled": True},
         "iamConfiguration": given.get("iam_configuration")
@@ -213,8 +211,8 @@ def _bucket_request(store: Store, given: Mapping[str, Any]) -> tuple[dict[str, A
         "customPlacementConfig": placement and {"dataLocations": as_list(placement)},
     }
     query = {
-        "predefinedAcl": predefined_acl(given.get("acl")),
-        "predefinedDefaultObjectAcl": predefined_acl(given.get("default_acl")),
+        "predefinedAcl": given.get("acl"),
+        "predefinedDefaultObjectAcl": given.get("default_acl"),
         "enableObjectRetention": given.get("enable_object_retention") or None,
     }
     return {name: value for name, value in fields.items() if value}, query

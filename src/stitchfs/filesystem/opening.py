@@ -24,12 +24,10 @@ from stitchfs.ops.store import Store
 from stitchfs.ops.write import write_behind
 from stitchfs.ops.write.publisher import Publisher
 from stitchfs.ops.write.updates import Staging
-from stitchfs.options import WriteOptions, checks
-from stitchfs.options.filesystem import UNCLOSED
+from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike
 
 _TEXT_OPTIONS = ("encoding", "errors", "newline")
-_OPEN_OPTIONS = ("generation", "follow", "flush_interval", "autocommit", "compression", "unclosed", *_TEXT_OPTIONS)
 _GZIP_MAGIC = b"\x1f\x8b"
 
 _UpdateBinary = Literal["r+b", "w+b", "x+b", "a+b", "rb+", "wb+", "xb+", "ab+"]
@@ -149,7 +147,7 @@ class OpeningMethods(Base):
         self, path: PathLike, start: int = 0, end: int | None = None, **kwargs: Unpack[keywords.Read]
     ) -> ReadOnlyRegion:
         """`[start, end)` of one generation, as read-only memory. The bounds mean what they do in a slice."""
-        store = self._store_for("open_region", kwargs, ["generation", "raw"])
+        store = self._store_for("open_region", kwargs)
         parsed = self._file(path, kwargs.get("generation"))
         backing = regions.load(store, parsed, *checks.bounds(start, end), raw=bool(kwargs.get("raw")))
         return ReadOnlyRegion(parsed.name, backing)
@@ -158,7 +156,7 @@ class OpeningMethods(Base):
         self, path: PathLike, mode: str = "rb", block_size: Any = None, autocommit: bool = True, **kwargs: Any
     ) -> RandomAccessFile | PublishingFile:
         kind, updating, _ = _parse_mode(mode)
-        store = self._store_for("open", kwargs, _OPEN_OPTIONS, WriteOptions.NAMES)
+        store = self._store_for("open", kwargs, writing=kind != "r" or updating)
         parsed = store.parse(path, kwargs.get("generation"))
         marker = parsed.key.endswith("/") and parsed.generation is None and kind in "wx" and not updating
         parsed = parsed if marker else parsed.as_file()
@@ -168,7 +166,7 @@ class OpeningMethods(Base):
             return self._open_to_read(store, parsed, block_size, kwargs)
 
         options = self._write_options(kwargs, "create" if kind == "x" else "overwrite")
-        unclosed = checks.choice("unclosed", kwargs.get("unclosed") or store.options.unclosed, UNCLOSED)
+        unclosed = kwargs.get("unclosed") or store.options.unclosed
         # A condition on the generation, or a transaction, needs its answer at once.
         behind = store.options.write_behind if kind == "a" and autocommit and options.if_generation_match is None else 0
         interval = kwargs.get("flush_interval", store.options.flush_interval)

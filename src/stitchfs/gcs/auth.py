@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -30,7 +29,7 @@ class Identity(ForkAware):
         self._token: object = None  # the one in `_headers`
         self._usable_until = 0.0
         self.credentials: Any = None
-        self.project = options.project or os.environ.get("GOOGLE_CLOUD_PROJECT")
+        self.project = options.project
         self.source = "anonymous"  # in words, for messages; never a secret
         self._fixed_token: str | None = None
         super().__init__()

@@ -1,7 +1,7 @@
-"""What users can set, checked before any request is made."""
+"""What users can set, checked before any request is made. `table.py` describes each option."""
 
-from stitchfs.options.checks import AppendMode, reject_unknown
-from stitchfs.options.filesystem import ENVIRONMENT, Options
-from stitchfs.options.writing import WriteOptions
+from stitchfs.options.call import WriteOptions
+from stitchfs.options.checks import AppendMode
+from stitchfs.options.filesystem import Options
 
-__all__ = ["ENVIRONMENT", "AppendMode", "Options", "WriteOptions", "reject_unknown"]
+__all__ = ["AppendMode", "Options", "WriteOptions"]

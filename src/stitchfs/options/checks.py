@@ -54,6 +54,16 @@ def is_none(value: object) -> bool:
     return value is None or (isinstance(value, str) and value.strip().lower() in ("", "none", "null"))
 
 
+def is_blank(value: object) -> bool:
+    return isinstance(value, str) and not value.strip()
+
+
+def unquoted(text: str) -> str:
+    """An INI file, and a file of variables as Docker reads it, keep the quotes that people put around a value."""
+    text = text.strip()
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'" else text
+
+
 def number(name: str, value: object, *, positive: bool = False) -> float:
     value = plain(value)
     if isinstance(value, bool) or not isinstance(value, int | float | str | numbers.Real | Decimal):
@@ -101,6 +111,8 @@ def offset(value: Any) -> int:
 
 
 def depth(value: object) -> int | None:
+    if is_blank(value):
+        raise ValueError("maxdepth is empty; for no limit, leave it out")
     if is_none(value):
         return None
     if (levels := offset(int(value) if isinstance(value, str) else value)) < 1:

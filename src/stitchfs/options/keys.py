@@ -13,8 +13,6 @@ from typing import Any
 
 from stitchfs.options import checks
 
-KEY_STORE_VARIABLE = "CLOUDSDK_STORAGE_KEY_STORE_PATH"
-
 _KEY_BYTES = 32
 _KMS_NAME = re.compile(r"projects/[\w.:-]+/locations/[\w-]+/keyRings/[\w-]+/cryptoKeys/[\w-]+", re.ASCII)
 
@@ -31,10 +29,7 @@ Encryption = CustomerKey | str | None  # text names a Cloud KMS key, and `None` 
 
 
 def encryption_key(name: str, value: object) -> Encryption:
-    if isinstance(value, str) and not value.strip():  # what an unset variable gives
-        raise ValueError(f"{name} is empty; to write without a key, leave it out")
-    if checks.is_none(value):
-        return None
+    _refuse_blank(name, value)
     if isinstance(value, str) and _KMS_NAME.fullmatch(value.strip()):
         return value.strip()
     if key := _customer_key(value):
@@ -43,6 +38,13 @@ def encryption_key(name: str, value: object) -> Encryption:
         f"{name} must be a 256-bit key in base64 (44 characters), or a Cloud KMS key's name: "
         "projects/PROJECT/locations/LOCATION/keyRings/RING/cryptoKeys/KEY"
     )
+
+
+def kms_key_name(name: str, value: object) -> str:
+    _refuse_blank(name, value)
+    if not isinstance(value, str) or not value.strip().isprintable() or _customer_key(value):
+        raise ValueError(f"{name} must be a Cloud KMS key's name. A customer-supplied key goes in encryption_key")
+    return value.strip()
 
 
 def decryption_keys(name: str, value: Any) -> tuple[CustomerKey, ...]:
@@ -59,6 +61,7 @@ def decryption_keys(name: str, value: Any) -> tuple[CustomerKey, ...]:
 
 
 def key_store_path(name: str, value: Any) -> str:
+    _refuse_blank(name, value)
     path = os.path.expanduser(value.strip() if isinstance(value, str) else os.fspath(value))
     if holds_a_key(path):
         raise ValueError(f"{name} takes the path of a key file, not a key")
@@ -67,6 +70,11 @@ def key_store_path(name: str, value: Any) -> str:
 
 def holds_a_key(text: str) -> bool:
     return any(map(_customer_key, re.split(r"[\s,]", text)))
+
+
+def _refuse_blank(name: str, value: object) -> None:
+    if checks.is_blank(value):  # what an unset variable gives
+        raise ValueError(f"{name} is empty; to write without a key, leave it out")
 
 
 def _customer_key(value: object) -> CustomerKey | None:

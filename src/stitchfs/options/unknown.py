@@ -1,38 +1,75 @@
 """Options that a call does not take. Libraries pass their own, which their users cannot remove."""
 
 import difflib
-import warnings
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-_LIKENESS = 0.73  # `kms_key` resembles `kms_key_name`, and `errors` does not resemble `on_error`
-# Without these, a call could overwrite, delete or disclose what it was told not to, or give other bytes.
-_SAFEGUARDS = frozenset({
-    "access", "acl", "anon", "content_encoding", "endpoint_url", "generation", "if_generation_match",
-    "impersonate_service_account", "encryption_key", "key_store_path",
-    "keep_versions", "kms_key_name", "maxdepth", "raw", "token", "unclosed", "version_aware",
-})  # fmt: skip
-_OTHERS_SAFEGUARDS = frozenset({"dry_run", "exclude", "no_clobber", "skip_newer", "soft_deleted"})
-# Too unlike our names to be found by likeness.
-_SYNONYMS = {"bwlimit": "max_bandwidth", "impersonate": "impersonate_service_account"}
+from stitchfs.options.table import CONSTRUCTOR, OPTIONS, taken_by
+
+_LIKENESS = 0.73  # `kms_key` resembles `kms_key_name`, and `encoding` does not resemble `content_encoding`
+# A name with one of these words sets an identity, a key or an endpoint, or limits what a call may touch.
+_SAFEGUARD_WORD = re.compile(
+    r"(^|_)(account|acl|auth|clobber|cmek|credentials?|creds|csek|dry_?run|encrypt\w*|endpoint|exclude|identity"
+    r"|include|key(file)?|kms|overwrite|password|secret|token|universe|if_\w*match)(_|$)"
+)
+_FOR_ONE_FILE = ": pass it to fs.open(). fsspec.open() and storage_options hand their options to the filesystem"
 
 
-def review(
-    unknown: Mapping[str, Any], taken: Collection[str], ours: Collection[str], where: str, elsewhere: str = ""
-) -> None:
-    """Ignore each, but warn of one that resembles a name in `ours`, and refuse one that resembles a safeguard.
+def review(given: Mapping[str, Any], place: str, *, strict: bool = False) -> list[str]:
+    """Refuse the unknown options that must not be ignored, and return warnings for the likely typos among the rest.
 
-    `taken` are those of this call. `elsewhere` is the advice for one that was passed to the wrong call.
+    `strict` is for a call that can overwrite, delete or publish, and refuses them all. `None` asks for nothing.
     """
-    for name, value in unknown.items():
-        if value is None:
+    taken, warnings = taken_by(place), []
+    for name, value in given.items():
+        if name in taken or value is None:
             continue
-        complaint = f"{where} has no option {name!r}"
-        if name in _OTHERS_SAFEGUARDS and value:
-            raise TypeError(complaint)
-        alike = difflib.get_close_matches(_SYNONYMS.get(name, name).lower(), ours, cutoff=_LIKENESS)
-        if meant := min(alike, key=lambda each: (each != name, each not in taken), default=None):
-            advice = elsewhere if meant == name else f"; did you mean {meant!r}?"
-            if meant in _SAFEGUARDS:
-                raise TypeError(complaint + advice)
-            warnings.warn(f"{complaint}, so it is ignored{advice}", stacklevel=4)
+        complaint = f"{place if place == CONSTRUCTOR else place + '()'} has no option {name!r}"
+        meant = _meant(name, taken)
+        advice = _advice(name, meant, place)
+        if strict or _SAFEGUARD_WORD.search(_snake_case(name)) or (meant and OPTIONS[meant].safeguard):
+            raise TypeError(complaint + advice)
+        if meant:
+            warnings.append(f"{complaint}, so it is ignored{advice}")
+    return warnings
+
+
+def refuse_as_metadata(names: Iterable[str]) -> None:
+    """`setxattrs` stores its keywords, so one that was meant as an option would be stored and not obeyed."""
+    for name in names:
+        is_option = name in taken_by("append") and OPTIONS[name].has_effect
+        if is_option or re.fullmatch(r"generation|dry_?run|predefined_acl|if_\w*match", _snake_case(name)):
+            raise TypeError(
+                f"setxattrs() has no option {name!r}. Fields such as cache_control go in fixed_key_metadata=; "
+                f"to store a custom key of this name, pass metadata={{{name!r}: ...}}"
+            )
+
+
+def _meant(name: str, taken: frozenset[str]) -> str | None:
+    """The option that `name` resembles, among the call's own, the filesystem's and the safeguards."""
+    spellings = {
+        spelling: ours
+        for ours, option in OPTIONS.items()
+        if option.has_effect and (ours in taken or CONSTRUCTOR in option.places or option.safeguard)
+        for spelling in (ours, option.flag, *option.mistaken_as)
+    }
+    alike = [spellings[each] for each in difflib.get_close_matches(_snake_case(name), spellings, cutoff=_LIKENESS)]
+    return min(alike, key=lambda each: (each != name, each not in taken), default=None)
+
+
+def _advice(name: str, meant: str | None, place: str) -> str:
+    if name in ("overwrite", "no_clobber") and "mode" in taken_by(place):
+        return "; to keep what exists, pass mode='create'"
+    if name not in OPTIONS:
+        return f"; did you mean {meant!r}?" if meant else ""
+    places = OPTIONS[name].places
+    if CONSTRUCTOR in places:
+        return f": pass it to {CONSTRUCTOR}()"
+    if place == CONSTRUCTOR and "open" in places:
+        return _FOR_ONE_FILE
+    return f", which is for {', '.join(sorted(places))}"
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", name.strip()).lower()
