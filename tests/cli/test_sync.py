@@ -132,3 +132,44 @@ def test_many_small_files_keep_their_times(stitchfs, server, here):
     times = [server.stat(f"bkt/{name}")["metadata"]["goog-reserved-file-mtime"] for name in files]
     assert times == [str(1000 + index) for index in range(100)]
     assert "100 unchanged" in stitchfs("sync", "d", "gs://bkt").err
+
+
+def test_rsync_needs_r_for_subfolders(stitchfs, server, here):
+    write_tree(here, {"d/a": b"a", "d/new/b": b"b", "down/extra": b"", "down/sub/kept": b"k", "down/empty/": b""})
+    seed(server, {"extra": b"", "sub/kept": b"k", "empty/": b""})
+    delete = "--delete-unmatched-destination-objects"
+    assert "skipped d/new/: a folder, and -r was not given" in stitchfs("rsync", "-C", delete, "d", "gs://bkt").err
+    assert contents(server) == (after := {"a": b"a", "sub/kept": b"k", "empty/": b""})
+    server.put("bkt/other/x", b"x")
+    stitchfs("rsync", delete, "gs://bkt", "down")
+    assert read_tree(here / "down") == after
+
+
+@pytest.mark.parametrize("command", [["sync"], ["sync", "--dry-run"], ["rsync", "-r"]])
+@pytest.mark.parametrize("tree", [{"d/": b""}, {"d/lost+found/": b""}, {"d/.DS_Store": b""}], ids=str)
+def test_an_empty_source_deletes_nothing(stitchfs, server, here, command, tree):
+    write_tree(here, tree)
+    seed(server, before := {"a": b"a", "sub/b": b"b"})
+    done = stitchfs(*command, "--delete", "--exclude", ".DS_Store", "d", "gs://bkt", status=1)
+    assert "pass --max-delete 2" in done.err
+    assert "would delete" not in done.out
+    assert contents(server).items() >= before.items()
+
+
+def test_an_empty_bucket_deletes_nothing_until_max_delete_allows_it(stitchfs, here):
+    stitchfs("sync", "--delete", "gs://bkt", "d")  # with nothing to lose
+    write_tree(here, {"d/a": b"a"})
+    stitchfs("sync", "--delete", "gs://bkt", "d", status=1)
+    assert read_tree(here) == {"d/a": b"a"}
+    stitchfs("sync", "--delete", "--max-delete", "1", "gs://bkt", "d")
+    assert read_tree(here) == {"d/": b""}
+
+
+def test_past_max_delete_nothing_is_deleted(stitchfs, server, here):
+    write_tree(here / "d", {"new": b"n"})
+    seed(server, before := numbered(3) | {"marker/": b""})
+    stitchfs("sync", "--max-delete", "2", "d", "gs://bkt", status=2)
+    assert "3 files" in stitchfs("sync", "--delete", "--max-delete", "2", "d", "gs://bkt", status=1).err
+    assert contents(server) == before | {"new": b"n"}
+    stitchfs("sync", "--delete", "--max-delete", "3", "d", "gs://bkt")
+    assert contents(server) == {"new": b"n"}

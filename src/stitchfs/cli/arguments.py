@@ -23,6 +23,10 @@ Include = Annotated[list[str] | None, Option(metavar="GLOB", help="Take only wha
 ExcludeRegex = Annotated[
     list[str] | None, Option("--exclude-regex", "-x", metavar="REGEX", help="Leave out what matches, as gcloud does.")
 ]
+IgnoreSymlinks = Annotated[
+    bool | None,
+    Option("--ignore-symlinks/--no-ignore-symlinks", "-e", help="Skip links to files, or copy what they lead to."),
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Print what would be done, and change nothing.")]
 Json = Annotated[bool, Option("--json", help="Print a line of JSON for each file.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Print a line for each file.")]

@@ -10,8 +10,8 @@ from stitchfs.cli.refusals import check_room, refuse
 from stitchfs.cli.session import Session, usage
 from stitchfs.cli.transfer import Transfer
 from stitchfs.transfer.backends.local import LOCAL
+from stitchfs.transfer.job import Links
 from stitchfs.transfer.plan import sync as syncing
-from stitchfs.transfer.plan.gcloud_filters import refusing_ambiguous
 
 
 def _copy_options(
@@ -31,6 +31,7 @@ def _transfer_options(
     exclude: args.Exclude = None,
     include: args.Include = None,
     exclude_regex: args.ExcludeRegex = None,
+    ignore_symlinks: args.IgnoreSymlinks = None,
     content_type: args.ContentType = None,
     content_encoding: args.ContentEncoding = None,
     cache_control: args.CacheControl = None,
@@ -97,6 +98,9 @@ def sync(
         bool,
         Option("--delete", "--delete-unmatched-destination-objects", "-d", help="Delete what the source lacks."),
     ] = False,
+    max_delete: Annotated[
+        int | None, Option(min=0, metavar="N", help="Delete nothing if more would go. Also allows an empty source.")
+    ] = None,
     checksum: Annotated[
         bool, Option("--checksum", "--checksums-only", help="Compare by CRC32C, not by size and time.")
     ] = False,
@@ -105,34 +109,32 @@ def sync(
     ] = False,
     no_clobber: Annotated[bool, Option("--no-clobber", help="Skip files that exist at the destination.")] = False,
     dask: args.Dask = None,
-    recursive: args.AlwaysRecursive = False,
-    keep_going: Annotated[bool, Option("--continue-on-error", hidden=True)] = False,
+    recursive: Annotated[bool, Option("--recursive", "-r", "-R", help="Take subfolders, as sync always does.")] = False,
+    keep_going: Annotated[bool, Option("--continue-on-error", "-C", hidden=True)] = False,
     dry_or_keep: Annotated[bool, Option("-n", hidden=True)] = False,
     checksum_or_continue: Annotated[bool, Option("-c", hidden=True)] = False,
     **options: Any,
 ) -> None:
-    """Make one folder hold what another does. Also: rsync.
+    """Make one folder hold what another does.
 
-    Only files that differ are sent. --delete deletes nothing if anything failed, and nothing that is excluded.
+    Only files that differ are sent. --delete deletes nothing if anything failed or the source is empty, and nothing
+    that is excluded. Called as rsync, it has gcloud's defaults: it needs -r for subfolders, and skips links.
 
     \b
     Examples:
       stitchfs sync site gs://my-bucket/site
       stitchfs sync --delete --exclude '*.tmp' gs://my-bucket/data data
     """
-    transfer = Transfer(session, recursive=True, no_clobber=no_clobber, dask=dask, **options)
+    as_gcloud = context.info_name == "rsync"
+    transfer = Transfer(session, recursive=recursive or not as_gcloud, no_clobber=no_clobber, dask=dask, **options)
     with usage():
+        refuse(max_delete is not None and not delete, "--max-delete needs --delete")
         refuse(dry_or_keep, "-n means two things in gsutil and gcloud: write --dry-run or --no-clobber")
         refuse(checksum_or_continue, "-c means two things in gsutil and gcloud: write --checksum, or leave it out")
         refuse("-" in (source, destination), "sync takes folders, not streams")
-        source_location, destination_location = (
-            transfer.locate(source),
-            transfer.locate_destination(destination, source),
-        )
-        job = replace(transfer.job(), keep_mtime=True, checksum=checksum)
-        check_room(job, from_disk=source_location.backend == LOCAL)
-    plan = syncing.plan(job, source_location, destination_location, delete=delete, keep_newer=keep_newer)
-    as_rsync = context.info_name == "rsync"
-    globs, expressions = options["exclude"] or (), options["exclude_regex"] or ()
-    plan = refusing_ambiguous(plan, destination_location, globs, expressions, as_rsync=as_rsync)
-    transfer.run(job, plan, destination_location)
+        origin, target = transfer.locate(source), transfer.locate_destination(destination, source)
+        job = transfer.job([origin, target], Links.SKIP if as_gcloud else Links.FOLLOW_INSIDE, as_gcloud=as_gcloud)
+        job = replace(job, keep_mtime=True, checksum=checksum)
+        check_room(job, from_disk=origin.backend == LOCAL)
+    plan = syncing.plan(job, origin, target, delete=delete, max_delete=max_delete, keep_newer=keep_newer)
+    transfer.run(job, plan, target)

@@ -13,13 +13,14 @@ from stitchfs.cli.report import Report
 from stitchfs.cli.session import Session, names_on_stdin, usage
 from stitchfs.options import WriteOptions
 from stitchfs.paths import has_scheme
+from stitchfs.runtime import system
 from stitchfs.transfer import compression, resume
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.backends.streams import STDIN, STDOUT
 from stitchfs.transfer.filters import Filter
-from stitchfs.transfer.job import Job
+from stitchfs.transfer.job import Job, Links
 from stitchfs.transfer.plan.gcloud_rules import Plan
 from stitchfs.transfer.plan.steps import Result, Step, failed
 from stitchfs.transfer.run.links import LinkOrder
@@ -43,7 +44,7 @@ class Transfer:
             check_together(get, names, last)
             destination = self.locate_destination(last, *names)
             sources = self._listed() if get("from_stdin") else [self._source(name) for name in names]
-            job = self.job()
+            job = self.job([] if get("from_stdin") else sources, Links.FOLLOW)
             check_room(job, from_disk=not all(map(has_scheme, names or [""])))
         if self._links:
             scanned = map(self._links.scan, sources)
@@ -75,18 +76,25 @@ class Transfer:
         refuse(self._get("preserve_posix") and destination.backend != LOCAL, "-P needs a local or gs:// destination")
         return destination
 
-    def job(self) -> Job:
+    def job(self, ends: Iterable[Location | Result], links: Links, *, as_gcloud: bool = False) -> Job:
+        """`ends` are the folders that filters apply in, and `links` is what holds if no flag says otherwise."""
         get = self._get
         fields = {name: get(name) for name in _FIELDS} | {"metadata": args.metadata(get("metadata")), "raw": get("raw")}
         if get("no_clobber"):
             fields["if_generation_match"] = 0
-        patterns = [get(name) or () for name in ("exclude", "include", "exclude_regex")]
+        exclude, include, regexes = (get(name) or () for name in ("exclude", "include", "exclude_regex"))
+        names = None
+        if exclude or include or regexes:
+            names = Filter(exclude, include, regexes, folders=list(_spellings(ends)), as_gcloud=as_gcloud)
+        if get("ignore_symlinks") is not None:
+            links = Links.SKIP if get("ignore_symlinks") else Links.FOLLOW
         local_state = not (get("dry_run") or get("dask"))
         write = WriteOptions.parse(self._cloud.store.options, fields)
         return Job(
             write,
             recursive=bool(get("recursive")),
-            filter=Filter(*patterns) if any(patterns) else None,
+            filter=names,
+            links=links,
             move=bool(get("move")),
             append=bool(get("append")),
             keep_existing=bool(get("no_clobber")),
@@ -161,6 +169,14 @@ class Transfer:
                     yield failed(error, name)
         except ValueError as error:
             yield failed(error, "-")
+
+
+def _spellings(ends: Iterable[Location | Result]) -> Iterator[str]:
+    for end in ends:
+        if isinstance(end, Location):
+            yield end.name
+            if end.backend == LOCAL:
+                yield system.with_slashes(os.path.abspath(end.name))
 
 
 def _dask_client(address: Any) -> Any:

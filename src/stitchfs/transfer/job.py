@@ -4,10 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from stitchfs.options import WriteOptions
 from stitchfs.transfer.filters import Filter
 from stitchfs.transfer.resume import Journals
+
+
+class Links(Enum):
+    """What becomes of a source that is a symbolic link to a file."""
+
+    FOLLOW = auto()
+    SKIP = auto()
+    FOLLOW_INSIDE = auto()  # it fails if its target is outside the source folder, or is excluded
 
 
 @dataclass(frozen=True)
@@ -18,6 +27,7 @@ class Job:
     recursive: bool = False
     maxdepth: int | None = None
     filter: Filter | None = None
+    links: Links = Links.FOLLOW
     move: bool = False
     append: bool = False
     gather: Callable[[bytes], object] | None = None  # takes the bytes of appends that the caller will commit together

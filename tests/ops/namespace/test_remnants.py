@@ -115,9 +115,11 @@ REMOVALS = {
     "rm": lambda fs, _: fs.rm("man/d", recursive=True),
     "rm a pattern": lambda fs, _: fs.rm("man/?", recursive=True),
     "command": lambda fs, _: run("rm", "-r", "gs://man/d"),
+}
+TRANSFERS = {
     "mv": lambda fs, _: fs.mv("man/d", "bkt/d", recursive=True),
     "mv to disk": lambda fs, folder: run("mv", "gs://man/d", folder),
-    "sync": lambda fs, folder: (folder / "d2").mkdir() or run("sync", "--delete", folder, "gs://man"),
+    "sync": lambda fs, folder: run("sync", "--delete", "--max-delete", "1", folder, "gs://man"),
 }
 
 
@@ -125,6 +127,12 @@ REMOVALS = {
 def test_managed_folders_go_with_their_directory(fs, managed, tmp_path, remove):
     remove(fs, tmp_path)
     assert (managed(), fs.ls("man")) == (["d2/"], ["man/d2"])
+
+
+@pytest.mark.parametrize("transfer", TRANSFERS.values(), ids=TRANSFERS)
+def test_a_move_or_a_sync_leaves_managed_folders_and_so_their_policies(fs, managed, tmp_path, transfer):
+    transfer(fs, tmp_path)
+    assert (managed(), fs.find("man")) == (["d/", "d/deep/empty/", "d/full/", "d2/"], [])
 
 
 def test_rmdir_takes_only_an_empty_managed_folder(fs, managed):

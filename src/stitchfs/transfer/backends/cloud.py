@@ -167,7 +167,9 @@ class Cloud(Backend):
             self.store.forget(path)
 
     def prune(self, folder: Item) -> None:
-        directories.prune(self.store, folder.directory or Directory(path_of(folder), folder.info))
+        """A managed folder stays, as with gcloud: no copy takes its IAM policy along, and nothing brings that back."""
+        directory = folder.directory or Directory(path_of(folder), folder.info)
+        directories.prune(self.store, replace(directory, managed=False))
 
     def _stat(self, path: ObjectPath) -> ObjectInfo:
         return block_on(self.store.bucket(path).stat(path))

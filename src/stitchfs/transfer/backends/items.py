@@ -18,6 +18,7 @@ class Item:
     size: int | None = None
     info: ObjectInfo | None = None  # an object as listed, or a folder's marker
     stat: os.stat_result | None = None  # a local file as listed
+    is_link: bool = False  # a symbolic link, to the file that `stat` describes
     generation: int | None = None  # the one that the user asked for
     empty: bool = False  # see `noting_empty_folders`
     problem: OSError | None = None  # why it could not be listed

@@ -40,7 +40,9 @@ class Local(Backend):
         found = os.stat(name)
         if stat.S_ISDIR(found.st_mode):
             return Item(as_folder(name))
-        return Item(name, found.st_size if stat.S_ISREG(found.st_mode) else None, stat=found)
+        return Item(
+            name, found.st_size if stat.S_ISREG(found.st_mode) else None, stat=found, is_link=os.path.islink(name)
+        )
 
     def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Iterator[Item]:
         levels = [iter([self.look(name)])]
@@ -134,24 +136,24 @@ def rename_options(job: Job, attributes: Attributes) -> RenameOptions:
 def _entries(folder: str, ordered: bool) -> Iterator[Item]:
     try:
         with os.scandir(folder) as entries:
-            names = (entry.name + "/" * system.is_real_folder(entry) for entry in entries)
+            names = ((entry.name + "/" * system.is_real_folder(entry), entry.is_symlink()) for entry in entries)
             while some := sorted(islice(names, None if ordered else _SORTED_AT_ONCE)):
-                yield from (_describe(folder + name) for name in some if not local_files.is_partial(name))
+                yield from (_describe(folder + name, link) for name, link in some if not local_files.is_partial(name))
     except OSError as error:
         yield Item(folder, problem=error)
 
 
-def _describe(name: str) -> Item:
+def _describe(name: str, is_link: bool) -> Item:
     if name.endswith("/"):
         return Item(name)
     try:
         found = os.stat(name)
     except OSError as error:
-        if error.errno in (errno.ENOENT, errno.ELOOP) and os.path.islink(name):
+        if error.errno in (errno.ENOENT, errno.ELOOP) and is_link:
             return Item(name, skip_reason="a broken symbolic link")
-        return Item(name, problem=error)
+        return Item(name, problem=error, is_link=is_link)
     if stat.S_ISREG(found.st_mode):
-        return Item(name, found.st_size, stat=found)
+        return Item(name, found.st_size, stat=found, is_link=is_link)
     return Item(
         name, skip_reason="a symbolic link to a folder" if stat.S_ISDIR(found.st_mode) else "not a regular file"
     )

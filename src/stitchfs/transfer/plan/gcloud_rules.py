@@ -11,10 +11,11 @@ from stitchfs.ops.namespace.patterns import WILDCARD
 from stitchfs.transfer.backends.base import Backend, Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.items import Item, last_part, stem
+from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.backends.streams import STDIN, STDOUT
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan import planning
-from stitchfs.transfer.plan.steps import Copy, Result, Status, Step
+from stitchfs.transfer.plan.steps import NOT_RECURSIVE, Copy, Result, Status, Step
 
 
 def no_matches(pattern: object) -> OSError:
@@ -77,6 +78,8 @@ class Plan:
         matches = backend.match(name)
         if name.endswith("**"):  # every file, and no folder
             matches = (item for item in matches if item.problem or not item.is_folder)
+        elif backend == LOCAL and "**" not in name:
+            matches = (item for item in matches if (item.problem and item.is_folder) or not _is_hidden(item, name))
         if not (first := list(islice(matches, 2))):
             raise no_matches(source)
         several = self._many or len(first) > 1
@@ -101,7 +104,7 @@ class Plan:
     def _matched(self, backend: Backend, item: Item, several: bool) -> Iterator[Step]:
         is_folder = item.is_folder and not item.problem
         if is_folder and not self._job.recursive:
-            return iter([Result(Status.IGNORED, backend.show(item.name), reason="a folder, and -r was not given")])
+            return iter([Result(Status.IGNORED, backend.show(item.name), reason=NOT_RECURSIVE)])
         items = backend.find(item.name) if is_folder else iter([item])
         return planning.reporting_errors(backend.show(item.name), self._tree(backend, items, several=several))
 
@@ -122,3 +125,9 @@ class Plan:
 
 def needs_recursion(folder: str) -> OSError:
     return failure(IsADirectoryError, folder, "Is a directory; -r takes what it holds")
+
+
+def _is_hidden(match: Item, pattern: str) -> bool:
+    """As in a shell, a wildcard does not stand for the dot at the start of a name."""
+    parts = zip(reversed(stem(match.name).split("/")), reversed(stem(pattern).split("/")), strict=False)
+    return any(name.startswith(".") and not part.startswith(".") for name, part in parts)

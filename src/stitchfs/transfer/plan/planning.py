@@ -20,7 +20,7 @@ from stitchfs.transfer.backends.base import Backend, Location
 from stitchfs.transfer.backends.cloud import Cloud, path_of
 from stitchfs.transfer.backends.items import Item, as_folder, last_part, noting_empty_folders, stem
 from stitchfs.transfer.backends.local import LOCAL
-from stitchfs.transfer.job import Job
+from stitchfs.transfer.job import Job, Links
 from stitchfs.transfer.plan.steps import SAME, Copy, Prune, Result, Status, Step, failed
 
 _LISTINGS_AT_ONCE = 32
@@ -29,9 +29,11 @@ _LISTINGS_AT_ONCE = 32
 class Placer:
     """Gives the items of one listing their names under one destination."""
 
-    def __init__(self, job: Job, source_backend: Backend, destination: Location) -> None:
+    def __init__(self, job: Job, source_backend: Backend, destination: Location, folder: str = "") -> None:
+        """`folder` is the source folder, if it is copied as a whole."""
         self._job = job
         self._source_backend = source_backend
+        self._source_folder = folder
         self._destination_backend = destination.backend
         self._root = stem(destination.name)
         self._files: list[str] = []  # those placed so far that later names may yet start with
@@ -43,22 +45,24 @@ class Placer:
                 suffix, relative = (name and name.removesuffix(HADOOP_SUFFIX) + "/" for name in (suffix, relative))
                 yield from self.place(folder, suffix, relative)
             return
-        job, step = (
-            self._job,
-            Copy(self._source_backend, item, self._destination_backend, self._root + suffix, len(self._root) + 1),
-        )
-        if job.filter and relative:
-            # A folder that could not be listed may hold files that are included.
-            if job.filter.excludes(relative) if item.problem else not job.filter.admits(relative):
+        step = Copy(self._source_backend, item, self._destination_backend, self._root + suffix, len(self._root) + 1)
+        if (names := self._job.filter) and relative:
+            if not item.is_folder and (cause := names.ambiguity(relative)):
+                yield step.failed(failure(OSError, step.source, cause, errno.EINVAL))
                 return
-        if item.problem:
+            # A folder that could not be listed may hold files that are included.
+            if names.excludes(relative) if item.problem else not names.admits(relative):
+                return
+        if item.is_link and self._job.links is Links.SKIP:
+            yield Result(Status.IGNORED, step.source, reason="a symbolic link")
+        elif item.problem:
             yield failed(item.problem, step.source)
         elif item.skip_reason:
             yield Result(Status.IGNORED, step.source, reason=item.skip_reason)
         elif item.is_folder:
             yield from self._folder(step)
         else:
-            yield self._refusal(step) or step
+            yield self._stray_link(step) or self._refusal(step) or step
 
     def marked_folder(self, item: Item) -> Item | None:
         """Where folders are real, Hadoop's marker arrives as one. Between buckets it is an object like any other."""
@@ -75,6 +79,20 @@ class Placer:
             yield self._refusal(step) or step
         elif job.move and not (item.info and item.info.size):
             yield Prune(self._source_backend, item)
+
+    def _stray_link(self, step: Copy) -> Result | None:
+        if not (step.item.is_link and self._job.links is Links.FOLLOW_INSIDE):
+            return None
+        inside, target = as_folder(LOCAL.canonical(self._source_folder)), LOCAL.canonical(step.item.name)
+        if not target.startswith(inside):
+            where = "outside the source folder"
+        elif self._job.filter and self._job.filter.excludes(target.removeprefix(inside)):
+            where = "excluded"
+        else:
+            return None
+        advice = "--no-ignore-symlinks copies it, and --ignore-symlinks skips the link"
+        cause = f"Refused: it is a link to {target}, which is {where}; {advice}"
+        return step.failed(failure(PermissionError, step.source, cause))
 
     def _refusal(self, step: Copy) -> Result | None:
         name = step.name
@@ -123,7 +141,7 @@ def tree(
             yield Result(Status.MOVED, source_backend.show(top.name), as_folder(str(root)))
             return
 
-    placer, start = Placer(job, source_backend, destination), len(stem(top.name))
+    placer, start = Placer(job, source_backend, destination, top.name * top.is_folder), len(stem(top.name))
     steps = (
         step
         for item in noting_empty_folders(items)

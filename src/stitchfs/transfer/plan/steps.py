@@ -17,6 +17,8 @@ NOT_A_FILE = "it is a folder"
 EXISTS = "it exists"
 NEWER = "the destination is newer"
 LISTED = "the manifest lists it as done"
+# A reason for ignoring.
+NOT_RECURSIVE = "a folder, and -r was not given"
 
 
 class Status(StrEnum):

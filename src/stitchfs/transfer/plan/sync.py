@@ -13,27 +13,45 @@ from stitchfs.transfer import partials, preserving
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.items import Item, as_folder, noting_empty_folders
 from stitchfs.transfer.backends.local import LOCAL
-from stitchfs.transfer.job import Job
+from stitchfs.transfer.job import Job, Links
 from stitchfs.transfer.plan import compare
 from stitchfs.transfer.plan.planning import Placer, reporting_errors
-from stitchfs.transfer.plan.steps import EXISTS, NEWER, Cleanup, Copy, Delete, Status, Step, failed
+from stitchfs.transfer.plan.steps import (
+    EXISTS,
+    NEWER,
+    NOT_RECURSIVE,
+    Cleanup,
+    Copy,
+    Delete,
+    Result,
+    Status,
+    Step,
+    failed,
+)
 
 
 def plan(
-    job: Job, source: Location, destination: Location, *, delete: bool, keep_newer: bool = False
+    job: Job, source: Location, destination: Location, *, delete: bool, max_delete: int | None, keep_newer: bool
 ) -> Iterator[Step]:
-    return reporting_errors(source, _Sync(job, source, destination, delete, keep_newer).steps())
+    """Unless the job is recursive, only the files at the top of the two folders take part."""
+    return reporting_errors(source, _Sync(job, source, destination, delete, max_delete, keep_newer).steps())
 
 
 class _Sync:
     """The steps of one `sync`: a merge of the two listings, which holds only folders and links in memory."""
 
-    def __init__(self, job: Job, source: Location, destination: Location, delete: bool, keep_newer: bool) -> None:
+    def __init__(
+        self, job: Job, source: Location, destination: Location, delete: bool, max_delete: int | None, keep_newer: bool
+    ) -> None:
         self._job = job
         self._source = Location(source.backend, as_folder(source.name))
         backend = destination.backend.for_removal() if delete else destination.backend
         self._destination = Location(backend, as_folder(destination.name))
+        self._depth = None if job.recursive else 1
         self._delete = delete
+        self._max_delete = max_delete
+        self._files_to_delete = 0
+        self._source_has_files = False
         self._keep_newer = keep_newer  # not the job's, as the listing spares us looking each file up
         # Folders are set aside, since a hierarchical bucket lists its empty ones out of order.
         self._our_folders: dict[str, Item] = {}
@@ -45,11 +63,11 @@ class _Sync:
         if source.holds(destination) or destination.holds(source):
             raise failure(OSError, source, f"It overlaps the destination, {destination}", errno.EINVAL)
         started = time.time_ns()
-        placer = Placer(self._job, source.backend, destination)
+        placer = Placer(self._job, source.backend, destination, source.name)
         theirs = self._their_files()
         existing = next(theirs, None)
 
-        for item in noting_empty_folders(source.backend.find(source.name, ordered=True)):
+        for item in noting_empty_folders(source.backend.find(source.name, self._depth, ordered=True)):
             name = item.name[len(source.name) :]
             if item.is_folder and not item.problem:
                 self._our_folders[name] = item
@@ -66,14 +84,29 @@ class _Sync:
             if item.skip_reason:
                 self._links.add(name)
             for step in placer.place(item, "/" + name, name):
+                self._source_has_files |= not (isinstance(step, Result) and step.status is Status.IGNORED)
                 yield self._compared(step, match) if isinstance(step, Copy) and match else step
         while existing:
             yield from self._extra(*existing)
             existing = next(theirs, None)
 
+        if cause := self._too_many_deletions():  # a failure stops them all
+            yield failed(failure(OSError, source, cause, errno.ECANCELED), source)
         if self._delete and destination.backend == LOCAL and not self._job.dry_run:
-            folders = list(self._their_folders)
+            folders = list(self._their_folders) if self._job.recursive else [""]
             yield Cleanup(partial(partials.remove_stale, self._job, source, destination.name, folders, started))
+        yield from self._folders(placer) if self._job.recursive else self._folders_left_out()
+
+    def _too_many_deletions(self) -> str | None:
+        count, limit = self._files_to_delete, self._max_delete
+        deleting = f"--delete would remove {count:,} {'file' if count == 1 else 'files'} from {self._destination}"
+        if limit is not None:
+            return f"Refused: {deleting}, which is more than --max-delete {limit}" if count > limit else None
+        if count and not self._source_has_files:  # as where a disk is not mounted
+            return f"Refused: it has no files to copy, and {deleting}; to allow that, pass --max-delete {count}"
+        return None
+
+    def _folders(self, placer: Placer) -> Iterator[Step]:
         for name, folder in self._our_folders.items():
             match = self._their_folders.pop(name, None)
             if match is None or (folder.empty and self._may_vanish(match)):
@@ -81,11 +114,16 @@ class _Sync:
         for name, folder in self._their_folders.items():
             yield from self._extra(name, folder)
 
+    def _folders_left_out(self) -> Iterator[Step]:
+        for name, folder in self._our_folders.items():
+            if name and not (self._job.filter and self._job.filter.excludes(name)):
+                yield Result(Status.IGNORED, self._source.backend.show(folder.name), reason=NOT_RECURSIVE)
+
     def _their_files(self) -> Iterator[tuple[str, Item]]:
         backend, root = self._destination
         listed = False
         try:
-            for item in noting_empty_folders(backend.find(root, ordered=True)):
+            for item in noting_empty_folders(backend.find(root, self._depth, ordered=True)):
                 listed = True
                 if item.is_folder and not item.problem:
                     self._their_folders[item.name[len(root) :]] = item
@@ -121,9 +159,15 @@ class _Sync:
         if item.directory and not item.is_folder and self._source.backend.has_real_folders:
             if name.removesuffix(HADOOP_SUFFIX) + "/" in self._our_folders:  # which sorts before its marker
                 return
+        if item.is_link and self._job.links is Links.SKIP:
+            return
         backend, names = self._destination.backend, self._job.filter
         if item.problem:
             if not (names and names.excludes(name)):
                 yield failed(item.problem, backend.show(item.name))
         elif self._delete and (not names or names.admits(name)) and not self._is_under_link(name):
-            yield Delete(backend, item)
+            if names and (cause := names.ambiguity(name)):
+                yield failed(failure(OSError, backend.show(item.name), cause, errno.EINVAL), backend.show(item.name))
+            else:
+                self._files_to_delete += not item.is_folder
+                yield Delete(backend, item)

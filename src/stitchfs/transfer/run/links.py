@@ -63,7 +63,7 @@ class LinkOrder:
     def _scan_tree(self, top: str) -> None:
         with suppress(OSError):
             for item in LOCAL.find(top):
-                if (inode := _inode(item)) and os.path.islink(item.name):
+                if (inode := _inode(item)) and item.is_link:
                     self._targets.add(inode)
 
 
