@@ -75,7 +75,7 @@ def test_setuid_is_never_restored(fs, server, here, stored, restored):
 def test_a_malformed_value_is_named_and_the_rest_restored(stitchfs, server, here, key, text):
     server.put("bkt/a", b"a", metadata={MODE: "700", MTIME: str(THEN), key: text})
     assert f"gs://bkt/a has a malformed {key}" in stitchfs("cp", "-P", "gs://bkt/a", ".", umask=0o022).err
-    assert mode(here / "a") == (0o644 if key == MODE else 0o700)
+    assert mode(here / "a") == (0o600 if key == MODE else 0o700)
     assert ((here / "a").stat().st_mtime == THEN) == (key != MTIME)
 
 
@@ -92,7 +92,7 @@ def test_anyone_else_is_warned_once(fs, server, here, monkeypatch, caplog):
     for name in "ab":
         server.put(f"bkt/{name}", b"a", metadata={UID: "1234", GID: "5678", MODE: "640"})
     fs.get("bkt/*", f"{here}/", preserve_posix=True)
-    assert ((here / "a").stat().st_uid, mode(here / "a")) == (os.getuid(), 0o640)
+    assert ((here / "a").stat().st_uid, mode(here / "a")) == (os.getuid(), 0o600)  # not for our own group
     assert caplog.text.count("Only root") == 1
 
 
@@ -118,3 +118,37 @@ def test_sync_notices_a_change_of_mode_alone(stitchfs, here, script):
 @pytest.mark.parametrize("arguments", [["-"], ["memory://a"], ["--append", "gs://bkt/a"]])
 def test_where_it_cannot_hold_it_is_refused(stitchfs, script, arguments):
     assert "-P" in stitchfs("cp", "-P", script, *arguments, status=2).err
+
+
+@pytest.mark.parametrize("command", [["cp", "-r"], ["sync"], ["mv"]], ids=lambda words: words[0])
+def test_a_local_copy_is_as_private_as_its_source(stitchfs, here, command):
+    write_tree(here, {"d/key": b"k", "d/run": b"r", "d/shut/open/x": b"x", "d/empty/": b""})
+    modes = {"key": 0o600, "run": 0o755, "shut/open/x": 0o644, "shut/open": 0o755, "shut": 0o700, "empty": 0o710}
+    for name, bits in (modes := modes | {"": 0o750}).items():
+        (here / "d" / name).chmod(bits)
+    stitchfs(*command, "d", "made/e", umask=0o022)
+    assert {name: mode(here / "made/e" / name) for name in modes} == modes
+    assert mode(here / "made") == 0o755
+
+
+def test_cp_obeys_the_umask_and_the_file_that_it_replaces_and_mv_neither(stitchfs, here):
+    write_tree(here, {"a": b"a", "old": b"old"})
+    (here / "a").chmod(0o666)
+    (here / "old").chmod(0o640)
+    os.utime(here / "a", (THEN, THEN))
+    for words in [("cp", "a", "new"), ("cp", "a", "old"), ("mv", "a", "moved")]:
+        stitchfs(*words, umask=0o022)
+    assert [mode(here / name) for name in ("new", "old", "moved")] == [0o644, 0o640, 0o666]
+    assert (here / "moved").stat().st_mtime == THEN
+
+
+@pytest.mark.parametrize(("user", "expected"), [(0, (5678, 0o640)), (4321, (0, 0o600))])
+def test_a_replaced_file_is_open_to_no_new_group(fs, server, here, monkeypatch, user, expected):
+    if os.geteuid():
+        pytest.skip("needs root")
+    server.put("bkt/a", b"new")
+    os.chown(write_tree(here, {"a": b"old"}) / "a", 1234, 5678)
+    (here / "a").chmod(0o640)
+    monkeypatch.setattr(os, "geteuid", lambda: user)
+    fs.get_file("bkt/a", here / "a")
+    assert ((here / "a").stat().st_gid, mode(here / "a")) == expected

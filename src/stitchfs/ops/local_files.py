@@ -27,7 +27,7 @@ from stitchfs.ops.write import destinations, upload
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime import system
-from stitchfs.runtime.attributes import NO_ATTRIBUTES, Attributes
+from stitchfs.runtime.attributes import NO_ATTRIBUTES, Attributes, for_another_group
 from stitchfs.runtime.forking import unique_hex
 from stitchfs.runtime.threads import in_thread
 
@@ -71,13 +71,14 @@ def replacing(local: str, rename: RenameOptions = _PLAINLY, kept: str | None = N
     partial = kept or partial_beside(final, rename.tag)
     mode_comes = rename.attributes.mode is not None  # at the end; until then, the bytes are private
     try:
-        descriptor = system.open_file(partial, os.O_RDWR | os.O_CREAT, 0o600 if mode_comes else 0o666)
+        old = os.stat(final) if taken and not mode_comes and os.path.exists(final) else None
+        mode = 0o600 if mode_comes or old else rename.attributes.new_mode
+        descriptor = system.open_file(partial, os.O_RDWR | os.O_CREAT, mode)
         try:
             with suppress(OSError):  # tells `sync --delete` that the file is in use; not every disk has locks
                 system.try_lock(descriptor)
-            if taken and not mode_comes:
-                with suppress(FileNotFoundError):  # a private file stays private
-                    system.set_mode(descriptor, stat.S_IMODE(os.stat(final).st_mode) & 0o777 | (0o600 if kept else 0))
+            if old:
+                _inherit_permissions(descriptor, old, 0o600 if kept else 0)
             yield descriptor
             rename.attributes.apply(descriptor)
             if rename.durable:
@@ -248,6 +249,16 @@ class _Journalled(_Reporting):
     def close(self) -> None:
         for end, start in self._unrecorded.items():
             self._journal.record(start=start, end=end)
+
+
+def _inherit_permissions(descriptor: int, old: os.stat_result, extra: int) -> None:
+    """A file that is replaced is open to nobody new."""
+    if not system.HAS_PERMISSIONS:
+        return
+    with suppress(OSError):  # not every disk has owners
+        system.set_owner(descriptor, *system.allowed_owner(old.st_uid, old.st_gid))
+    mode = stat.S_IMODE(old.st_mode) & 0o777 | extra
+    system.set_mode(descriptor, mode if os.fstat(descriptor).st_gid == old.st_gid else for_another_group(mode))
 
 
 def _is_placeholder(final: str) -> bool:

@@ -15,6 +15,7 @@ class Attributes(NamedTuple):
     mode: int | None = None
     uid: int | None = None
     gid: int | None = None
+    new_mode: int = 0o666  # less the umask, for a file that has no `mode` and replaces none
 
     @classmethod
     def of(cls, found: os.stat_result) -> Self:
@@ -30,7 +31,8 @@ class Attributes(NamedTuple):
         if not system.HAS_PERMISSIONS:
             return self._replace(mode=None, uid=None, gid=None)
         uid, gid = system.allowed_owner(self.uid, self.gid)
-        return self._replace(uid=uid, gid=gid)
+        mode = self.mode if gid == self.gid or self.mode is None else for_another_group(self.mode)
+        return self._replace(mode=mode, uid=uid, gid=gid)
 
     def apply(self, descriptor: int) -> None:
         if self.mtime_ns is not None:
@@ -44,3 +46,8 @@ class Attributes(NamedTuple):
 
 
 NO_ATTRIBUTES = Attributes()
+
+
+def for_another_group(mode: int) -> int:
+    """A group that the mode was not meant for may do no more than everyone may."""
+    return mode & (0o707 | mode << 3)

@@ -5,39 +5,46 @@ from __future__ import annotations
 import csv
 import logging
 import os
+import re
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import TextIO
 
-from stitchfs.transfer.backends.local import LOCAL
-from stitchfs.transfer.backends.streams import STDIN
-from stitchfs.transfer.plan.steps import EXISTS, LISTED, NEWER, Copy, Result, Status, Step
+from stitchfs import text
+from stitchfs.ops import local_files
+from stitchfs.transfer.backends.streams import STDOUT
+from stitchfs.transfer.job import Job
+from stitchfs.transfer.plan.steps import EXISTS, LISTED, NEWER, NOT_LOGGED, Copy, Logged, Result, Status, Step
 
 logger = logging.getLogger("stitchfs")
 
 _COLUMNS = ("Source", "Destination", "Start", "End", "Md5", "Source Size", "Bytes Transferred", "Result", "Description")
 _DELIMITERS = ",;\t|"  # a spreadsheet saves with that of its locale
 _MOST_TITLE_LINES = 10
+_FINGERPRINT = re.compile(r"fingerprint ([0-9a-f]{16})")
 
 
 class Manifest:
-    """Skips the sources that the file lists as `OK` or `skip`, and adds a row as each of the others ends.
+    """Gives each step the `OK` row that may let it be skipped, and adds a row as each ends.
 
     Rows are only ever added, in the file's own layout, and never to a file that is not a manifest.
     """
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, job: Job) -> None:
         self._path = os.path.abspath(os.path.expanduser(path))
+        self._job = job
         self._columns: list[str] = []
         self._delimiter = ","
-        self._done: set[str] = set()
+        self._is_utf_16 = False
+        self._done: dict[str, dict[str, Logged]] = {}  # by destination, then by source
         self._sizes: dict[str, int | None] = {}  # of the sources under way
         if not os.path.isfile(self._path):
             return
         try:
-            with open(self._path, encoding="utf-8-sig", newline="") as file:
+            with open(self._path, "rb") as saved, text.decoded(saved, newline="") as file:
+                self._is_utf_16 = file.encoding == "utf-16"
                 self._read(file)
         except UnicodeDecodeError:
             raise ValueError(f"The manifest {path!r} is not in UTF-8; save it again as CSV in UTF-8") from None
@@ -45,10 +52,10 @@ class Manifest:
             raise ValueError(f"{path!r} cannot be read as a manifest: {error}") from None
 
     def run(
-        self, carry_out: Callable[[Iterable[Step]], Generator[Result, None, None]], plan: Iterable[Step], dry_run: bool
+        self, carry_out: Callable[[Iterable[Step]], Generator[Result, None, None]], plan: Iterable[Step]
     ) -> Generator[Result, None, None]:
-        with closing(carry_out(map(self._unless_done, plan))) as results:
-            yield from results if dry_run else self._recorded(results)
+        with closing(carry_out(map(self._with_row, plan))) as results:
+            yield from results if self._job.dry_run else self._recorded(results)
 
     def _read(self, file: TextIO) -> None:
         titled = False
@@ -65,23 +72,29 @@ class Manifest:
 
     def _read_rows(self, file: TextIO, *, padded: bool) -> None:
         for row in csv.DictReader(file, self._columns, restval="", delimiter=self._delimiter, skipinitialspace=True):
-            if (verdict := row["result"].strip().lower()) in ("ok", "skip"):
-                self._done.add(_key(row["source"].rstrip() if padded else row["source"]))
-            elif verdict not in ("", "error"):
-                logger.warning("The manifest has %r for %s, not OK or skip, so it is not done", verdict, row["source"])
+            if (verdict := row["result"].strip().lower()) == "ok":
+                names = (row.get(column, "") for column in ("source", "destination"))
+                source, destination = (_key(name.rstrip() if padded else name) for name in names)
+                # Appends add up, but a copy takes the place of what came before it.
+                earlier = self._done.get(destination, {}) if self._job.append else {}
+                earlier[source] = _logged(row)
+                self._done[destination] = earlier
+            elif verdict not in ("", "skip", "error"):
+                logger.warning("The manifest has %r for %s, not OK, so it is not done", verdict, row["source"])
 
-    def _unless_done(self, step: Step) -> Step:
+    def _with_row(self, step: Step) -> Step:
         if not isinstance(step, Copy) or step.item.is_folder:
             return step
-        key, is_local = _key(step.source), step.source_backend == LOCAL
-        if key == self._path:
+        if (source := _key(step.source)) == self._path:
             return step.result(Status.IGNORED, reason="the manifest itself")
         self._sizes[step.source] = step.item.size
-        # The name of a stream or pipe says nothing of its bytes, nor an object's of an old generation.
-        varies = step.source_backend is STDIN.backend or (is_local and step.item.size is None) or step.item.generation
-        return step.result(Status.SKIPPED, reason=LISTED) if key in self._done and not varies else step
+        if step.destination_backend is not STDOUT.backend:  # which is a new one on each run
+            step.logged = self._done.get(_key(step.destination), {}).get(source, NOT_LOGGED)
+        return step
 
     def _recorded(self, results: Iterable[Result]) -> Iterator[Result]:
+        if self._is_utf_16:
+            _save_as_utf_8(self._path)
         with open(self._path, "a", encoding="utf-8", errors="backslashreplace", newline="", buffering=1) as file:
             writer = csv.writer(file, delimiter=self._delimiter)
             if not self._columns:
@@ -96,9 +109,19 @@ class Manifest:
                 yield result
 
 
+def _logged(row: dict[str, str]) -> Logged:
+    if found := _FINGERPRINT.search(row.get("description", "").lower()):
+        return Logged(found[1])
+    with suppress(ValueError):
+        start = datetime.fromisoformat(row.get("start", "").strip())
+        return Logged("", row.get("source size", "").strip(), start.replace(tzinfo=start.tzinfo or UTC).timestamp())
+    return NOT_LOGGED
+
+
 def _row(result: Result, size: int | None) -> dict[str, object]:
     """A file that was skipped for any other reason is still to be done. There is no MD5: we verify by CRC32C."""
     verdict = "skip" if result.reason in (EXISTS, NEWER, LISTED) else "error" if result.error or result.reason else "OK"
+    description = result.error or result.reason or (result.fingerprint and f"fingerprint {result.fingerprint}") or ""
     end = datetime.now(UTC)
     start = datetime.fromtimestamp(result.started, UTC) if result.started else end
     return {
@@ -109,7 +132,7 @@ def _row(result: Result, size: int | None) -> dict[str, object]:
         "source size": result.size if size is None and verdict == "OK" else size,
         "bytes transferred": result.size,
         "result": verdict,
-        "description": str(result.error or result.reason or "").replace("\n", "\\n").replace("\r", "\\r"),
+        "description": str(description).replace("\n", "\\n").replace("\r", "\\r"),
     }
 
 
@@ -117,10 +140,20 @@ def _url(name: str | None) -> str | None:
     return f"file://{name}" if name and "://" not in name else name
 
 
-def _key(source: str) -> str:
+def _key(url: str) -> str:
     """`dir/a`, `./dir/a` and the whole path are one file."""
-    name = source.removeprefix("file://")
+    name = url.removeprefix("file://")
     return name if "://" in name else os.path.abspath(name)
+
+
+def _save_as_utf_8(path: str) -> None:
+    """gcloud reads no other encoding, and rows are added in this one."""
+    with (
+        local_files.replacing(path) as descriptor,
+        open(descriptor, "w", encoding="utf-8", newline="", closefd=False) as file,
+        open(path, "rb") as saved,
+    ):
+        file.writelines(text.decoded(saved, newline=""))
 
 
 def _ends_midway(path: str) -> bool:

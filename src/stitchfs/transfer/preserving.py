@@ -33,14 +33,20 @@ _FORMS = {
 
 def to_keep(job: Job, item: Item, *, on_disk: bool) -> Attributes:
     """Call it before the file is read. `on_disk` is where the copy goes."""
-    if not job.preserve_posix:
-        return Attributes(mtimes.to_keep(job, item)) if job.keep_mtime else NO_ATTRIBUTES
+    between_disks = on_disk and item.stat is not None and item.size is not None
+    if not (job.preserve_posix or (job.move and between_disks)):
+        plain = Attributes(mtimes.to_keep(job, item)) if job.keep_mtime else NO_ATTRIBUTES
+        # As with the system's `cp`, the copy of a private file is private.
+        return plain._replace(new_mode=item.stat.st_mode & 0o777) if between_disks and item.stat else plain
     if item.size is None:  # a stream or pipe
         return NO_ATTRIBUTES
     wanted, malformed = _of(item)
     for key, text in malformed.items():
         logger.warning("gs://%s has a malformed %s, %r, which is not restored", item.name, key, text)
-    wanted = wanted._replace(mtime_ns=mtimes.to_keep(job, item))
+    if job.preserve_posix:
+        wanted = wanted._replace(mtime_ns=mtimes.to_keep(job, item))
+    if _MODE_KEY in malformed:  # it may have been private
+        wanted = wanted._replace(new_mode=0o600)
     allowed = wanted.allowed() if on_disk else wanted
     if allowed != wanted and system.HAS_PERMISSIONS:
         _warn_once_of_owner(wanted.uid, wanted.gid)
@@ -60,7 +66,7 @@ def permissions_differ(item: Item, existing: Item) -> bool:
 
 
 def as_metadata(attributes: Attributes) -> dict[str, str]:
-    mtime_ns, atime_ns, mode, uid, gid = attributes
+    mtime_ns, atime_ns, mode, uid, gid, _ = attributes
     metadata = {} if mtime_ns is None else mtimes.as_metadata(mtime_ns)
     if atime_ns is not None:
         metadata[_ATIME_KEY] = str(atime_ns // SECOND)

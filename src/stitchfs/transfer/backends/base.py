@@ -112,6 +112,16 @@ class Backend(ABC):
         self.send(item, extend)
         return crc
 
+    def version(self, item: Item) -> object:
+        """What, with its size, tells this state of a file from another. `None` if nothing does, as for a pipe."""
+        return None
+
+    def check_source(self, item: Item, job: Job) -> None:  # noqa: B027 - most backends can foresee nothing
+        """For a dry run: raise what reading the file would, and removing it if the job is a move."""
+
+    def check_destination(self, name: str, named: int) -> None:  # noqa: B027 - likewise
+        """For a dry run: raise what `prepare` and `receive` would."""
+
     def prepare(self, name: str, named: int) -> None:  # noqa: B027 - most backends need nothing
         """Make way for a file or folder. The user gave the first `named` characters of its name."""
 

@@ -10,8 +10,9 @@ from functools import lru_cache
 from typing import Any
 
 from stitchfs import paths
-from stitchfs.errors import ConflictError
+from stitchfs.errors import ConflictError, failure
 from stitchfs.gcs.bucket import changed
+from stitchfs.gcs.refusals import NO_BUCKET
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops import local_files
 from stitchfs.ops.namespace import delete, directories, globbing, remnants, tree
@@ -129,6 +130,16 @@ class Cloud(Backend):
         path = item.info.pinned if item.info else path_of(item)
         local_files.get_to_stream(self.store, path, write, raw=self.raw, progress=progress)
 
+    def version(self, item: Item) -> object:
+        return item.info and item.info.generation
+
+    def check_source(self, item: Item, job: Job) -> None:
+        if not job.move and (info := self.with_checksum(item).info):  # an atomic move needs no key
+            self.store.client.keys.require(info)
+
+    def check_destination(self, name: str, named: int) -> None:
+        _check_bucket(self.store, _split(name)[0])
+
     def decodes(self, item: Item) -> bool:
         return bool(item.info and item.info.gzip and not self.raw)
 
@@ -205,6 +216,14 @@ def _listed(entry: Entry) -> Item:
     if not isinstance(entry, Directory):
         item.directory = remnants.marked_by(entry)
     return item
+
+
+@lru_cache(maxsize=8)
+def _check_bucket(store: Store, bucket: str) -> None:
+    """One request for all the files of a dry run."""
+    with suppress(PermissionError):  # a role that cannot list may still write
+        if not tree.is_directory(store, ObjectPath(bucket)):
+            raise failure(FileNotFoundError, f"gs://{bucket}", NO_BUCKET)
 
 
 @lru_cache(maxsize=8)

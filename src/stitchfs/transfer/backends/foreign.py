@@ -84,6 +84,9 @@ class Foreign(Backend):
             cause = f"It was listed with {item.size:,} bytes, but {size:,} were read"
             raise failure(ObjectChangedError, self.show(item.name), cause)
 
+    def version(self, item: Item) -> object:
+        return self.fs.ukey(_own(item.name))
+
     def prepare(self, name: str, named: int) -> None:
         if parent := stem(_own(name)).rpartition("/")[0]:
             self.fs.makedirs(parent, exist_ok=True)

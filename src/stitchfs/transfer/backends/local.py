@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -40,9 +40,8 @@ class Local(Backend):
         found = os.stat(name)
         if stat.S_ISDIR(found.st_mode):
             return Item(as_folder(name))
-        return Item(
-            name, found.st_size if stat.S_ISREG(found.st_mode) else None, stat=found, is_link=os.path.islink(name)
-        )
+        size = found.st_size if stat.S_ISREG(found.st_mode) else None
+        return Item(name, size, stat=found, is_link=os.path.islink(name))
 
     def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Iterator[Item]:
         levels = [iter([self.look(name)])]
@@ -74,30 +73,55 @@ class Local(Backend):
         if item.stat is None or _differ(item.stat, os.stat(item.name)):
             raise failure(ObjectChangedError, item.name, "The file changed while it was being uploaded")
 
-    def prepare(self, name: str, named: int) -> None:
-        """Make the folders, and see that no link that is already there leads the file elsewhere."""
+    def version(self, item: Item) -> object:
+        return item.stat.st_mtime_ns if item.stat and item.size is not None else None
+
+    def check_source(self, item: Item, job: Job) -> None:
+        if item.size is not None:  # opening a pipe would disturb its writer
+            open(item.name, "rb").close()
+        if job.move:
+            _check_writable(os.path.dirname(item.name))
+
+    def check_destination(self, name: str, named: int) -> None:
+        if not local_files.is_special(name):
+            self._missing_folders(name, named)
+            _check_writable(os.path.dirname(name))
+
+    def prepare(self, name: str, named: int, modes: Sequence[int] = ()) -> None:
+        """`modes` are for the folders above `name`, from the innermost."""
+        for folder in self._missing_folders(name, named):
+            levels_up = name[len(as_folder(folder)) :].count("/")
+            _make_folder(folder, modes[levels_up] if levels_up < len(modes) else 0o777)
+
+    def folder_modes(self, name: str, levels: int) -> list[int]:
+        """For copies of the folders above `name`, from the innermost. We must be able to fill them."""
+        return [os.stat(name.rsplit("/", up)[0] + "/").st_mode & 0o777 | 0o700 for up in range(1, levels + 1)]
+
+    def _missing_folders(self, name: str, named: int) -> list[str]:
+        """From the outermost. Raises if what is already there is in the way, or would lead the file elsewhere."""
         root, parts = name[:named], name[named:].split("/")
         if named > len(name):
             root, parts = os.path.dirname(name), []
+        paths = [root + "/".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
         if root and not os.path.isdir(root):
-            _make_folder(root, parents=True)
-        for depth in range(1, len(parts) + 1):
-            path, is_last = root + "/".join(parts[:depth]), depth == len(parts)
+            return [root, *paths[:-1]]
+        for at, path in enumerate(paths):
             try:
                 found = os.lstat(path)
             except FileNotFoundError:
-                if not is_last:
-                    _make_folder(path)
-                continue
-            mode = found.st_mode
+                return paths[at:-1]
+            mode, is_last = found.st_mode, at == len(paths) - 1
             if system.is_link(found):
                 if not as_folder(self.canonical(path)).startswith(as_folder(self.canonical(root))):
                     raise failure(PermissionError, name, f"Refused: the link {path} leads out of the destination")
+                if is_last:
+                    raise failure(PermissionError, name, "Refused: it is a link, so another file would be overwritten")
                 mode = os.stat(path).st_mode
             if not is_last and not stat.S_ISDIR(mode):
                 raise _file_in_the_way(path)
             if is_last and not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
                 raise failure(PermissionError, name, "Refused: a device, pipe or socket has this name")
+        return []
 
     @contextmanager
     def receive(self, name: str, job: Job, attributes: Attributes) -> Iterator[Write]:
@@ -163,9 +187,20 @@ def _differ(before: os.stat_result, after: os.stat_result) -> bool:
     return (before.st_ino, before.st_size, before.st_mtime_ns) != (after.st_ino, after.st_size, after.st_mtime_ns)
 
 
-def _make_folder(path: str, *, parents: bool = False) -> None:
+def _check_writable(folder: str) -> None:
+    """Whether names can be made in the folder, or else in the nearest one above it that exists."""
+    folder = os.path.abspath(folder)
+    while not os.path.lexists(folder) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    if not os.path.isdir(folder):
+        raise _file_in_the_way(folder)
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise failure(PermissionError, folder, "Permission denied")
+
+
+def _make_folder(path: str, mode: int = 0o777) -> None:
     try:
-        (os.makedirs if parents else os.mkdir)(path)
+        os.makedirs(path, mode)
     except FileExistsError:
         if not os.path.isdir(path):
             raise _file_in_the_way(path) from None

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
+
 from stitchfs.errors import ObjectChangedError
+from stitchfs.options.keys import CustomerKey
 from stitchfs.transfer import mtimes
 from stitchfs.transfer.backends.base import Backend
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.items import Item
+from stitchfs.transfer.job import Job
+from stitchfs.transfer.plan.steps import Copy, Logged
 
 _HALF_A_MILLISECOND = 500_000  # the service gives times in milliseconds
 
@@ -39,6 +45,31 @@ def is_newer(existing: Item, item: Item) -> bool:
 def _modified(item: Item) -> int | None:
     seconds = mtimes.whole_seconds(item)
     return mtimes.created(item.info) // mtimes.SECOND if seconds is None and item.info else seconds
+
+
+def fingerprint(job: Job, step: Copy) -> str | None:
+    """Tells one copy between two names from another. Manifests store it, so what goes into it must not change."""
+    item, source, destination = step.item, step.source_backend, step.destination_backend
+    if (version := source.version(item)) is None:
+        return None
+    facts = [item.size, version]
+    if not job.append:  # whose bytes must not be added again because an option has changed
+        key = job.write.kms_key_name or (isinstance(destination, Cloud) and destination.store.client.keys.default)
+        facts += [dict(job.write.fields), job.write.acl, key.sha256 if isinstance(key, CustomerKey) else key or None]
+        facts += [job.compresses(item.name), job.preserve_posix, _decoded(source, item, destination)]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def is_logged(step: Copy, logged: Logged) -> bool:
+    """Whether the manifest records this very copy."""
+    item = step.item
+    if logged.fingerprint or step.fingerprint is None:
+        return logged.fingerprint == step.fingerprint
+    if logged.started is None or logged.size != str(item.size) or item.generation:
+        return False
+    if item.stat:
+        return max(item.stat.st_mtime, item.stat.st_ctime) < logged.started
+    return item.info is not None and item.info.created.timestamp() < logged.started
 
 
 def same_contents(source: Backend, item: Item, destination: Backend, existing: Item) -> bool:

@@ -46,6 +46,7 @@ class Placer:
                 yield from self.place(folder, suffix, relative)
             return
         step = Copy(self._source_backend, item, self._destination_backend, self._root + suffix, len(self._root) + 1)
+        step.levels = item.name.count("/", len(self._source_folder) - 1) if self._source_folder else 0
         if (names := self._job.filter) and relative:
             if not item.is_folder and (cause := names.ambiguity(relative)):
                 yield step.failed(failure(OSError, step.source, cause, errno.EINVAL))

@@ -46,6 +46,7 @@ class Result:
     reason: str | None = None
     error: Exception | None = None
     started: float | None = None  # when the work on it began, if there was any
+    fingerprint: str | None = None  # see `Copy`
 
     @property
     def is_folder(self) -> bool:
@@ -55,6 +56,18 @@ class Result:
 def failed(error: Exception, source: object, destination: object = None) -> Result:
     error.__traceback__ = None if isinstance(error, OSError) else error.__traceback__  # frames hold buffers
     return Result(Status.FAILED, str(source), None if destination is None else str(destination), error=error)
+
+
+class Logged(NamedTuple):
+    """What a manifest says of the copy that it last saw made to a destination."""
+
+    fingerprint: str = ""
+    # A row of gcloud's or of an earlier release has no fingerprint, only these.
+    size: str = ""
+    started: float | None = None
+
+
+NOT_LOGGED = Logged()
 
 
 @dataclass(slots=True)
@@ -67,6 +80,9 @@ class Copy:
     name: str
     named: int  # how much of `name` the user gave; the rest comes from a listing, and is not trusted
     existing: Item | None = None  # what is there now, if only its contents can show whether to replace it
+    levels: int = 0  # how many of the folders above `name` are copies of those above the item
+    logged: Logged | None = None  # `None` without a manifest
+    fingerprint: str | None = None  # with a manifest, of the source's state and the options that shape the copy
 
     @property
     def one_at_a_time(self) -> bool:
@@ -81,7 +97,7 @@ class Copy:
         return self.destination_backend.show(self.name)
 
     def result(self, status: Status, size: int = 0, reason: str | None = None) -> Result:
-        return Result(status, self.source, self.destination, size, reason)
+        return Result(status, self.source, self.destination, size, reason, fingerprint=self.fingerprint)
 
     def failed(self, error: Exception) -> Result:
         return failed(error, self.source, self.destination)

@@ -12,19 +12,33 @@ from stitchfs.ops.progress import Progress
 from stitchfs.ops.write import copy
 from stitchfs.transfer import preserving
 from stitchfs.transfer.backends.cloud import Cloud, path_of
+from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.backends.local import LOCAL
+from stitchfs.transfer.backends.streams import STDOUT
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan import compare
-from stitchfs.transfer.plan.steps import EXISTS, NEWER, NOT_A_FILE, SAME, Copy, Result, Status
+from stitchfs.transfer.plan.steps import (
+    EXISTS,
+    LISTED,
+    NEWER,
+    NOT_A_FILE,
+    NOT_LOGGED,
+    SAME,
+    Copy,
+    Logged,
+    Result,
+    Status,
+)
 from stitchfs.transfer.run import routes
 
 _LARGEST_LIGHT_FILE = 128 * 1024
+_MOST_RESTARTS = 5
 
 
 async def execute(job: Job, step: Copy, progress: Progress | None = None) -> Result:
     started = time.time()
     try:
-        result = await _execute(job, step, _ByteCounter(progress))
+        result = await _execute_on_live_source(job, step, _ByteCounter(progress))
     except Exception as error:
         try:
             result = _recover(job, step, error) or step.failed(error)
@@ -42,7 +56,7 @@ def is_light(job: Job, step: Copy) -> bool:
     if job.keep_newer or job.compresses(item.name):
         return False
     if job.dry_run:
-        return not job.exclusive
+        return job.write.if_generation_match is None and not (item.info and item.info.crc is None)
     if source == LOCAL:
         return isinstance(destination, Cloud) and item.size <= _LARGEST_LIGHT_FILE
     downloads = destination == LOCAL and item.size <= _LARGEST_LIGHT_FILE
@@ -53,24 +67,54 @@ def success(job: Job) -> Status:
     return Status.MOVED if job.move else Status.APPENDED if job.append else Status.COPIED
 
 
+async def _execute_on_live_source(job: Job, step: Copy, counter: _ByteCounter) -> Result:
+    """An object that has been replaced since it was listed is copied as it is now."""
+    for _ in range(_MOST_RESTARTS):
+        try:
+            return await _execute(job, step, counter)
+        except (FileNotFoundError, ObjectChangedError) as error:
+            can_restart = not job.append and not (counter.size and step.destination_backend is STDOUT.backend)
+            if not (can_restart and (live := await _replacement(job, step, error))):
+                raise
+        step.item = live
+        counter.restart()
+    return await _execute(job, step, counter)
+
+
+async def _replacement(job: Job, step: Copy, error: OSError) -> Item | None:
+    source, item, changed = step.source_backend, step.item, isinstance(error, ObjectChangedError)
+    if not isinstance(source, Cloud) or item.generation or item.is_folder:
+        return None
+    # A move may have made its copy by now. And an object that was never seen is simply missing.
+    if job.move if changed else not item.info:
+        return None
+    live = await source.store.bucket(path_of(item)).stat_if_exists(path_of(item))
+    if live is None or (item.info and item.info.generation == live.generation):
+        return None
+    return Item(item.name, live.size, live)
+
+
 async def _execute(job: Job, step: Copy, counter: _ByteCounter) -> Result:
     source, destination = step.source_backend, step.destination_backend
     if _is_own_destination(job, step):
         return step.result(Status.SKIPPED, reason=SAME)
+    if step.logged is not None and _is_logged(job, step, step.logged):
+        return step.result(Status.SKIPPED, reason=LISTED)
     if step.existing and compare.same_contents(source, step.item, destination, step.existing):
         return step.result(Status.UNCHANGED)
     if job.keep_newer and _has_newer_destination(step):
         return step.result(Status.SKIPPED, reason=NEWER)
+    if not step.item.is_folder:
+        _check_possible(job, step)
     if job.dry_run:
         return _dry_run(job, step)
-    destination.prepare(step.name, step.named)
+    if source == destination == LOCAL:
+        LOCAL.prepare(step.name, step.named, LOCAL.folder_modes(step.item.name, step.levels))
+    else:
+        destination.prepare(step.name, step.named)
     if step.item.is_folder:
         await _make_folder(job, step)
         return step.result(success(job))
-    if destination == LOCAL and os.path.isdir(step.name):
-        raise failure(IsADirectoryError, step.name, "A folder has the name that a file needs")
-    if destination == LOCAL and job.exclusive and os.path.lexists(step.name):
-        raise failure(FileExistsError, step.name, "File exists")
     if isinstance(source, Cloud) and job.move:
         step.item = source.with_checksum(step.item)
     elif isinstance(source, Cloud) and job.keeps_attributes:
@@ -82,11 +126,7 @@ async def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
     """Returns the size. Every route verifies the copy before it returns."""
     source, item, destination = step.source_backend, step.item, step.destination_backend
     if isinstance(source, Cloud) and isinstance(destination, Cloud) and not job.append:
-        if job.compresses(item.name):
-            raise failure(OSError, step.source, "Only uploads are compressed, not copies between buckets", errno.EINVAL)
         return await _between_buckets(job, destination, step, counter)
-    if isinstance(source, Cloud) and isinstance(destination, Cloud):
-        _check_stays_encrypted(job, source, step)
     attributes = preserving.to_keep(job, item, on_disk=destination == LOCAL)
     if isinstance(source, Cloud) and destination == LOCAL:
         await routes.download(job, source, step, attributes, counter)
@@ -103,6 +143,19 @@ async def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
             raise failure(ChecksumError, step.source, "It was copied, but has no CRC32C to verify that by, so it stays")
         source.remove(item)
     return counter.size
+
+
+def _check_possible(job: Job, step: Copy) -> None:
+    source, destination = step.source_backend, step.destination_backend
+    if destination == LOCAL and os.path.isdir(step.name):
+        raise failure(IsADirectoryError, step.name, "A folder has the name that a file needs")
+    if destination == LOCAL and job.exclusive and os.path.lexists(step.name):
+        raise failure(FileExistsError, step.name, "File exists")
+    if isinstance(source, Cloud) and isinstance(destination, Cloud):
+        if job.compresses(step.item.name):
+            raise failure(OSError, step.source, "Only uploads are compressed, not copies between buckets", errno.EINVAL)
+        if job.append:
+            _check_stays_encrypted(job, source, step)
 
 
 def _check_stays_encrypted(job: Job, cloud: Cloud, step: Copy) -> None:
@@ -148,6 +201,19 @@ def _is_own_destination(job: Job, step: Copy) -> bool:
     return step.item.name == step.name and not (changes and not (job.move or job.append))
 
 
+def _is_logged(job: Job, step: Copy, logged: Logged) -> bool:
+    """Also takes the fingerprint, before the source is read, so that a change during the copy shows next time."""
+    try:
+        if isinstance(step.source_backend, Cloud):
+            step.item = step.source_backend.pinned(step.item)
+    except FileNotFoundError:
+        if logged == NOT_LOGGED:
+            raise
+        return True  # it has gone since, as after a move
+    step.fingerprint = compare.fingerprint(job, step)
+    return not job.move and compare.is_logged(step, logged)
+
+
 def _has_newer_destination(step: Copy) -> bool:
     if step.item.is_folder:
         return False
@@ -161,13 +227,29 @@ def _has_newer_destination(step: Copy) -> bool:
 
 
 def _dry_run(job: Job, step: Copy) -> Result:
-    if isinstance(step.source_backend, Cloud) and not step.item.is_folder:
-        step.item = step.source_backend.pinned(step.item)
-    if job.exclusive and not step.item.is_folder:
-        with suppress(FileNotFoundError, PermissionError):
-            if not step.destination_backend.look(step.name).is_folder:
-                raise failure(FileExistsError, step.destination, "File exists")
+    """Fails as the real step would, as far as that shows without a write."""
+    source, destination = step.source_backend, step.destination_backend
+    destination.check_destination(step.name, step.named)
+    if step.item.is_folder:
+        return step.result(success(job))
+    if isinstance(source, Cloud):
+        step.item = source.pinned(step.item)
+    if job.write.if_generation_match is not None:
+        with suppress(PermissionError):
+            _check_precondition(step, job.write.if_generation_match)
+    source.check_source(step.item, job)
     return step.result(success(job), step.item.size or 0)
+
+
+def _check_precondition(step: Copy, generation: int) -> None:
+    try:
+        existing = step.destination_backend.look(step.name)
+    except FileNotFoundError:
+        existing = None
+    if not generation and existing and not existing.is_folder:
+        raise failure(FileExistsError, step.destination, "File exists")
+    if generation and not (existing and existing.info and existing.info.generation == generation):
+        raise failure(ConflictError, step.destination, f"Its live generation is not {generation}")
 
 
 def _recover(job: Job, step: Copy, error: Exception) -> Result | None:
@@ -189,10 +271,14 @@ def _recover(job: Job, step: Copy, error: Exception) -> Result | None:
 
 
 class _ByteCounter:
-    """A `Progress` that adds up one file's bytes, and passes them on."""
+    """A `Progress` that adds up one file's bytes, and passes each on once."""
 
     def __init__(self, progress: Progress | None) -> None:
         self._progress = progress
+        self._reported = 0
+        self.size = 0
+
+    def restart(self) -> None:
         self.size = 0
 
     def set_size(self, size: int | None) -> None:
@@ -201,5 +287,6 @@ class _ByteCounter:
 
     def relative_update(self, inc: int) -> None:
         self.size += inc
-        if self._progress:
-            self._progress.relative_update(inc)
+        if self._progress and (more := self.size - self._reported) > 0:
+            self._reported = self.size
+            self._progress.relative_update(more)

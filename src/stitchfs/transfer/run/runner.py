@@ -103,7 +103,7 @@ def with_manifest(
     with delaying_forks():
         from stitchfs.transfer.manifest import Manifest
 
-    return Manifest(path).run(carry_out, plan, job.dry_run)
+    return Manifest(path, job).run(carry_out, plan)
 
 
 def _copy_all(
