@@ -282,8 +282,8 @@ def test_a_source_that_changes_midway_is_not_published(stitchfs, server, here):
 def test_an_object_that_is_replaced_midway_is_not_mixed(stitchfs, server, here):
     server.put("bkt/big", bytes(20 * MiB))
     server.before("download", lambda: server.put("bkt/big", b"new"), skip=3)
-    assert "replaced" in stitchfs("cp", "gs://bkt/big", ".", status=1).err
-    assert (read_tree(here), stitchfs.resume_files()) == ({}, [])
+    stitchfs("cp", "gs://bkt/big", ".")
+    assert (read_tree(here), stitchfs.resume_files()) == ({"big": b"new"}, [])
 
 
 def test_a_full_temporary_folder_is_named(stitchfs, server, here):

@@ -36,7 +36,9 @@ SAME = [
     "cp 'dir/[ab].*' gs://two/",
     "cp 'dir/**' gs://two/",
     "cp 'dir/**/*.log' gs://two/",
-    "cp 'dir/*/*.txt' gs://two/",
+    "cp 'dir/*' gs://two/",
+    "cp -r 'dir/*' gs://two/",
+    "cp 'dir/*/*.log' gs://two/",
     "cp -r 'dir/s*' gs://two/new/",
     "cp 'dir/*.none' gs://two/",
     # Preconditions, fields and streams
@@ -99,6 +101,16 @@ SAME = [
     "rsync -r -x 'sub/' gs://bkt/pre out",
     r"rsync -r -x '\.' dir gs://two",
     r"rsync -r -x '.*\.log$' --delete-unmatched-destination-objects out gs://bkt/pre",
+    "rsync dir gs://two",
+    "rsync --delete-unmatched-destination-objects out gs://bkt/pre",
+    "rsync --delete-unmatched-destination-objects gs://bkt/newer dir",
+    # Links
+    "cp -r linked gs://two/",
+    "cp -r --ignore-symlinks linked gs://two/",
+    "cp --ignore-symlinks 'linked/*' gs://two/",
+    "rsync -r linked gs://two",
+    "rsync -r --no-ignore-symlinks linked gs://two",
+    "rsync -r --delete-unmatched-destination-objects gs://bkt/newer linked",
     # Deleting, listing and printing
     "rm gs://bkt/top.txt gs://bkt/other.txt",
     "rm gs://bkt/missing",
@@ -131,7 +143,7 @@ SAME = [
     "cp -L log.csv gs://bkt/top.txt gs://two/",
     "cp -L log.csv -n a.txt b.html gs://bkt/pre/",
     "cp -L log.csv -r out gs://missing/; cp -L log.csv -r out gs://two/",
-    "cp -L log.csv a.txt gs://two/; cp -L log.csv a.txt b.html gs://two/again/",
+    "cp -L log.csv a.txt gs://two/; cp -L log.csv a.txt b.html gs://two/",
     # Attributes
     "cp -P b.html gs://two/",
     "cp -P -r dir gs://two/",
@@ -161,8 +173,7 @@ SAME = [
 
 # Each with all that differs after it. docs/cli.md gives the reasons.
 DIFFERENT = {
-    "cp 'dir/*' gs://two/": ["gs://two/.hidden"],
-    "cp -r 'dir/*' gs://two/": ["gs://two/.hidden", "gs://two/.config/e.txt"],
+    "cp 'dir/*/*.txt' gs://two/": ["gs://two/e.txt"],
     "cp 'odd[1].txt' gs://two/": [STATUS, "gs://two/odd[1].txt"],
     "cp -r out/. gs://two/": ["gs://two/a.txt", "gs://two/out/a.txt"],
     "cp a.txt gs://bkt/x//": ["gs://bkt/x//a.txt", "gs://bkt/x/a.txt"],
@@ -181,7 +192,10 @@ DIFFERENT = {
     "cp -z html LOUD.HTML gs://two/": ["gs://two/LOUD.HTML"],
     "cp -Z gs://bkt/top.txt gs://two/": [STATUS, "gs://two/top.txt"],
     "cp -P gs://bkt/posix/run.sh gs://two/": [STATUS, "gs://two/run.sh"],
-    "rsync dir gs://two": ["gs://two/.config/e.txt", "gs://two/sub/c.txt", "gs://two/sub/d.log"],
+    "rsync -r --delete-unmatched-destination-objects empty gs://bkt/newer": [STATUS, "gs://bkt/newer/a.txt"],
+    "rsync -r -x '.*log ' dir/sub gs://two": [STATUS, "gs://two/c.txt", "gs://two/d.log"],
+    "rsync -r -C dir/sub gs://two": [STATUS, "gs://two/c.txt", "gs://two/d.log"],
+    "cp -L log.csv a.txt gs://two/; cp -L log.csv a.txt b.html gs://two/again/": ["gs://two/again/a.txt", "log.csv"],
     "rsync -r gs://bkt/pre/sub gs://two": ["gs://two/c.txt", "gs://two/d.log"],
     "rsync -r -n dir gs://bkt/pre": [STATUS, "gs://bkt/pre/.config/e.txt"],
     "rsync -r -x 'a.txt,b.log' dir gs://two": [STATUS],

@@ -17,7 +17,7 @@ THEN = 1_600_000_000  # when the files were last changed
 FILES = [
     "a.txt", "b.html", "LOUD.HTML", "plain", "with space.txt", "café.txt", "odd[1].txt", "empty/", "out/a.txt",
     "dir/a.txt", "dir/b.log", "dir/.hidden", "dir/sub/c.txt", "dir/sub/d.log", "dir/.config/e.txt", "hollow/f.txt",
-    "hollow/inner/",
+    "hollow/inner/", "linked/f.txt",
 ]  # fmt: skip
 OBJECTS = [
     "top.txt", "other.txt", "pre/a.txt", "pre/b.log", "pre/.hidden", "pre/sub/c.txt", "pre/sub/d.log", "prefix.txt",
@@ -67,6 +67,7 @@ def _fill(server, folder):
     write_tree(folder, {name: f"file {name}\n".encode() for name in FILES} | {"zero": b""})
     for path in folder.rglob("*"):
         os.utime(path, (THEN, THEN))
+    (folder / "linked/out.txt").symlink_to("../plain")
     (folder / "b.html").chmod(0o640)
     server.create_bucket("bkt")
     server.create_bucket("two")

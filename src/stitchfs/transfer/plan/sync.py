@@ -92,6 +92,8 @@ class _Sync:
 
         if cause := self._too_many_deletions():  # a failure stops them all
             yield failed(failure(OSError, source, cause, errno.ECANCELED), source)
+            if not self._source_has_files:
+                return
         if self._delete and destination.backend == LOCAL and not self._job.dry_run:
             folders = list(self._their_folders) if self._job.recursive else [""]
             yield Cleanup(partial(partials.remove_stale, self._job, source, destination.name, folders, started))
