@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from stitchfs.cli import reading
-from stitchfs.ops.read.opening import open_file
+from stitchfs.files.random_access import open_file
 from stitchfs.ops.store import Store
 from stitchfs.options import Options
 

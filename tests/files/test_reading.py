@@ -204,6 +204,15 @@ def test_a_pickled_reader_keeps_its_generation_and_position(fs, server):
         pickle.loads(pickled).read(10)
 
 
+@pytest.mark.parametrize("fields", [{}, {"contentEncoding": "gzip"}], ids=["plain", "gzip"])
+def test_a_closed_reader_pickles_and_reads(fs, server, fields):
+    server.put("bkt/p", gzip.compress(TEXT) if fields else TEXT, **fields)
+    with fs.open("gs://bkt/p") as file:
+        file.read(7)
+    with pickle.loads(pickle.dumps(file)) as copy:
+        assert (copy.name, copy.read(), copy.read_at(0, 7)) == ("gs://bkt/p", TEXT[7:], TEXT[:7])
+
+
 @pytest.mark.parametrize(("size", "backing"), [(MiB, bytes), (20 * MiB, mmap.mmap)])
 def test_numpy_wraps_a_region_without_a_copy(fs, server, size, backing):
     server.put("bkt/p", BIG[:size])
@@ -248,6 +257,14 @@ class TestGzip:
         with fs.open("bkt/z") as file:
             assert file.seek(-4, io.SEEK_END) == 2 * len(TEXT) - 4
             assert (file.read(), file.read_at(2, 3)) == (TEXT[-4:], TEXT[2:5])
+
+    def test_members_may_be_empty_or_padded_but_not_cut(self, fs, server):
+        stored = gzip.compress(b"") + gzip.compress(TEXT) + bytes(5000) + gzip.compress(b"end") + bytes(3)
+        server.put("bkt/z", stored, contentEncoding="gzip")
+        assert fs.cat_file("bkt/z") == TEXT + b"end"
+        server.put("bkt/z", stored[:-4], contentEncoding="gzip")
+        with pytest.raises(ChecksumError, match="not the gzip"):
+            fs.cat_file("bkt/z")
 
     def test_raw_gives_the_stored_bytes(self, fs, server):
         server.put("bkt/z", stored := gzip.compress(TEXT), contentEncoding="gzip")

@@ -1,7 +1,7 @@
 """Make the fixtures by running the release that they are named after. Later code must never remake them.
 
     git worktree add ../release 218f71f
-    PYTHONPATH=$PWD/../release/src python tests/release/make_fixtures.py
+    PYTHONPATH=$PWD/../release/src python tests/release/make_fixtures.py 218f71f
 
 What differs from run to run is written `$WORK`, `$ENDPOINT`, `$INODE` and `$SESSION`. A name that is a hash of those
 is checked here against the formula by which the tests restore it. Bulk bytes are left out: they come from a seed.
@@ -13,6 +13,7 @@ import json
 import os
 import pickle
 import shutil
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -22,12 +23,13 @@ from pathlib import Path
 
 import scenes
 from google.oauth2.credentials import Credentials
-from scenes import FIXTURES
 
 import stitchfs
 from stitchfs import GCSFileSystem, testing
 from stitchfs.cli.app import build
 from stitchfs.testing import Emulator, Fault
+
+FIXTURES = Path(__file__).with_name(sys.argv[1])
 
 
 def save(name, document):
@@ -156,8 +158,13 @@ def signatures():
 
 def main():
     FIXTURES.mkdir()
+    for make in (pickles, region_cache):
+        with scene() as (server, home):
+            make(server, home)
+    if FIXTURES != scenes.FIXTURES:  # the later release left the rest as it was
+        return
     signatures()
-    for make in (pickles, region_cache, objects, command):
+    for make in (objects, command):
         with scene() as (server, home):
             make(server, home)
     left = {}

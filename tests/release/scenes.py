@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 FIXTURES = Path(__file__).with_name("218f71f")
+RELEASES = [FIXTURES, FIXTURES.with_name("6d82be4")]
 GENERATION = 1_700_000_000_000_000
 MTIME_NS = 1_700_000_000_250_000_000
 TOKEN = "not-a-secret"

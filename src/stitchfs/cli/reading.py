@@ -13,11 +13,12 @@ from stitchfs.cli import arguments as args
 from stitchfs.cli.listing import entries
 from stitchfs.cli.session import Session, usage
 from stitchfs.errors import failure
+from stitchfs.files.random_access import open_file
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import listing
-from stitchfs.ops.read.opening import open_file
 from stitchfs.ops.read.reader import Reader
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import block_on
 
 _LOOK_BACK = 2**16
 
@@ -46,7 +47,7 @@ def cat(
             for path in files_named(session, name):
                 with session.attempting(str(path)), closing(open_file(store, path, raw=raw)) as reader:
                     sys.stdout.buffer.writelines(
-                        blocks(reader, max(0, reader.size + start) if start < 0 else start, end)
+                        blocks(reader, max(0, block_on(reader.size()) + start) if start < 0 else start, end)
                     )
                     sys.stdout.buffer.flush()
 
@@ -63,7 +64,7 @@ def files_named(session: Session, name: str) -> Iterable[ObjectPath]:
 
 def blocks(reader: Reader, position: int, end: int | None = None) -> Iterator[memoryview]:
     while end is None or position < end:
-        block = reader.block(position, 1 if end is None else min(end - position, 2**23))
+        block = block_on(reader.block(position, 1 if end is None else min(end - position, 2**23)))
         data = memoryview(block.data)[position - block.start : None if end is None else end - block.start]
         if not data:
             return
@@ -74,11 +75,11 @@ def blocks(reader: Reader, position: int, end: int | None = None) -> Iterator[me
 def start_of_last_lines(reader: Reader, lines: int) -> int:
     if lines and reader.snapshot.gzip:
         return _search_forward(reader, lines)
-    size = reader.size
+    size = block_on(reader.size())
     end, step = size - 1, _LOOK_BACK  # a line break at the very end starts no line
     while lines and end > 0:
         start = max(0, end - step)
-        data = reader.read_at(start, end - start)
+        data = block_on(reader.read_at(start, end - start))
         at = len(data)
         while (at := data.rfind(b"\n", 0, at)) >= 0:
             if not (lines := lines - 1):
@@ -92,7 +93,7 @@ def _search_forward(reader: Reader, lines: int) -> int:
     kept: deque[tuple[int, int]] = deque()  # the last ones with line breaks: where each starts, and how many it has
     position = breaks = 0
     closed = False
-    while data := reader.block(position, 1).data[:]:
+    while data := block_on(reader.block(position, 1)).data[:]:
         if count := data.count(b"\n"):
             kept.append((position, count))
             breaks += count
@@ -102,7 +103,7 @@ def _search_forward(reader: Reader, lines: int) -> int:
     skip = breaks - closed - lines + 1  # a line break at the very end starts no line
     for start, count in kept if skip > 0 else ():
         if skip <= count:
-            data = reader.block(start, 1).data[:]
+            data = block_on(reader.block(start, 1)).data[:]
             return start + len(data) - len(data.split(b"\n", skip)[-1])
         skip -= count
     return 0

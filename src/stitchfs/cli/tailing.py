@@ -15,11 +15,12 @@ from stitchfs.cli.reading import blocks, files_named, start_of_last_lines
 from stitchfs.cli.session import Session, usage
 from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.errors import ObjectChangedError
+from stitchfs.files.random_access import open_file
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import globbing, listing
-from stitchfs.ops.read.opening import open_file
 from stitchfs.ops.read.reader import Reader
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer.plan.gcloud_rules import no_matches
 
 
@@ -45,7 +46,7 @@ def tail(
         names = [session.in_bucket(url) for url in urls]
 
     def start(reader: Reader) -> int:
-        return start_of_last_lines(reader, lines) if size is None else max(0, reader.size - size)
+        return start_of_last_lines(reader, lines) if size is None else max(0, block_on(reader.size()) - size)
 
     tails = _Tails(session, start, follow=follow or retry, retry=retry, headed=len(names) > 1)
     with closing(tails):

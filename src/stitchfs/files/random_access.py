@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import copyreg
 import io
 import operator
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+from stitchfs.errors import failure
 from stitchfs.files.base import ObjectFile, read_lines, seek_target
 from stitchfs.files.info import Info, as_info
 from stitchfs.gcs.bucket import Head, Target
+from stitchfs.old_pickles import _unpickle  # noqa: F401
+from stitchfs.ops.namespace import tree
 from stitchfs.ops.read.decoding import DecodedReader
-from stitchfs.ops.read.opening import reopen_reader
+from stitchfs.ops.read.opening import open_reader, reopen_reader
 from stitchfs.ops.read.readahead import SMALLEST_FETCH
-from stitchfs.ops.read.reader import Block, Reader, StoredReader
+from stitchfs.ops.read.reader import Reader, StoredReader
+from stitchfs.ops.read.snapshot import NO_BLOCK, Block
 from stitchfs.ops.read.targets import BufferTarget, MemoryTarget
+from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime import budget
 from stitchfs.runtime.tasks import block_on
@@ -28,6 +35,8 @@ class RandomAccessFile(ObjectFile):
     Reading it from start to end checks its CRC32C. It pickles with its generation and position.
     """
 
+    __module__ = "stitchfs"  # pickles name the class by it
+
     cache: Any = None  # `blockcache::` assigns one, and reads must then go through it
 
     def __init__(self, fs: Any, reader: Reader, block_size: int, *, raw: bool, follow: bool) -> None:
@@ -35,19 +44,29 @@ class RandomAccessFile(ObjectFile):
         self._reader = reader
         self._raw = raw
         self._follow = follow
-        self._block = Block()
+        self._block = NO_BLOCK
         self._position = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._check_open()
-        snapshot = self._reader.snapshot
-        state = (snapshot.path, snapshot.head, self.blocksize, self._raw, self._follow, self._position)
-        return _unpickle, (self.fs, *state)
+        """The state is a stored format, so it has only plain values. The copy is open even if this file is closed."""
+        head = self._reader.snapshot.head
+        state = {"fs": self.fs, "bucket": self.bucket, "key": self.key, "name": self.name, "block_size": self.blocksize}
+        state |= {"generation": head.generation, "size": head.size, "crc32c": head.crc, "gzip": head.gzip}
+        state |= {"raw": self._raw, "follow": self._follow, "position": self._position}
+        return copyreg.__newobj__, (RandomAccessFile,), state  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fs, raw, follow = state["fs"], state["raw"], state["follow"]
+        path = ObjectPath(state["bucket"], state["key"])
+        head = Head(state["generation"], state["size"], 0, 0, state["crc32c"], state["gzip"])
+        reader = block_on(reopen_reader(fs._store, path, head, raw=raw, follow=follow))
+        RandomAccessFile.__init__(self, fs, reader, state["block_size"], raw=raw, follow=follow)
+        self.name, self._position = state["name"], state["position"]
 
     @property
     def size(self) -> int:
         """In the bytes that reads give. For a gzip-encoded object, that takes one pass over it."""
-        return self._reader.size
+        return block_on(self._reader.size())
 
     @property
     def generation(self) -> str:
@@ -80,7 +99,8 @@ class RandomAccessFile(ObjectFile):
         offset, size = operator.index(offset), operator.index(size)
         if offset < 0 or size < 0:
             raise ValueError(f"offset and size cannot be negative; got {offset} and {size}")
-        return self._reader.read_at(offset, size) if size else b""
+        data = self._reader.at_hand(offset, size) if size else b""
+        return block_on(self._reader.read_at(offset, size)) if data is None else data
 
     def read(self, length: int | None = -1) -> bytes:
         self._check_open()
@@ -96,14 +116,12 @@ class RandomAccessFile(ObjectFile):
         return data
 
     def read1(self, size: int | None = -1, /) -> bytes:
-        size = io.DEFAULT_BUFFER_SIZE if size is None or size < 0 else size
-        self._check_open()
-        return self.read(min(size, self._block_at(self._position, size).end - self._position)) if size else b""
+        data = self._next_bytes(io.DEFAULT_BUFFER_SIZE if size is None or size < 0 else size)
+        self._position += len(data)
+        return data
 
     def peek(self, size: int = 0, /) -> bytes:
-        data = self.read1(max(size, io.DEFAULT_BUFFER_SIZE))
-        self._position -= len(data)
-        return data
+        return self._next_bytes(max(size, io.DEFAULT_BUFFER_SIZE))
 
     def readinto(self, buffer: Any, /) -> int:
         self._check_open()
@@ -132,7 +150,7 @@ class RandomAccessFile(ObjectFile):
 
     def close(self) -> None:
         if not self.closed:
-            self.closed, self._block = True, Block()
+            self.closed, self._block = True, NO_BLOCK
             self._reader.close()
 
     def _check_held(self, size: int) -> None:
@@ -142,16 +160,25 @@ class RandomAccessFile(ObjectFile):
     def _fetch_range(self, start: int, end: int) -> bytes:
         return self.read_at(start, max(end - start, 0))
 
+    def _next_bytes(self, size: int) -> bytes:
+        """Up to `size` bytes from the position, all of one block."""
+        self._check_open()
+        block = self._block_at(self._position, size) if size else NO_BLOCK
+        skip = self._position - block.start
+        return block.data[skip : skip + size]
+
     def _read_rest(self) -> bytes:
         if isinstance(self._reader, DecodedReader):  # whose size would take a pass of its own
-            return self._reader.read_at(self._position, 2**63)
-        return self._read(max(self.size - self._position, 0))
+            return block_on(self._reader.read_at(self._position, 2**63))
+        return self._read(max((self.size if self._follow else self._reader.snapshot.size) - self._position, 0))
 
     def _read(self, size: int) -> bytes:
         snapshot = self._reader.snapshot
         if snapshot.gzip and not self._raw and size > min(_FEW_BLOCKS, snapshot.store.options.max_decoded_size):
-            return self._reader.read_at(self._position, size)  # which knows the limit on decoded bytes
+            return block_on(self._reader.read_at(self._position, size))  # which knows the limit on decoded bytes
         if direct := self._direct_size(size):  # joining would hold every byte twice
+            if direct == snapshot.size and (whole := self._reader.at_hand(0, direct)) is not None:
+                return whole
             target = MemoryTarget(self._position, self._position + direct)
             self._fill(target, direct)
             return target.take()
@@ -182,7 +209,7 @@ class RandomAccessFile(ObjectFile):
             if start and self._block.start <= start < self._block.end:
                 target.write(start, piece := next(self._pieces(rest)))
                 position += len(piece)
-            self._reader.read_into(position, start + rest - position, target)
+            block_on(self._reader.read_into(position, start + rest - position, target))
             return rest
         for piece in self._pieces(size):
             target.write(position, piece)
@@ -203,16 +230,20 @@ class RandomAccessFile(ObjectFile):
         if self.cache:
             block = Block(position, self.cache._fetch(position, position + max(wanted, io.DEFAULT_BUFFER_SIZE)))
         else:
-            block = self._reader.block(position, wanted)
+            block = block_on(self._reader.block(position, wanted))
         if block.data:
             self._block = block
         return block
 
 
-def _unpickle(
-    fs: Any, path: ObjectPath, head: Head, block_size: int, raw: bool, follow: bool, position: int
-) -> RandomAccessFile:
-    reader = reopen_reader(fs._store, path, head, raw=raw, follow=follow)
-    file = RandomAccessFile(fs, reader, block_size, raw=raw, follow=follow)
-    file.seek(position)
-    return file
+def open_file(store: Store, path: ObjectPath, *, raw: bool = False, follow: bool = False) -> Reader:
+    """A reader for a name that the user gave, and that may prove to be a directory."""
+    try:
+        return block_on(open_reader(store, path.as_file(), raw=raw, follow=follow))
+    except FileNotFoundError:
+        directory = False
+        with suppress(PermissionError):
+            directory = tree.is_directory(store, path)
+        if directory:
+            raise failure(IsADirectoryError, path, "Is a directory") from None
+        raise

@@ -274,8 +274,8 @@ class BrowsingMethods(Base):
 
 @lru_cache(maxsize=64)  # DuckDB asks again and again, and a generation changes only by growing
 def _decoded_size(store: Store, path: ObjectPath, stored_size: int) -> int:
-    with closing(open_reader(store, path)) as reader:
-        return reader.size
+    with closing(block_on(open_reader(store, path))) as reader:
+        return block_on(reader.size())
 
 
 def _level(store: Store, path: ObjectPath, fields: str | None) -> list[Entry]:

@@ -14,6 +14,7 @@ from fsspec.config import conf
 
 from stitchfs.filesystem.inherited import Cached
 from stitchfs.gcs import gcloud
+from stitchfs.old_pickles import _handle_for  # noqa: F401
 from stitchfs.options import checks, sources, table
 
 _FileSystem = TypeVar("_FileSystem")
@@ -34,19 +35,19 @@ class CredentialsHandle(str):
     """A Credentials object, as text that names it within this process.
 
     fsspec tells instances apart by the text of their options, and zarr clones them through JSON.
-    This survives both without spelling out a secret. Pickled, it carries the object itself.
+    This survives both without spelling out a secret. Pickled, it is a dict of that text and the object itself.
     """
 
     credentials: Any
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _handle_for, (self.credentials, str(self))
+        return dict, ({str(self): self.credentials},)
 
 
 _handles: weakref.WeakValueDictionary[str | int, CredentialsHandle] = weakref.WeakValueDictionary()
 
 
-def _handle_for(credentials: Any, text: str | None = None) -> CredentialsHandle:
+def _handle_of(credentials: Any, text: str | None = None) -> CredentialsHandle:
     if (handle := _handles.get(text or id(credentials))) is None:
         handle = CredentialsHandle(text or _HANDLE_PREFIX + os.urandom(16).hex())
         handle.credentials = credentials
@@ -59,7 +60,9 @@ def _as_handle(token: Any) -> Any:
         if (handle := _handles.get(token)) is None:
             raise ValueError("A Credentials object does not travel between processes as JSON: use pickle")
         return handle
-    return _handle_for(token) if hasattr(token, "refresh") else token
+    if type(token) is dict and len(token) == 1 and str(text := next(iter(token))).startswith(_HANDLE_PREFIX):
+        return _handle_of(token[text], text)
+    return _handle_of(token) if hasattr(token, "refresh") else token
 
 
 def as_json(option: Any) -> Any:

@@ -11,7 +11,7 @@ from fsspec.core import get_compression
 from stitchfs.files import callers
 from stitchfs.files.marker import MarkerWriter
 from stitchfs.files.publishing import PublishingFile
-from stitchfs.files.random_access import RandomAccessFile
+from stitchfs.files.random_access import RandomAccessFile, open_file
 from stitchfs.files.region import ReadOnlyRegion
 from stitchfs.files.updatable import UpdatableFile
 from stitchfs.files.wrappers import CompressedFile, DecodedText, NamedText, TextFile
@@ -19,13 +19,13 @@ from stitchfs.files.writable import WritableFile
 from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base
 from stitchfs.ops.read import regions
-from stitchfs.ops.read.opening import open_file
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import write_behind
 from stitchfs.ops.write.publisher import Publisher
 from stitchfs.ops.write.updates import Staging
 from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike
+from stitchfs.runtime.tasks import block_on
 
 _TEXT_OPTIONS = ("encoding", "errors", "newline")
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -149,7 +149,7 @@ class OpeningMethods(Base):
         """`[start, end)` of one generation, as read-only memory. The bounds mean what they do in a slice."""
         store = self._store_for("open_region", kwargs)
         parsed = self._file(path, kwargs.get("generation"))
-        backing = regions.load(store, parsed, *checks.bounds(start, end), raw=bool(kwargs.get("raw")))
+        backing = block_on(regions.load(store, parsed, *checks.bounds(start, end), raw=bool(kwargs.get("raw"))))
         return ReadOnlyRegion(parsed.name, backing)
 
     def _open(

@@ -25,7 +25,7 @@ OnSent = Callable[[int], object]  # told how many bytes have left so far
 
 @dataclass(frozen=True, slots=True)
 class Head:
-    """What the first reply says about the object, and which of its bytes will follow. Pickled readers hold one."""
+    """What the first reply says about the object, and which of its bytes will follow. Old pickles hold one."""
 
     generation: int | None  # the reply for an empty object does not say
     size: int

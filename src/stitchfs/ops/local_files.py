@@ -29,6 +29,7 @@ from stitchfs.paths import ObjectPath
 from stitchfs.runtime import system
 from stitchfs.runtime.attributes import NO_ATTRIBUTES, Attributes, for_another_group
 from stitchfs.runtime.forking import unique_hex
+from stitchfs.runtime.tasks import block_on
 from stitchfs.runtime.threads import in_thread
 
 _PARTIAL = re.compile(r"\.[0-9a-f]{16}(\xe9|e\u0301)?\.stitchfs-partial")  # the accent is `spelling.probe`'s
@@ -130,11 +131,11 @@ def get_to_stream(
     progress: Progress | None = None,
 ) -> None:
     """In order, so damage can be reported but not mended. The last block comes only once the whole is verified."""
-    with closing(open_reader(store, path, raw=raw)) as reader:
+    with closing(block_on(open_reader(store, path, raw=raw))) as reader:
         if progress:
-            progress.set_size(None if reader.snapshot.gzip and not raw else reader.size)
+            progress.set_size(None if reader.snapshot.gzip and not raw else reader.snapshot.size)
         position = 0
-        while data := (block := reader.block(position, 1)).data[position - block.start :]:
+        while data := (block := block_on(reader.block(position, 1))).data[position - block.start :]:
             write(data)
             position += len(data)
             if progress:

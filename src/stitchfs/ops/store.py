@@ -62,6 +62,13 @@ class Store:
         twin.options = dataclasses.replace(self.options, after_pending=False)
         return twin
 
+    def without_caches(self) -> Store:
+        """For a read on which a write or a delete depends. It asks the service for everything."""
+        twin = copy.copy(self)
+        twin.options = dataclasses.replace(self.options, cache_dir=None, read_cache_max_size_mb=0)
+        twin.blocks = BlockCache(twin.options, self.client)
+        return twin
+
     def bucket(self, path: ObjectPath) -> Bucket:
         """The one that holds `path`. Its calls come after what this process has appended under `write_behind`."""
         if pending.logs.in_use and self.options.after_pending:
@@ -80,9 +87,10 @@ class Store:
             raise ValueError(f"{str(parsed)!r} names generation {parsed.generation}, but generation={wanted}")
         return parsed.at(wanted)
 
-    def stat(self, path: ObjectPath) -> ObjectInfo:
+    async def stat(self, path: ObjectPath) -> ObjectInfo:
         """Through the stat cache, if it is on. Whatever is about to write asks the service itself."""
-        return self.stats.get(path, lambda: block_on(self.bucket(path).stat(path)))
+        stat = self.bucket(path).stat
+        return await (self.stats.get(path, stat) if self.stats.enabled else stat(path))
 
     async def layout(self, path: ObjectPath) -> Json:
         """The kind of its bucket, which is fixed when that is made. Empty if we may not know."""
@@ -105,7 +113,8 @@ class Store:
     def forget(self, path: ObjectPath) -> None:
         """Drop what is cached about an object, or about everything under a directory."""
         self.stats.forget(path)
-        self.blocks.forget(path)
+        if path.is_directory:  # blocks are never stale, so a write need not look for them
+            self.blocks.forget(path)
         if not path.bucket:
             self._layouts.clear()
         elif not path.key:

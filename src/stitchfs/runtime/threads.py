@@ -175,6 +175,16 @@ class Pool(ForkAware):
 in_thread = Pool().run
 
 
+async def run_blocking(
+    work: Callable[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs
+) -> _Result:
+    """For a short call that blocks. A plain caller makes it itself, and a shared thread hands it to the pool."""
+    asyncio = sys.modules.get("asyncio")
+    if on_background_thread() or (asyncio and asyncio._get_running_loop()):
+        return await in_thread(work, *args, **kwargs)
+    return work(*args, **kwargs)
+
+
 def on_threads(work: Callable[[_Item], _Result], items: Sequence[_Item], limit: int) -> list[_Result]:
     """`gather`, from plain code and for a plain function."""
     return block_on(gather(lambda item: in_thread(work, item), items, limit)) if limit > 1 else [*map(work, items)]

@@ -53,7 +53,7 @@ def not_found(path: object) -> FileNotFoundError:
 
 def file_at(store: Store, path: ObjectPath) -> ObjectInfo | None:
     with suppress(FileNotFoundError):
-        return store.stat(path) if path.could_be_file else None
+        return block_on(store.stat(path)) if path.could_be_file else None
     return None
 
 

@@ -16,7 +16,6 @@ from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.futures import Task
 from stitchfs.runtime.tasks import spawn, stop
-from stitchfs.runtime.threads import in_thread
 
 _FIRST_SLICE = 8 * MiB
 
@@ -32,7 +31,7 @@ async def read_bytes(
     store: Store, path: ObjectPath, start: int | None = None, end: int | None = None, *, raw: bool = False
 ) -> tuple[bytes, Snapshot]:
     """The bytes, and the generation that they are from. `start` and `end` mean what they do in a slice."""
-    if store.blocks.enabled and not (info := await in_thread(store.stat, path)).gzip:
+    if store.blocks.enabled and not (info := await store.stat(path)).gzip:
         first, last, _ = slice(start, end).indices(info.size)
         try:
             snapshot = Snapshot.of(store, info, cached=True)
@@ -108,7 +107,7 @@ class _Download:
             await stop([self._rest] if self._rest else [])
             raise
         if self._opening:
-            return await in_thread(self._decode, self._opening)
+            return await self._decode(self._opening)
         if self._last - self._first == self._snapshot.size:
             await self._snapshot.verify(self._target, pieces)
         return self._snapshot
@@ -144,14 +143,14 @@ class _Download:
             self._rest = spawn(self._snapshot.fetch([(first, min(head.start, last)), (head.end, last)], self._target))
         return self._target if head.end <= self._last else self
 
-    def _decode(self, opening: Opening) -> Snapshot:
-        with closing(opening.decoded()) as reader:
+    async def _decode(self, opening: Opening) -> Snapshot:
+        with closing(await opening.decoded()) as reader:
             start, end = self._start, 2**63 if self._end is None else self._end
             if start < 0 or end < 0:
-                start, end, _ = slice(start, end).indices(reader.size)
+                start, end, _ = slice(start, end).indices(await reader.size())
             self._target.reserve(start, None)
             position = start
-            while position < end and (data := reader.block(position, 1).data[: end - position]):
+            while position < end and (data := (await reader.block(position, 1)).data[: end - position]):
                 if isinstance(self._target, MemoryTarget):
                     reader.check_held(position - start + len(data))
                 self._target.write(position, data)

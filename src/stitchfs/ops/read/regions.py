@@ -20,22 +20,21 @@ from stitchfs.ops.read.targets import FileTarget, MemoryTarget, TemporaryTarget
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime import system
-from stitchfs.runtime.tasks import block_on
 
 _LARGEST_ON_HEAP = 8 * 2**20
 
 
-def load(store: Store, path: ObjectPath, start: int, end: int | None, *, raw: bool) -> bytes | mmap.mmap:
+async def load(store: Store, path: ObjectPath, start: int, end: int | None, *, raw: bool) -> bytes | mmap.mmap:
     cache = store.options.cache_dir
-    if cache and (shared := _load_shared(store, path, start, end, raw, Path(cache))) is not None:
+    if cache and (shared := await _load_shared(store, path, start, end, raw, Path(cache))) is not None:
         return shared
-    return _load_private(store, path, start, end, raw)
+    return await _load_private(store, path, start, end, raw)
 
 
-def _load_private(store: Store, path: ObjectPath, start: int, end: int | None, raw: bool) -> bytes | mmap.mmap:
+async def _load_private(store: Store, path: ObjectPath, start: int, end: int | None, raw: bool) -> bytes | mmap.mmap:
     with ExitStack() as files:
         backing = _Backing(files)
-        block_on(download(store, path, backing, start, end, raw=raw))
+        await download(store, path, backing, start, end, raw=raw)
         return disk_cache.mapped(backing.file) if backing.file else backing.memory.take()
 
 
@@ -58,7 +57,7 @@ class _Backing:
         return self._target.view(start, end)
 
 
-def _load_shared(
+async def _load_shared(
     store: Store, path: ObjectPath, start: int, end: int | None, raw: bool, cache: Path
 ) -> bytes | mmap.mmap | None:
     """Whoever holds the lock of the object's folder downloads, and the others find its file.
@@ -69,7 +68,7 @@ def _load_shared(
     limit = math.ceil(store.options.cache_dir_max_size_mb * 2**20)
     folder = cache / hashlib.sha256(f"{store.client.url}/{path.name}".encode()).hexdigest()[:32]
     for _ in range(RESTARTS):
-        if (info := store.stat(path)).key_sha256:
+        if (info := await store.stat(path)).key_sha256:
             return None
         first, last = start, end
         if info.gzip and not raw:
@@ -91,7 +90,7 @@ def _load_shared(
                 metrics.count(store.client.metrics, "region_cache_misses")
                 if path.generation is None:
                     disk_cache.drop_older(folder, info.generation)
-                return _fill(store, info.pinned, first, last, raw, file, size, disk_cache.Space(cache, limit))
+                return await _fill(store, info.pinned, first, last, raw, file, size, disk_cache.Space(cache, limit))
         except (FileNotFoundError, ObjectChangedError):
             store.forget(path)
     raise changed(path)
@@ -103,7 +102,7 @@ def _cached(store: Store, file: Path, size: int | None) -> bytes | mmap.mmap | N
     return found
 
 
-def _fill(
+async def _fill(
     store: Store,
     path: ObjectPath,
     start: int,
@@ -114,14 +113,14 @@ def _fill(
     space: disk_cache.Space,
 ) -> bytes | mmap.mmap | None:
     # Room is taken first, and only decoding tells how much a gzip-encoded object needs.
-    decoded = _load_private(store, path, start, end, raw) if size is None and space.limit else None
+    decoded = await _load_private(store, path, start, end, raw) if size is None and space.limit else None
     partial = file.with_name(disk_cache.PARTIAL)
     try:
         with partial.open("wb") as opened:
             if not space.reserve(opened.fileno(), size or len(decoded or b"")):
                 return decoded
             if decoded is None:
-                block_on(download(store, path, _Reserved(opened.fileno()), start, end, raw=raw))
+                await download(store, path, _Reserved(opened.fileno()), start, end, raw=raw)
             else:
                 system.write_at(opened.fileno(), memoryview(decoded), 0)
             os.fsync(opened.fileno())  # it is trusted from now on, across a power cut too

@@ -6,6 +6,7 @@ import errno
 from collections.abc import Iterable, Sequence
 from functools import partial
 from mmap import mmap
+from typing import NamedTuple
 
 from stitchfs import crc32c, metrics
 from stitchfs.errors import ChecksumError, failure
@@ -18,8 +19,8 @@ from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime import system
 from stitchfs.runtime.futures import Task
-from stitchfs.runtime.tasks import block_on, gather
-from stitchfs.runtime.threads import in_background, in_thread
+from stitchfs.runtime.tasks import gather
+from stitchfs.runtime.threads import in_background
 
 MiB = 2**20
 Span = tuple[int, int]
@@ -27,6 +28,22 @@ Span = tuple[int, int]
 _WORTH_MAPPING = 256 * 1024
 _SMALLEST_SLICE = 2 * MiB
 _LARGEST_SLICE = 64 * MiB
+
+
+class Block(NamedTuple):
+    start: int = 0
+    data: bytes | mmap = b""  # a slice of either is bytes
+    crc: int | None = None
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.data)
+
+    def holds(self, offset: int) -> bool:
+        return 0 <= offset - self.start < len(self.data)
+
+
+NO_BLOCK = Block()
 
 
 def slices(spans: Iterable[Span], streams: int) -> list[Span]:
@@ -142,13 +159,14 @@ class Snapshot:
         await (self.fill(target) if end - start == self.size else self.fetch([(start, end)], target))
         return target.take()
 
-    async def read_block(self, start: int, end: int) -> bytes | mmap:
+    async def read_block(self, start: int, end: int) -> Block:
         """For read-ahead, which does its own splitting."""
+        end = min(end, self.size)
         if end - start < _WORTH_MAPPING or end - start == self.size:
-            return await self.read(start, end)
+            return Block(start, await self.read(start, end))
         memory = system.private_memory(end - start)
-        await self._fetch(BufferTarget(memoryview(memory), start), (start, end))
-        return memory
+        piece = await self._fetch(BufferTarget(memoryview(memory), start), (start, end))
+        return Block(start, memory, piece.crc)
 
     async def _fetch(self, target: Target, span: Span) -> Piece:
         if self._cached:
@@ -173,12 +191,9 @@ class Snapshot:
         cache, crc = self.store.blocks, 0
         direct = Snapshot.of(self.store, await self.info())
 
-        def load(first: int) -> bytes:
-            last = min(first + cache.block_size, self.size)
-            return cache.get(self.path, first, last, lambda: block_on(direct.read(first, last)))
-
         for first in range(start - start % cache.block_size, end, cache.block_size):
-            block = await in_thread(load, first)  # it may wait for another thread's load
+            last = min(first + cache.block_size, self.size)
+            block = await cache.get(self.path, first, last, partial(direct.read, first, last))
             wanted = memoryview(block)[max(start - first, 0) : end - first]
             target.write(max(start, first), wanted)
             crc = crc32c.extend(crc, wanted)

@@ -10,7 +10,7 @@ from stitchfs.errors import ConflictError, ObjectChangedError, failure
 from stitchfs.gcs.keyring import can_compose
 from stitchfs.gcs.resources import Destination, ObjectInfo, is_gzip
 from stitchfs.http.messages import Transient
-from stitchfs.ops.read.following import added_bytes
+from stitchfs.ops.read.growth import added_bytes
 from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import append_policy, commits, committing, destinations

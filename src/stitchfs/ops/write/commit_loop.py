@@ -12,7 +12,7 @@ from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import CHECKSUM_ATTEMPTS, jitter
 from stitchfs.ops.progress import Meter
-from stitchfs.ops.read.reader import Block, StoredReader
+from stitchfs.ops.read.reader import StoredReader
 from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.write import append_policy, commits, committing, composite
 from stitchfs.ops.write.appender import Appender
@@ -186,9 +186,9 @@ class CommitLoop:
         parallel = base is None and options.append_mode is not AppendMode.REWRITE and options.parallel_uploads
         with closing(Stream(self._store, to, parallel=parallel)) as stream:
             if base:
-                with closing(StoredReader(Snapshot.of(self._store, base), Block())) as old:
+                with closing(StoredReader(Snapshot.of(self._store, base))) as old:
                     while stream.size < base.size:
-                        stream.write(old.block(stream.size, composite.PART_SIZE).data[:])
+                        stream.write(block_on(old.block(stream.size, composite.PART_SIZE)).data[:])
             for chunk in self._data.chunks():
                 stream.write(chunk)
             return block_on(stream.finish())

@@ -113,7 +113,8 @@ class NativeAppend:
         # Only a fence says that no more of ours can arrive.
         if isinstance(error, ConflictError) and self._attempts.started is not None:
             with suppress(OSError):
-                await download(self._store, path, target := MemoryTarget(), start, start + len(ours), raw=True)
+                store, target = self._store.without_caches(), MemoryTarget()
+                await download(store, path, target, start, start + len(ours), raw=True)
                 found = target.take()
         refused = not self._attempts.maybe_committed
         if outcome.decide_append(ours, found, refused=refused) is Outcome.LOST_RACE:

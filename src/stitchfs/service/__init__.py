@@ -1,1 +1,0 @@
-"""Only a name that stored pickles hold."""
