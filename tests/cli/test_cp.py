@@ -173,7 +173,17 @@ def test_fields_and_generations(stitchfs, server, here):
     assert read_tree(here) == {"x": b"old"}
 
 
-@pytest.mark.parametrize("names", [b"a\nb c\n", b"\xef\xbb\xbfa\r\n\r\n  \r\nb c", b"a\rb c\ra\r"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        b"a\nb c\n",
+        b"\xef\xbb\xbfa\r\n\r\n  \r\nb c",
+        b"a\rb c\ra\r",
+        b'"a"\r\n""\r\n"b c"\r\n',
+        "a\r\nb c\r\n".encode("utf-16"),
+        "\ufeffa\nb c".encode("utf-16-be"),
+    ],
+)
 def test_names_on_standard_input(stitchfs, server, here, names):
     write_tree(here, {"a": b"a", "b c": b"b"})
     stitchfs("cp", "-I", "gs://bkt/d", stdin=names)
@@ -181,8 +191,19 @@ def test_names_on_standard_input(stitchfs, server, here, names):
     assert ops(server) == ["upload"] * 2
 
 
-def test_names_in_utf_16_are_refused_with_the_cause(stitchfs):
-    assert "UTF-16" in stitchfs("cp", "-I", "gs://bkt/d", stdin="a\r\n".encode("utf-16"), status=1).err
+@pytest.mark.parametrize("names", ["a\r\n".encode("utf-16-le"), b".\0./a\0"])
+def test_a_list_with_null_bytes_is_refused_with_the_cause(stitchfs, names):
+    assert "Line 1 of standard input has a null" in stitchfs("cp", "-I", "gs://bkt/d", stdin=names, status=1).err
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [(b"a ", "starts or ends with a space"), (b"a,", "looks like a row"), (b"\xe9", "is not in UTF")]
+)
+@pytest.mark.parametrize("command", [["cp", "-I", "."], ["rm", "-f", "-I"], ["restore", "-I"]], ids=" ".join)
+def test_a_suspect_line_that_fails_is_named(stitchfs, server, command, line, cause):
+    seed(server, {"a": b"a"})
+    assert f"line 2 of standard input {cause}" in stitchfs(*command, stdin=b"\ngs://bkt/" + line, status=1).err
+    assert server.names("bkt") == ["a"]
 
 
 @pytest.mark.parametrize("command", [["cp", "-I", "."], ["rm", "-I"]])

@@ -1,6 +1,7 @@
 """`ls -a`, `ls --soft-deleted` and `restore`."""
 
 import json
+import threading
 
 import pytest
 
@@ -84,3 +85,28 @@ def test_one_missing_name_does_not_stop_the_others(server, stitchfs):
 def test_bad_arguments_restore_nothing(server, stitchfs, words):
     stitchfs("restore", *words, status=2)
     assert server.requests == []
+
+
+def test_what_was_deleted_long_before_is_named_and_stays_deleted(server, stitchfs):
+    server.create_bucket("old", versioning={"enabled": True})
+    put(server, "old/t/x")
+    server.delete("old/t/x")
+    server.advance(400 * 86400)
+    put(server, "old/t/y")
+    stitchfs("rm", "-r", "gs://old/t")
+
+    assert "warning: skipped gs://old/t/x#" in stitchfs("restore", "gs://old/t").err
+    assert server.names("old") == ["t/y"]
+
+
+def test_the_names_of_a_list_are_looked_up_together(server, stitchfs):
+    names = [f"d/{number:02}" for number in range(100)]
+    together = threading.Barrier(2, timeout=20)
+    for name in names:
+        put(server, f"bkt/{name}")
+        server.delete(f"bkt/{name}")
+    for skip in range(2):  # the listings of one name follow each other, so these are of two
+        server.before("list", together.wait, skip=skip)
+
+    stitchfs("restore", "-I", stdin="".join(f"gs://bkt/{name}\n" for name in names).encode())
+    assert (server.names("bkt"), together.broken) == (names, False)

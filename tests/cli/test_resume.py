@@ -205,3 +205,31 @@ def test_an_interrupted_stream_publishes_nothing(stitchfs, server, number, statu
         process.stdin.close()
     stop(process, server, number, status)
     assert server.names("bkt") == []
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: f'{text.strip()}\n{{"start": "0", "end": 9}}\n{{"start": 0}}\n[]\n'.encode("utf-8-sig") + b"\xff",
+    ],
+    ids=["UTF-16", "damaged lines"],
+)
+def test_a_resume_file_that_an_editor_saved_is_read(stitchfs, server, here, save):
+    stop(half_a_download(stitchfs, server), server)
+    [path] = stitchfs.resume_files()
+    path.write_bytes(save(path.read_text()))
+    stitchfs(*DOWN)
+    fetched = [request for request in server.requests if request.op == "download"][1:]
+    assert sum(request.bytes_out for request in fetched) <= 24 * MiB
+    assert (read_tree(here) == {"big": DATA}, stitchfs.resume_files()) == (True, [])
+
+
+def test_the_advice_after_an_interruption_does_not_nest_a_folder(stitchfs, server, here):
+    server.put("bkt/d/big", DATA)
+    server.inject(Fault("stall", op="download", skip=9, times=None))
+    process = stitchfs.start("cp", "-r", "gs://bkt/d", "new")
+    eventually(lambda: len(recorded(stitchfs)) > 1)
+    assert b"again, with -T," in stop(process, server)
+    stitchfs("cp", "-rT", "gs://bkt/d", "new")
+    assert read_tree(here) == {"new/big": DATA}

@@ -8,8 +8,9 @@ from typer import Argument, Option
 
 from stitchfs.cli import arguments as args
 from stitchfs.cli import output
+from stitchfs.cli.name_list import NameList
 from stitchfs.cli.report import Report
-from stitchfs.cli.session import Session, names_on_stdin, usage
+from stitchfs.cli.session import Session, usage
 from stitchfs.ops.namespace import delete, globbing, listing, remnants, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.paths import ObjectPath
@@ -40,18 +41,19 @@ def rm(
             raise ValueError("give either URLs or -I")
         for url in urls or ():
             session.in_bucket(url)
-    report = Report(session, as_json=as_json, verbose=verbose, dry_run=dry_run)
+    listed = NameList()
+    report = Report(session, as_json=as_json, verbose=verbose, dry_run=dry_run, listed=listed)
 
     def record(name: object, error: Exception | None) -> None:
         if isinstance(error, FileNotFoundError) and not recursive and isinstance(name, ObjectPath):
             error = needs_recursion(str(name)) if session.connect().is_folder(name.name) else error
         if error is None:
             report.add(Result(Status.DELETED, None, str(name)))
-        elif not (force and isinstance(error, FileNotFoundError)):
+        elif not (force and isinstance(error, FileNotFoundError)) or listed.suspicion(str(name)):
             report.add(failed(error, name))
 
     def to_delete() -> Iterator[Entry | ObjectPath]:
-        for url in dict.fromkeys(urls) if urls else names_on_stdin():
+        for url in dict.fromkeys(urls) if urls else listed:
             try:
                 yield from _expand(session, session.in_bucket(url), recursive=recursive, look=dry_run)
             except (OSError, ValueError) as error:

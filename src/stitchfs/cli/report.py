@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from stitchfs.cli import output
+from stitchfs.cli.name_list import NameList
 from stitchfs.cli.session import Session
 from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.errors import failure
@@ -25,7 +26,8 @@ _VERBS = {
 
 
 class Report:
-    def __init__(self, session: Session, *, as_json: bool, verbose: bool, dry_run: bool) -> None:
+    def __init__(self, session: Session, *, as_json: bool, verbose: bool, dry_run: bool, listed: NameList) -> None:
+        self._listed = listed
         self._session = session
         self._as_json = as_json
         self._dry_run = dry_run
@@ -50,6 +52,8 @@ class Report:
         self._size += result.size
         if result.error:
             self._session.fail(result.error, result.source)
+            if suspicion := self._listed.suspicion(result.source):
+                output.say(f"note: {suspicion}")
         elif result.status is Status.IGNORED:
             output.say(f"warning: {f'skipped {result.source}: ' if result.source else ''}{result.reason}")
         if self._as_json and (result.source or result.destination):

@@ -1,6 +1,6 @@
 """`restore`."""
 
-from collections.abc import Generator
+from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime
 from typing import Annotated
@@ -8,8 +8,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from stitchfs.cli import arguments as args
+from stitchfs.cli.name_list import NameList
 from stitchfs.cli.report import Report
-from stitchfs.cli.session import Session, names_on_stdin, usage
+from stitchfs.cli.session import Session, usage
 from stitchfs.options.times import moment
 from stitchfs.transfer.plan.steps import Result, Status, failed
 
@@ -35,6 +36,8 @@ def restore(
 ) -> None:
     """Bring back deleted objects or whole folders, from soft delete or older versions.
 
+    A folder or pattern gets back its last run of deletions, unless --deleted-after says how far back to go.
+
     \b
     Examples:
       stitchfs restore gs://my-bucket/report.pdf
@@ -49,23 +52,27 @@ def restore(
         for url in urls or ():
             session.in_bucket(url)
         since = None if deleted_after is None else _time(deleted_after)
-    report = Report(session, as_json=as_json, verbose=verbose, dry_run=dry_run)
+    listed = NameList()
+    report = Report(session, as_json=as_json, verbose=verbose, dry_run=dry_run, listed=listed)
     planner = restoring.Planner(
         session.store, recursive=recursive, overwrite=overwrite, deleted_after=since, several=len(urls or ()) != 1
     )
 
-    def plan() -> Generator[restoring.Restoration, None, None]:
-        for url in dict.fromkeys(urls) if urls else names_on_stdin():
+    def given() -> Iterator[str]:
+        for url in dict.fromkeys(urls) if urls else listed:
             try:
-                yield from planner.plan(session.in_bucket(url))
-            except (OSError, ValueError) as error:
+                yield session.in_bucket(url)
+            except ValueError as error:
                 report.add(failed(error, url))
 
-    with closing(plan() if dry_run else restoring.restore(session.store, plan())) as outcomes:
+    plan = planner.plan(given(), lambda url, error: report.add(failed(error, url)))
+    with closing(plan if dry_run else restoring.restore(session.store, plan)) as outcomes:
         for each in outcomes:
             names = f"{each.source.path}#{each.source.generation}", str(each.source.path)
             if each.error:
                 report.add(failed(each.error, *names))
+            elif each.too_early:
+                report.add(Result(Status.IGNORED, *names, reason=f"{each.skipped}; --deleted-after reaches back"))
             elif each.skipped:
                 report.add(Result(Status.SKIPPED, *names, reason=each.skipped))
             else:

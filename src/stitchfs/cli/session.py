@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -119,11 +117,3 @@ def usage() -> Iterator[None]:
         yield
     except (ValueError, TypeError) as error:
         raise typer.BadParameter(output.escape(str(error))) from None
-
-
-def names_on_stdin() -> Iterator[str]:
-    for line in io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig", errors="surrogateescape"):
-        if "\0" in line:
-            raise ValueError("Standard input holds null bytes: -I takes one name a line, in UTF-8 (not UTF-16)")
-        if line.strip():
-            yield line.removesuffix("\n").removeprefix("\ufeff")  # lists that were joined have a BOM each

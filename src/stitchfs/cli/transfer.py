@@ -8,9 +8,10 @@ from typing import Any
 
 from stitchfs.cli import arguments as args
 from stitchfs.cli import output
+from stitchfs.cli.name_list import NameList
 from stitchfs.cli.refusals import check_name, check_room, check_together, refuse
 from stitchfs.cli.report import Report
-from stitchfs.cli.session import Session, names_on_stdin, usage
+from stitchfs.cli.session import Session, usage
 from stitchfs.options import WriteOptions
 from stitchfs.paths import has_scheme
 from stitchfs.runtime import system
@@ -36,6 +37,7 @@ class Transfer:
         self._session = session
         self._get = given.get
         self._cloud = session.connect(raw=given["raw"])
+        self._names = NameList()
         self._links = LinkOrder() if given.get("move") else None
 
     def copy(self, paths: list[str]) -> None:
@@ -116,7 +118,8 @@ class Transfer:
         reads_stdin: bool = False,
     ) -> None:
         get, session = self._get, self._session
-        report = Report(session, as_json=bool(get("as_json")), verbose=bool(get("verbose")), dry_run=job.dry_run)
+        as_json, verbose = bool(get("as_json")), bool(get("verbose"))
+        report = Report(session, as_json=as_json, verbose=verbose, dry_run=job.dry_run, listed=self._names)
         streaming, jobs = destination == STDOUT, get("jobs") or self._cloud.store.options.batch_size
         try:
             with ExitStack() as stack:
@@ -152,7 +155,9 @@ class Transfer:
                 report.summarise()
         finally:
             if job.journals and job.journals.any_kept and not session.quiet:
-                output.say("Run the same command again to go on from the bytes already moved.")
+                # The destination exists by now, so without -T the folder would go inside it.
+                flag = ", with -T," if isinstance(plan, Plan) and plan.rerun_would_nest else ""
+                output.say(f"Run the same command again{flag} to go on from the bytes already moved.")
 
     def _source(self, name: str) -> Location | Result:
         try:
@@ -162,7 +167,7 @@ class Transfer:
 
     def _listed(self) -> Iterator[Location | Result]:
         try:
-            for name in names_on_stdin():
+            for name in self._names:
                 try:
                     yield self._source("./-" if name == "-" else name)
                 except ValueError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
@@ -21,6 +22,8 @@ from stitchfs.options.times import moment
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.forking import delaying_forks
 from stitchfs.runtime.tasks import block_on
+
+logger = logging.getLogger("stitchfs")
 
 
 class NamespaceMethods(Base):
@@ -115,7 +118,8 @@ class NamespaceMethods(Base):
 
         Each name gets its newest soft-deleted or noncurrent generation, or the one in `name#generation`. A live
         object stays, unless `overwrite`. With `recursive`, a pattern takes the directories that it matches too.
-        `deleted_after` is a time, or a `timedelta` before now. Everything is tried before the first failure is raised.
+        `deleted_after` is a time, or a `timedelta` before now. Without it, a directory or pattern gets back only its
+        last run of deletions. Everything is tried before the first failure is raised.
         """
         with delaying_forks():
             from stitchfs.ops.namespace import restore  # programs start faster without it
@@ -134,17 +138,19 @@ class NamespaceMethods(Base):
         restored: list[str] = []
         failures: list[delete.Outcome] = []
 
-        def plan() -> Generator[restore.Restoration, None, None]:
-            for each in given:
-                try:
-                    yield from planner.plan(each)
-                except OSError as error:
-                    failures.append((ObjectPath(""), error))
+        def on_error(url: str, error: Exception) -> None:
+            if not isinstance(error, OSError):
+                raise error
+            failures.append((ObjectPath(""), error))
 
-        with closing(plan() if checks.truth("dry_run", dry_run) else restore.restore(store, plan())) as outcomes:
+        plan = planner.plan(given, on_error)
+        with closing(plan if checks.truth("dry_run", dry_run) else restore.restore(store, plan)) as outcomes:
             for outcome in outcomes:
                 if outcome.error:
                     failures.append((outcome.source.path, outcome.error))
+                elif outcome.too_early:
+                    name = str(outcome.source.path)
+                    logger.warning("%r was not restored: %s; deleted_after= reaches back", name, outcome.skipped)
                 elif not outcome.skipped:
                     restored.append(outcome.source.name)
         delete.raise_first(failures, "restored")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import glob
 import hashlib
+import io
 import json
 import logging
 import os
@@ -15,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from stitchfs import text
 from stitchfs.ops.local_files import is_partial
 from stitchfs.runtime import system
 from stitchfs.runtime.futures import Cancelled, shielded
@@ -27,6 +29,13 @@ _LIFETIME = 7 * 86400  # that of an upload session
 _SUFFIX = f".v{VERSION}.jsonl"
 
 Record = dict[str, Any]
+# The types in each kind of line. Any other line is taken for damage.
+_LINES: list[dict[str, Any]] = [
+    {"version": int, "transfer": list, "source": dict, "partial": str | None},
+    {"start": int, "end": int},
+    {"start": int, "size": int, "part": str},
+    {"session": str},
+]
 Undo = Callable[[list[Record]], None]
 
 
@@ -41,7 +50,7 @@ class ResumeFile:
         self._path = path
         self._descriptor = descriptor
         with open(descriptor, "rb", closefd=False) as file:
-            lines = [record for line in file if (record := _parsed(line))]
+            lines = _records(file)
         self.header: Record = lines[0] if lines else {}
         self.records = lines[1:]
 
@@ -55,6 +64,10 @@ class ResumeFile:
                 return cls(path, descriptor)
         os.close(descriptor)
         return None
+
+    @property
+    def has_partial(self) -> bool:
+        return is_partial(os.path.basename(self.header.get("partial") or ""))
 
     @property
     def partial(self) -> str:
@@ -73,7 +86,7 @@ class ResumeFile:
     def undo(self, undo: Undo | None) -> None:
         """Remove what the records stand for."""
         with suppress(OSError), shielded():
-            if is_partial(os.path.basename(self.header.get("partial") or "")):
+            if self.has_partial:
                 os.unlink(self.partial)
             elif undo and self.records:
                 undo(self.records)
@@ -113,7 +126,7 @@ class Journals:
             return
         keep = False
         try:
-            if file.header.get("source") != source:
+            if file.header.get("source") != source or file.has_partial != bool(partial):
                 file.undo(undo)
                 file.restart({"version": VERSION, "transfer": transfer, "source": source, "partial": partial})
             yield file
@@ -140,7 +153,7 @@ class Journals:
         for path in glob.glob(os.path.join(glob.escape(self._folder), "*" + _SUFFIX)):
             with suppress(OSError, KeyError, TypeError, ValueError):
                 with open(path, "rb") as file:  # Windows removes no file that is open
-                    header = next((record for line in file if (record := _parsed(line))), {})
+                    header, *_ = _records(file)
                 name, (_, source, destination) = os.path.basename(header["partial"]), header["transfer"]
                 names.add(name)
                 if is_superseded(source, destination):
@@ -165,7 +178,15 @@ def _discard(path: str, undo: Undo | None) -> None:
         file.close(keep=False)
 
 
-def _parsed(line: bytes) -> Record | None:
-    with suppress(ValueError):
-        return record if isinstance(record := json.loads(line), dict) else None
+def _records(file: io.BufferedReader) -> list[Record]:
+    """Without the lines that are damaged."""
+    with text.decoded(file, errors="replace") as lines:
+        return [record for line in lines if (record := _parsed(line))]
+
+
+def _parsed(line: str) -> Record | None:
+    with suppress(ValueError, AttributeError):
+        record: Record = json.loads(line)
+        if any(all(isinstance(record.get(key), kind) for key, kind in types.items()) for types in _LINES):
+            return record
     return None

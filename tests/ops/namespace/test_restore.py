@@ -227,3 +227,26 @@ def test_ls_and_find_show_what_soft_delete_keeps(server, fs):
     assert fs.restore(first) == ["bkt/d/a"]
     with pytest.raises(ValueError, match="cannot go with versions"):
         fs.ls("bkt/d", versions=True, soft_deleted=True)
+
+
+def test_only_the_last_run_of_deletions_comes_back(server, fs, op, caplog):
+    server.put("old/d/rewritten", b"first")
+    put_and_delete(server, "old/d/earlier")
+    for name in "abc":  # a slow run, which is longer than any of its pauses
+        server.advance(3600 if name == "a" else 45)
+        put_and_delete(server, f"old/d/{name}")
+    server.advance(3600)
+    server.put("old/d/rewritten", b"an overwrite is no deletion")
+
+    assert fs.restore("old/d") == ["old/d/a", "old/d/b", "old/d/c"]
+    assert "'gs://old/d/earlier' was not restored" in caplog.text
+    assert fs.restore("old/d/*") == []
+    assert fs.restore("old/d", deleted_after="2000-01-01", dry_run=True) == ["old/d/earlier"]
+    assert fs.restore(["old/d", "old/d/earlier"]) == ["old/d/earlier"]
+
+
+def test_the_last_run_of_a_large_folder(server, fs):
+    put_and_delete(server, "bkt/d/earlier")
+    server.advance(3600)
+    put_and_delete(server, *(names := [f"bkt/d/{number:04}" for number in range(1100)]))
+    assert fs.restore("bkt/d", dry_run=True) == names

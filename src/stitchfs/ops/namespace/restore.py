@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime
-from itertools import groupby
+from datetime import UTC, datetime, timedelta
+from itertools import groupby, islice, pairwise
+from typing import NamedTuple
 
 from stitchfs import paths
 from stitchfs.errors import failure
@@ -17,9 +18,13 @@ from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing, temporaries
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import as_completed
+from stitchfs.runtime.threads import on_threads
 
 _EXISTS = "it exists"
 _REPEATED = "it is named twice"
+_LONGEST_PAUSE = timedelta(minutes=1)  # within one run of deletions
+_EARLIEST = datetime.min.replace(tzinfo=UTC)
+_MOST_KEPT = 1000  # a path with more names is listed a second time, and not held in memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +36,7 @@ class Restoration:
     named: bool = False  # the user asked for this very object, and not for what a folder or a pattern holds
     skipped: str | None = None
     error: OSError | None = None
+    too_early: bool = False  # it is skipped because it went before the last run of deletions; the user should hear so
 
     def in_the_way(self) -> Restoration:
         """Passing over an object that was named would suggest that its old contents are back."""
@@ -40,33 +46,85 @@ class Restoration:
         return replace(self, error=failure(FileExistsError, self.source.path, cause))
 
 
+class _Candidate(NamedTuple):
+    """The generation that a name would get back."""
+
+    restoration: Restoration
+    deleted: datetime
+    overwritten: bool  # by the object that is live now
+
+
+class _Survey(NamedTuple):
+    """What a first listing shows of one path."""
+
+    last_run: datetime  # when the last run of deletions began
+    candidates: list[_Candidate] | None  # `None` if there are too many to keep
+
+
 class Planner:
-    """Chooses, for each name, the newest generation that is not live. It changes nothing."""
+    """Chooses, for each name, the newest generation that is not live. It changes nothing.
+
+    A folder may hold files that were deleted on purpose long ago. So unless `deleted_after` says how far back to go,
+    each path gets back only its last run of deletions.
+    """
 
     def __init__(
         self, store: Store, *, recursive: bool, overwrite: bool, deleted_after: datetime | None, several: bool
     ) -> None:
         self._history = History(store, versions=True, soft_deleted=True)
+        self._jobs = store.options.jobs
         self._recursive = recursive
         self._overwrite = overwrite
         self._deleted_after = deleted_after
         # Overwriting a name twice would put back what the first time replaced.
         self._planned: set[str] | None = set() if several else None
 
-    def plan(self, path: PathLike) -> Iterator[Restoration]:
-        """Raises `FileNotFoundError` if nothing under `path` was deleted."""
-        name, nothing = paths.strip_scheme(path), True
+    def plan(
+        self, given: Iterable[PathLike], on_error: Callable[[str, Exception], object]
+    ) -> Generator[Restoration, None, None]:
+        """Many paths are listed at once. One under which nothing was deleted is a `FileNotFoundError`."""
+        names = map(paths.strip_scheme, given)
+        while batch := list(islice(names, self._jobs)):
+            for name, survey in zip(batch, on_threads(self._survey, batch, len(batch)), strict=True):
+                try:
+                    if isinstance(survey, Exception):
+                        raise survey
+                    for candidate in survey.candidates or self._candidates(name):
+                        yield self._decide(candidate, survey.last_run)
+                except (OSError, ValueError) as error:
+                    on_error(f"gs://{name}", error)
+
+    def _survey(self, name: str) -> _Survey | Exception:
+        kept: list[_Candidate] = []
+        seconds: set[datetime] = set()
+        try:
+            for candidate in self._candidates(name):
+                if len(kept) <= _MOST_KEPT:
+                    kept.append(candidate)
+                elif self._deleted_after:
+                    break
+                # A name that has come back still counts, so that a rerun does not reach further into the past.
+                if self._overwrite or not candidate.overwritten:
+                    seconds.add(candidate.deleted.replace(microsecond=0))
+        except (OSError, ValueError) as error:
+            return error
+        if not kept:
+            return self._nothing_to_restore(name)
+        last_run = _start_of_last_run(seconds) if seconds and not self._deleted_after else _EARLIEST
+        return _Survey(last_run, kept if len(kept) <= _MOST_KEPT else None)
+
+    def _nothing_to_restore(self, name: str) -> OSError:
+        cause = "There is nothing to restore"
+        if self._deleted_after:
+            cause += f" that was deleted after {self._deleted_after.isoformat(timespec='seconds')}"
+        if name.partition("/")[0] in self._history.without_soft_delete:
+            cause += "; the bucket has soft delete off"
+        return failure(FileNotFoundError, f"gs://{name}", cause)
+
+    def _candidates(self, name: str) -> Iterator[_Candidate]:
         for _, generations in groupby(self._generations(name), lambda info: info.name):
-            if restoration := self._choose(name, list(generations)):
-                nothing = False
-                yield restoration
-        if nothing:
-            cause = "There is nothing to restore"
-            if self._deleted_after:
-                cause += f" that was deleted after {self._deleted_after.isoformat(timespec='seconds')}"
-            if name.partition("/")[0] in self._history.without_soft_delete:
-                cause += "; the bucket has soft delete off"
-            raise failure(FileNotFoundError, f"gs://{name}", cause)
+            if candidate := self._choose(name, list(generations)):
+                yield candidate
 
     def _generations(self, name: str) -> Iterator[ObjectInfo]:
         folder, is_folder = f"{name.removesuffix('/')}/", None
@@ -80,22 +138,36 @@ class Planner:
         if fits and is_folder is not False and not globbing.has_wildcards(bucket):
             yield from self._history.named(ObjectPath(bucket, key + HADOOP_SUFFIX))
 
-    def _choose(self, name: str, generations: list[ObjectInfo]) -> Restoration | None:
+    def _choose(self, name: str, generations: list[ObjectInfo]) -> _Candidate | None:
         deleted = [(info, at) for info in generations if (at := info.deleted)]
         wanted = [(info, at) for info, at in deleted if not self._deleted_after or at > self._deleted_after]
         if not wanted:
             return None
-        source, _ = max(wanted, key=lambda each: (each[0].generation, each[1]))
+        source, at = max(wanted, key=lambda each: (each[0].generation, each[1]))
         pinned = paths.split_generation(name) == (source.name, source.generation)
         if pinned:  # its listing left the other generations out
             generations = list(self._history.named(source.path))
-        live = next((info.generation for info in generations if not info.deleted), 0)
-        restoration = Restoration(source, live, named=pinned or (name == source.name and name[-1] != "/"))
+        live = next((info for info in generations if not info.deleted), None)
+        named = pinned or (name == source.name and name[-1] != "/")
+        restoration = Restoration(source, live.generation if live else 0, named)
+        return _Candidate(restoration, at, overwritten=live is not None and live.created <= at)
+
+    def _decide(self, candidate: _Candidate, last_run: datetime) -> Restoration:
+        restoration, deleted, _ = candidate
+        blocked = restoration.replaces and not self._overwrite
+        if deleted < last_run and not (blocked or restoration.named):
+            when = f"it went at {deleted:%Y-%m-%dT%H:%M:%SZ}, before the last run of deletions"
+            return replace(restoration, skipped=when, too_early=True)
         if self._planned is not None:
-            if source.name in self._planned:
+            if restoration.source.name in self._planned:
                 return replace(restoration, skipped=_REPEATED)
-            self._planned.add(source.name)
-        return restoration.in_the_way() if live and not self._overwrite else restoration
+            self._planned.add(restoration.source.name)
+        return restoration.in_the_way() if blocked else restoration
+
+
+def _start_of_last_run(times: set[datetime]) -> datetime:
+    pairs = pairwise(sorted(times, reverse=True))
+    return next((later for later, earlier in pairs if later - earlier > _LONGEST_PAUSE), min(times))
 
 
 def restore(store: Store, plan: Iterable[Restoration]) -> Generator[Restoration, None, None]:

@@ -33,6 +33,7 @@ class Plan:
         self._exact = exact
         self._known = sources if isinstance(sources, Sequence) else None
         self._many = self._known is None or len(self._known) > 1
+        self.rerun_would_nest = False
 
     def __iter__(self) -> Iterator[Step]:
         plans = (
@@ -115,6 +116,7 @@ class Plan:
         if self._exact and destination.name.endswith("/") and not top.is_folder:
             raise failure(IsADirectoryError, destination, "With -T, a file needs a destination that is no folder")
         nest = not self.concatenates and (several or self._into_folder)
+        self.rerun_would_nest |= top.is_folder and not (nest or self._exact)
         if nest and backend is STDIN.backend:
             raise failure(IsADirectoryError, destination, "Standard input needs the name of a file to go to")
         steps = planning.tree(job, backend, chain([top], items), destination, nest=nest)
