@@ -31,7 +31,7 @@ def test_a_damaged_configuration_file_is_named_by_its_folder(stitchfs, here):
 def test_without_configuration_fsspec_is_not_imported(stitchfs, here):
     stitchfs.env |= {"FSSPEC_CONFIG_DIR": str(here), "PYTHONPROFILEIMPORTTIME": "1"}
     imported = [line.split()[-1] for line in stitchfs("ls", "gs://bkt").err.splitlines()]
-    assert "stitchfs.cli.fsspec_config" in imported
+    assert "stitchfs.settings" in imported
     assert "fsspec" not in imported
 
 

@@ -6,12 +6,17 @@ import logging
 import ssl
 import subprocess
 import sys
+import threading
+from concurrent.futures import Future
+from functools import partial
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
 from stitchfs.gcs import endpoint
+from stitchfs.gcs.grpc import channels
 from tests.gcs.test_auth import (  # noqa: F401 - fixtures
+    Machine,
     _no_settings_of_this_machine,
     account,
     authority,
@@ -19,9 +24,10 @@ from tests.gcs.test_auth import (  # noqa: F401 - fixtures
     issuer,
     shown,
 )
-from tests.network import json_reply, proxy, serve
+from tests.interrupts import Sweep
+from tests.network import Authority, json_reply, proxy, secure_server, serve
 from tests.platforms import needs_release
-from tests.support import connect
+from tests.support import connect, ops
 
 # ruff: noqa: F811 - the fixtures above are arguments below
 
@@ -216,3 +222,78 @@ def test_the_command_signs_as_the_account_and_doctor_names_it(server, iam, disco
     ((call, bearer, body),) = iam.calls
     assert (call, bearer, len(body["delegates"])) == ("two@p.test:signBlob", "Bearer s3cret-0", 1)
     assert "impersonating one@p.test, then two@p.test" in command("doctor", *flags).stdout
+
+
+# Compute Engine, and other universe domains
+
+
+@needs_release("google-auth", 2, 44)
+def test_the_metadata_server_is_reached_over_mutual_tls(server, tmp_path, monkeypatch):
+    def metadata(request):
+        if "/token" in request.path:
+            return json_reply({"access_token": "machine", "expires_in": 3600})
+        return json_reply({"email": "machine@p.test", "scopes": []})
+
+    from google.auth.compute_engine import _metadata, _mtls
+
+    machine = Authority(tmp_path)
+    machine.ca.issue_cert("machine.test").private_key_and_cert_chain_pem.write_to_path(tmp_path / "client.key")
+    context = machine.context()
+    context.verify_mode = ssl.CERT_REQUIRED
+    machine.ca.configure_trust(context)
+    server.grant("machine", "*")
+    with serve(metadata, context) as url:
+        # google-auth has no settings for these, which are fixed on a real machine.
+        (files,) = _mtls.should_use_mds_mtls.__defaults__
+        for config in (files, *_mtls.MdsMtlsAdapter.__init__.__defaults__):
+            monkeypatch.setattr(config, "ca_cert_path", machine.bundle)
+            monkeypatch.setattr(config, "client_combined_cert_path", tmp_path / "client.key")
+        monkeypatch.setattr(_metadata, "_GCE_METADATA_HOST", urlsplit(url).netloc)
+        monkeypatch.setattr(_metadata, "_GCE_DEFAULT_MDS_HOSTS", [urlsplit(url).netloc])
+        monkeypatch.setenv("GCE_METADATA_MTLS_MODE", "default")
+        connect(token="cloud", timeout=5).pipe("bkt/a", b"a")
+    assert server.requests[0].headers["Authorization"] == "Bearer machine"
+
+
+@pytest.mark.parametrize("named_by", ["variable", "credentials"])
+def test_another_universe_domain_is_no_emulator(server, authority, monkeypatch, named_by):
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST")
+    options = {"token": (machine := Machine())}
+    machine._universe_domain = "cloud.test"
+    if named_by == "variable":
+        monkeypatch.setenv("GOOGLE_CLOUD_UNIVERSE_DOMAIN", "cloud.test")
+    else:
+        options["endpoint_url"] = "https://storage.cloud.test"
+    with secure_server(authority.context("storage.cloud.test")) as far, proxy(far.url, []) as url:
+        monkeypatch.setenv("HTTPS_PROXY", url)
+        fs = connect(**options)
+        assert (fs.cat("bkt/a"), fs.on_google) == (b"a", True)
+        for call in (lambda: fs.ls(""), lambda: fs.mkdir("new-bucket")):
+            with pytest.raises(ValueError, match="needs a project"):
+                call()
+        assert not {"list_buckets", "create_bucket"} & set(ops(far))
+
+    route = channels.route_to(fs._store.client.endpoint)
+    assert (route.target, route.secure, route.proxy) == ("dns:///storage.cloud.test", True, url)
+
+
+# Ctrl-C
+
+
+@pytest.mark.parametrize(
+    "call",
+    [lambda fs: fs.project, lambda fs: fs.url("bkt/a"), lambda fs: fs.credentials.maybe_refresh()],
+    ids=["project", "url", "refresh"],
+)
+def test_an_interrupted_sign_in_holds_up_no_other_thread(server, call):
+    server.put("bkt/a", b"a")
+    for _ in (sweep := Sweep()):
+        fs = connect(token=Machine(), project="p", requester_pays=True, timeout=10)
+        sweep.interrupt(partial(call, fs))
+        assert in_thread_of_its_own(partial(fs.cat_file, "bkt/a")) == b"a"
+
+
+def in_thread_of_its_own(call):
+    result = Future()
+    threading.Thread(target=lambda: result.set_result(call()), daemon=True).start()
+    return result.result(timeout=20)

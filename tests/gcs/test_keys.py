@@ -372,7 +372,7 @@ class TestGivingKeys:
 
     @pytest.mark.parametrize(
         "text",
-        [None, "", NEW, f"encryption-key: {NEW}", f"encryption_key: '{NEW}", f"encryption_key: {NEW[:-3]}"],
+        [None, "", NEW, f"encrypton_key: {NEW}", f"encryption_key: '{NEW}", f"encryption_key: {NEW[:-3]}"],
         ids=["absent", "empty", "bare", "misspelt", "broken", "short"],
     )
     def test_a_bad_key_file_is_named_and_not_quoted(self, tmp_path, text):

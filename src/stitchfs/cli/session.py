@@ -11,12 +11,12 @@ from typing import Any
 import typer
 
 from stitchfs import paths
-from stitchfs.cli import fsspec_config, output
+from stitchfs.cli import output
 from stitchfs.cli.standard_streams import OutputFailed
-from stitchfs.gcs import gcloud
 from stitchfs.ops.store import Store
-from stitchfs.options import Options, bandwidth, sources, table, unknown
+from stitchfs.options import Options, bandwidth, table, unknown
 from stitchfs.runtime import system
+from stitchfs.settings import with_configured
 from stitchfs.transfer import mistyped
 from stitchfs.transfer.backends import foreign
 from stitchfs.transfer.backends.base import Location
@@ -37,7 +37,7 @@ class Session:
         """No request is made. The first call's `raw` stands."""
         if self._cloud is None:
             with usage():
-                options = sources.merge(self._flags(), fsspec_config.load(), gcloud.properties())
+                options = with_configured(self._flags())
                 for warning in unknown.review(options, table.CONSTRUCTOR):
                     output.say(f"warning: {warning}")
                 self._cloud = Cloud(Store(Options.parse(options)), raw, parses_generations=True)

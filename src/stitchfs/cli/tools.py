@@ -84,7 +84,7 @@ def doctor(
 
     def credentials() -> str:
         with signing_in("credentials"):
-            identity = store.client.identity.find()
+            identity = store.client.identity.found()
         account = getattr(identity.credentials, "service_account_email", None)
         return f"{identity.source} ({account})" if account else identity.source
 

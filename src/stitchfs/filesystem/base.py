@@ -107,8 +107,7 @@ class Base(Inherited, metaclass=Instances):
 
     @property
     def on_google(self) -> bool:
-        universe = os.environ.get("GOOGLE_CLOUD_UNIVERSE_DOMAIN", "").strip()
-        return self._store.client.url.endswith((".googleapis.com", f"//storage.{universe}"))
+        return self._store.client.endpoint.is_google
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:

@@ -10,12 +10,11 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, TypeVar
 
-from fsspec.config import conf
-
 from stitchfs.filesystem.inherited import Cached
 from stitchfs.gcs import gcloud
 from stitchfs.old_pickles import _handle_for  # noqa: F401
-from stitchfs.options import checks, sources, table
+from stitchfs.options import checks, table
+from stitchfs.settings import with_configured
 
 _FileSystem = TypeVar("_FileSystem")
 _HANDLE_PREFIX = "credentials-object:"
@@ -79,7 +78,7 @@ def as_json(option: Any) -> Any:
 class Instances(Cached):
     def __call__(cls: type[_FileSystem], *args: Any, **options: Any) -> _FileSystem:
         # What is configured becomes an argument, so a pickle takes its key and identity to a worker that lacks them.
-        options = sources.merge(options, conf, gcloud.properties())
+        options = with_configured(options)
         for name in options.keys() & {"asynchronous", "skip_instance_cache"}:  # fsspec reads these itself
             options[name] = checks.truth(name, options[name])
         if "token" in options:

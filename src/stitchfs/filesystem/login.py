@@ -12,7 +12,6 @@ from stitchfs.runtime.tasks import block_on
 class Login:
     def __init__(self, store: Store) -> None:
         self._client = store.client
-        self._token = store.options.token
 
     @property
     def project(self) -> str | None:
@@ -25,10 +24,8 @@ class Login:
             from google.oauth2.credentials import Credentials
 
         with signing_in("gs://"):
-            identity = self._client.identity.find()
-        if identity.credentials is None and identity.headers(self._client.timeout):  # a bare access token
-            return Credentials(self._token)
-        return identity.credentials
+            identity = self._client.identity.found()
+        return Credentials(identity.access_token) if identity.access_token else identity.credentials
 
     def maybe_refresh(self) -> None:
         """Have `credentials.token` be valid."""
@@ -36,7 +33,7 @@ class Login:
         while True:
             try:
                 with signing_in("gs://"):
-                    self._client.identity.headers(self._client.timeout)
+                    block_on(self._client.credentials(self._client.timeout))
                 return
             except Transient as fault:
                 block_on(retries.wait(fault))

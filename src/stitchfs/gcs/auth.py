@@ -9,10 +9,12 @@ from contextlib import contextmanager
 from datetime import UTC
 from typing import Any
 
-from stitchfs.gcs.credentials import CredentialsError, Found, impersonated, is_access_token, load, refresh
+from stitchfs.gcs.credentials import CredentialsError, Found, chosen, impersonated, is_access_token, load, refresh
 from stitchfs.http.messages import Transient
 from stitchfs.options import Options
 from stitchfs.runtime.forking import ForkAware, delaying_forks
+from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.threads import in_thread
 
 __all__ = ["CredentialsError", "Identity"]
 
@@ -20,18 +22,22 @@ _LOG_IN = "run `gcloud auth application-default login`, set GOOGLE_APPLICATION_C
 
 
 class Identity(ForkAware):
-    """The credentials of one filesystem. They are found on first use, and refreshed once however many threads ask."""
+    """The credentials of one filesystem. They are found on first use, and refreshed once however many threads ask.
+
+    `find`, `headers` and `replace` take locks, so only pool threads call them: Ctrl-C on a caller's thread could
+    leave a lock held.
+    """
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._found = False
+        self.is_found = False
         self._headers: tuple[str, ...] = ()
         self._token: object = None  # the one in `_headers`
         self._usable_until = 0.0
         self.credentials: Any = None
         self.project = options.project
         self.source = "anonymous"  # in words, for messages; never a secret
-        self._fixed_token: str | None = None
+        self.access_token: str | None = None  # one that was given as text, and cannot be refreshed
         super().__init__()
 
     def _renew(self) -> None:
@@ -40,13 +46,17 @@ class Identity(ForkAware):
 
     def find(self) -> Identity:
         with self._finding:
-            if not self._found:
+            if not self.is_found:
                 self._find()
-                self._found = True
+                self.is_found = True
         return self
 
+    def found(self) -> Identity:
+        """`find`, for any thread."""
+        return self if self.is_found else block_on(in_thread(self.find))
+
     def headers(self, timeout: float) -> tuple[str, ...]:
-        if not self._found:
+        if not self.is_found:
             self.find()
         credentials = self.credentials
         if credentials is not None and not (self._token is credentials.token and self._usable()):
@@ -60,7 +70,7 @@ class Identity(ForkAware):
     def headers_at_hand(self) -> tuple[str, ...] | None:
         """As `headers`, or `None` if that would wait."""
         credentials = self.credentials
-        ready = self._found and (credentials is None or (self._token is credentials.token and self._usable()))
+        ready = self.is_found and (credentials is None or (self._token is credentials.token and self._usable()))
         return self._headers if ready else None
 
     def replace(self, rejected: tuple[str, ...], timeout: float) -> bool:
@@ -78,14 +88,13 @@ class Identity(ForkAware):
         payer = self._options.requester_pays
         if payer is not True:
             return payer or None
-        if project := self.find().project:
+        if project := self.found().project:
             return project
         raise ValueError("requester_pays=True needs a project: pass project=, or requester_pays='PROJECT'")
 
     def explain_denial(self, status: int) -> str:
-        if self._fixed_token:
-            expired = "the access token passed as `token` has expired or is invalid, and cannot be refreshed"
-            return expired if status == 401 else ""
+        if self.access_token:
+            return f"{self.source} has expired or is invalid, and cannot be refreshed" if status == 401 else ""
         if self.credentials is not None:
             return f"using {self.source}"
         why = "" if self._options.token else " because no credentials were found"
@@ -93,19 +102,19 @@ class Identity(ForkAware):
 
     @delaying_forks()  # all of it, since google-auth imports as it searches
     def _find(self) -> None:
-        token, chain = self._options.token, self._options.impersonate_service_account
+        (token, setting), chain = chosen(self._options.token), self._options.impersonate_service_account
         if token == "anon":
             return
-        fixed = is_access_token(token)
+        fixed = is_access_token(token, setting) and f"the access token from {setting}"
         if fixed and not chain:
-            self._fixed_token, self.source = token, "a fixed access token"
+            self.access_token, self.source = token, fixed
             self._headers = (f"Authorization: Bearer {token}",)
             return
 
         from google.auth.credentials import AnonymousCredentials, with_scopes_if_required
         from google.oauth2.credentials import Credentials
 
-        found, project, self.source = Found(Credentials(token), None, "a fixed access token") if fixed else load(token)
+        found, project, self.source = Found(Credentials(token), None, fixed) if fixed else load(token, setting)
         self.project = self.project or project
         scope = f"https://www.googleapis.com/auth/devstorage.{self._options.access}"
         if found is None or isinstance(found, AnonymousCredentials):

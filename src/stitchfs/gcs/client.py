@@ -19,6 +19,7 @@ from stitchfs.http.retry import Clock, RetryState
 from stitchfs.http.throttle import Throttle
 from stitchfs.options import Options
 from stitchfs.runtime.forking import ForkAware
+from stitchfs.runtime.tasks import block_on
 from stitchfs.runtime.threads import in_thread
 
 
@@ -53,10 +54,11 @@ class Client:
 
     @property
     def endpoint(self) -> Endpoint:
+        """Known after `prepare` or any request. Before that, this waits for a pool thread to find it."""
         if found := self._shared.endpoint:
             return found
         with signing_in("gs://"):
-            return self._shared.resolve()
+            return block_on(in_thread(self._shared.resolve))
 
     @property
     def url(self) -> str:
@@ -65,7 +67,7 @@ class Client:
     @property
     def project(self) -> str | None:
         with signing_in("gs://"):
-            return self.identity.find().project
+            return self.identity.found().project
 
     def state_of(self, bucket: str) -> BucketState:
         states = self._shared.buckets
@@ -77,10 +79,20 @@ class Client:
     def retries(self, subject: object) -> RetryState:
         return RetryState(subject, self.timeout, self.clock, self.metrics)
 
+    async def prepare(self) -> None:
+        """For a coroutine that needs `endpoint`, `url` or `project` before its first request. They then never wait."""
+        with signing_in("gs://"):
+            if not self.identity.is_found:
+                await in_thread(self.identity.find)
+            if not self._shared.endpoint:
+                await in_thread(self._shared.resolve)
+
     async def credentials(self, timeout: float) -> tuple[str, ...]:
-        """As headers. Finding or refreshing them blocks, so that takes a thread."""
+        """As headers. Finding or refreshing them blocks and takes locks, so a pool thread does that."""
+        if (known := self._shared.endpoint) and known.claim_reload():
+            await in_thread(known.reload_certificate)
         headers = self.identity.headers_at_hand()
-        return await in_thread(self._sign_in, timeout) if headers is None or not self._shared.endpoint else headers
+        return await in_thread(self._sign_in, timeout) if headers is None or not known else headers
 
     def _sign_in(self, timeout: float) -> tuple[str, ...]:
         headers = self.identity.headers(timeout)

@@ -11,13 +11,14 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from stitchfs.gcs import gcloud
 from stitchfs.gcs.refusals import redacted
 from stitchfs.http.messages import Transient
 from stitchfs.runtime.forking import delaying_forks
+from stitchfs.text import decoded
 
 _VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
 _ACCESS_TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)
@@ -41,18 +42,30 @@ class Found(NamedTuple):
     source: str  # in words, for messages; never a secret
 
 
-def is_access_token(token: Any) -> bool:
+def is_access_token(token: Any, setting: str) -> bool:
     """A key or a mistyped path must fail here, rather than be sent to the service as a token."""
     if not isinstance(token, str) or token in ("google_default", "cloud") or _KEY.search(token):
         return False
     if token.lower().endswith(".json") or token.startswith(("/", "~", ".")) or os.path.isfile(token):
         return False
     if not _ACCESS_TOKEN.fullmatch(token):
-        raise CredentialsError("`token` is neither an access token nor the name of a file")
+        raise CredentialsError(f"{setting} is neither an access token nor the name of a file")
     return True
 
 
-def load(token: Any) -> Found:
+def chosen(token: Any) -> tuple[Any, str]:
+    """`token`, or what is configured in its place, and the name of that setting. `None` leaves it to google-auth."""
+    if token not in (None, "google_default"):
+        return token, "`token`"
+    if file := os.environ.get(_VARIABLE):
+        return Path(file), _VARIABLE
+    try:
+        return gcloud.login() or (token, "`token`")
+    except ValueError as error:
+        raise CredentialsError(str(error)) from None
+
+
+def load(token: Any, setting: str) -> Found:
     import google.auth
     from google.auth import compute_engine, exceptions
 
@@ -63,9 +76,7 @@ def load(token: Any) -> Found:
     if hasattr(token, "refresh"):
         return Found(token, getattr(token, "project_id", None), "the Credentials object passed as `token`")
     if token not in (None, "google_default"):
-        return _from_file(os.fspath(token), "`token`")
-    if file := os.environ.get(_VARIABLE):
-        return _from_file(file, _VARIABLE)
+        return _from_file(os.fspath(token), setting)
     try:
         return Found(*google.auth.default(), source="application default credentials")
     except (exceptions.GoogleAuthError, ValueError, TypeError, AttributeError) as error:
@@ -89,9 +100,14 @@ def refresh(credentials: Any, source: str, timeout: float) -> None:
         from google.auth import exceptions
         from google.auth.transport.requests import Request
 
+    # A subclass, since google-auth sets up mutual TLS to the metadata server through the request's `session`.
+    class TimedRequest(Request):
+        def __call__(self, *args: Any, **kwargs: Any) -> Any:
+            return super().__call__(*args, **{"timeout": timeout, **kwargs})  # type: ignore[no-untyped-call]
+
     try:
         with requests.Session() as session:  # closed at once, so that no child inherits its socket
-            credentials.refresh(partial(Request(session), timeout=timeout))
+            credentials.refresh(TimedRequest(session))
     except exceptions.GoogleAuthError as error:
         cause, retryable = f"Cannot refresh {source}: {_cause(error)}", error.retryable
         with suppress(LookupError, TypeError, ValueError):  # IAM's reply comes unread
@@ -115,9 +131,12 @@ def _from_file(file: str, setting: str) -> Found:
             )
     source = f"the credentials in {file!r}"
     try:
-        info = json.loads(Path(file).expanduser().read_bytes())
+        with open(os.path.expanduser(file), "rb") as stored, decoded(stored) as text:
+            info = json.load(text)
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not valid JSON"
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"{cause}, at line {error.lineno}"
         raise CredentialsError(f"Cannot read {source}: {cause}") from None
     if not isinstance(info, dict):
         raise CredentialsError(f"Cannot read {source}: it is not a JSON object")

@@ -1,5 +1,6 @@
 """Where requests go and how they get there, as users of Google's SDK expect."""
 
+import math
 import os
 import sys
 import time
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import pycurl
 
@@ -33,21 +34,30 @@ CurlSettings = list[tuple[int, Any]]
 class Endpoint:
     """The service's address, and how libcurl reaches it. It follows a client certificate that is rotated."""
 
-    def __init__(self, url: str, certificate: CurlSettings) -> None:
+    def __init__(self, url: str, certificate: CurlSettings, *, is_google: bool) -> None:
         self.url = url
+        self.is_google = is_google  # the real service, in any universe domain
         self._route = [*_proxy(url), *_trust(url)]
         self._settings = self._route + certificate
-        self._reload_at = time.monotonic() + _RELOAD_SECONDS if certificate else None
+        self._reload_at = time.monotonic() + _RELOAD_SECONDS if certificate else math.inf
 
     def curl_settings(self) -> CurlSettings:
-        """The same list until the certificate changes. Every few seconds, a call reads that again."""
-        if self._reload_at is not None and (started := time.monotonic()) >= self._reload_at:
-            self._reload_at = started + _RELOAD_SECONDS  # other threads go on meanwhile
-            with suppress(CredentialsError):  # halfway through a rotation, the old one has to serve
-                if (settings := self._route + _load_certificate()) != self._settings:
-                    self._settings = settings
-            self._reload_at += 100 * (time.monotonic() - started)  # a device's comes from a slow command
+        """The same list until the certificate changes."""
         return self._settings
+
+    def claim_reload(self) -> bool:
+        """True every few seconds, for the one request that is to reload the certificate. Others go on meanwhile."""
+        if (now := time.monotonic()) < self._reload_at:
+            return False
+        self._reload_at = now + _RELOAD_SECONDS
+        return True
+
+    def reload_certificate(self) -> None:
+        started = time.monotonic()
+        with suppress(CredentialsError):  # halfway through a rotation, the old one has to serve
+            if (settings := self._route + _load_certificate()) != self._settings:
+                self._settings = settings
+        self._reload_at += 100 * (time.monotonic() - started)  # a device's comes from a slow command
 
 
 @delaying_forks()
@@ -57,7 +67,7 @@ def resolve(options: Options, identity: Identity) -> Endpoint:
     mutual = os.environ.get("GOOGLE_API_USE_MTLS_ENDPOINT", "auto")
     if url == _DEFAULT_URL and (mutual == "always" or (certificate and mutual != "never")):
         url = _MUTUAL_TLS_URL
-    return Endpoint(url, certificate)
+    return Endpoint(url, certificate, is_google=_is_google(url, identity))
 
 
 def sign(identity: Identity, url: str, path: ObjectPath, expiration: timedelta, **given: Any) -> str:
@@ -65,7 +75,7 @@ def sign(identity: Identity, url: str, path: ObjectPath, expiration: timedelta, 
     options |= {name: value for name, value in given.items() if value is not None}
     client = options.get("client")
     # A client has no public name for its credentials. Should the private one go, the SDK signs unaided.
-    own = getattr(client, "_credentials", None) if client else identity.find().credentials
+    own = getattr(client, "_credentials", None) if client else identity.found().credentials
     credentials = options.get("credentials") or own
     if (credentials or not client) and not (hasattr(credentials, "sign_bytes") or "access_token" in options):
         source = "the credentials given" if client or "credentials" in options else identity.source
@@ -112,6 +122,18 @@ def _implied_url(credentials: Any) -> str:
     # The SDK takes STORAGE_EMULATOR_HOST=default, which means no emulator, for an address.
     url = str(client.api_endpoint).rstrip("/")
     return url if "://" in url else f"https://storage.{client.universe_domain}"
+
+
+def _is_google(url: str, identity: Identity) -> bool:
+    address = urlsplit(url)
+    if address.scheme != "https" or not (host := address.hostname):
+        return False
+    if host.endswith(".googleapis.com") or host == f"storage.{os.environ.get('GOOGLE_CLOUD_UNIVERSE_DOMAIN')}".lower():
+        return True
+    if not host.startswith("storage.") or (credentials := identity.find().credentials) is None:
+        return False
+    with _google_auth("Cannot use the credentials"):
+        return host == f"storage.{getattr(credentials, 'universe_domain', None)}"
 
 
 def _sdk_client(credentials: Any) -> Any:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 from stitchfs.errors import failure
+from stitchfs.gcs import gcloud
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.options import Options
-from stitchfs.options.keys import CustomerKey, Encryption, decryption_keys, encryption_key
+from stitchfs.options.keys import CustomerKey, Encryption
+from stitchfs.options.table import OPTIONS
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.forking import delaying_forks
 
 _REMEMBERED = 4096
-_FILE_FIELDS: dict[str, Any] = {"encryption_key": encryption_key, "decryption_keys": decryption_keys}
 
 
 class Keyring:
@@ -85,19 +84,6 @@ def _with_key_file(options: Options) -> Options:
     """gcloud's key store, which supplies whichever of its two fields was not given."""
     if not (path := options.key_store_path):
         return options
-    with delaying_forks():
-        import yaml  # the command starts faster without it
-
-    try:
-        with open(path, "rb") as file:
-            stored = yaml.load(file, yaml.BaseLoader)
-    except OSError as error:
-        raise ValueError(f"The key file {path!r} cannot be read: {error.strerror}") from None
-    except yaml.YAMLError:  # which quotes the file, so it must not even be the context of another error
-        stored = None
-    if not (isinstance(stored, dict) and stored and stored.keys() <= _FILE_FIELDS.keys()):
-        raise ValueError(
-            f"The key file {path!r} must be YAML with encryption_key, decryption_keys or both, and no more"
-        )
-    wanted = [name for name, value in stored.items() if value and not getattr(options, name)]
-    return replace(options, **{name: _FILE_FIELDS[name](f"{name} in {path!r}", stored[name]) for name in wanted})
+    stored = gcloud.key_store(path)
+    wanted = [name for name in stored if not getattr(options, name)]
+    return replace(options, **{name: OPTIONS[name].check(f"{name} in {path!r}", stored[name]) for name in wanted})

@@ -72,7 +72,7 @@ def route_to(endpoint: Endpoint) -> Route:
     if _obstacle:
         raise NoGrpc(_obstacle)
     url = urlsplit(endpoint.url)
-    if not (url.scheme == "https" and (url.hostname or "").endswith(".googleapis.com")):
+    if not endpoint.is_google:
         if not (address := os.environ.get(_ADDRESS_VARIABLE, "").strip()):
             raise NoGrpc(f"The endpoint is not Google's, so set {_ADDRESS_VARIABLE} to its gRPC address")
         url = urlsplit(address if "://" in address else f"http://{address}")

@@ -19,10 +19,11 @@ class BucketCalls(Api):
         return await self.json(Call("storage_layout", "GET", route, ObjectPath(self.name)))
 
     async def list_buckets(self) -> list[str]:
-        return await self._names(Call("list_buckets", "GET", "/storage/v1/b", "gs://", {"project": self._project()}))
+        query = {"project": await self._project()}
+        return await self._names(Call("list_buckets", "GET", "/storage/v1/b", "gs://", query))
 
     async def create(self, fields: Json, query: Json) -> None:
-        query, fields = {"project": self._project(), **query}, {**fields, "name": self.name}
+        query, fields = {"project": await self._project(), **query}, {**fields, "name": self.name}
         await self._create(Call("create_bucket", "POST", "/storage/v1/b", ObjectPath(self.name), query, fields))
 
     async def update(self, fields: Json) -> None:
@@ -69,10 +70,11 @@ class BucketCalls(Api):
     def _folder_route(self, folder: ObjectPath, managed: bool = False) -> str:
         return f"{self._folders(managed)}/{escape(folder.key)}"
 
-    def _project(self) -> str:
+    async def _project(self) -> str:
+        await self.client.prepare()
         if project := self.client.project:
             return project
-        if self.client.url.endswith(".googleapis.com"):
+        if self.client.endpoint.is_google:
             raise ValueError("Listing or making buckets needs a project: pass project=, or set GOOGLE_CLOUD_PROJECT")
         return "none"  # emulators want one, but any will do
 
