@@ -8,6 +8,7 @@ import urllib.request
 
 import pytest
 
+from stitchfs.testing import Fault
 from tests.platforms import needs_release
 from tests.support import ops, python
 from tests.transfer.trees import seed
@@ -274,3 +275,12 @@ def test_cat_of_a_pattern_that_matches_only_folders_fails(stitchfs, server):
 def test_a_quiet_stat_of_a_missing_object_prints_nothing(stitchfs):
     done = stitchfs("-q", "stat", "gs://bkt/absent", status=1)
     assert done.out + done.err == ""
+
+
+@pytest.mark.parametrize("status", [403, 503])
+@pytest.mark.parametrize("words", [["-q", "gs://bkt/a"], ["gs://bkt/a*"]], ids=str)
+def test_stat_does_not_call_an_object_missing_if_it_cannot_tell(stitchfs, server, status, words):
+    server.put("bkt/a", b"a")
+    server.inject(Fault("status", op="stat", name="a", status=status, times=None))
+    server.inject(Fault("status", op="list", status=status, times=None))
+    assert "error: gs://bkt/a" in stitchfs("stat", "--timeout", 0.2, *words, status=3).err

@@ -32,6 +32,7 @@ SAVED_AGAIN = {
     "gsutil's column": lambda text: text.replace("Md5,", "Md5,UploadId,").replace(",1,", ",,1,").replace("1,,1", "1,1"),
     "UTF-16": lambda text: text.encode("utf-16"),
     "UTF-16, big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "sizes with a point": lambda text: text.replace(",1,1,", ",1.0,1.0,"),
     "cut short": lambda text: text + "file://d/c,gs://bkt/d/c,2026",
 }
 

@@ -1,4 +1,8 @@
-"""`tail` of several objects, and `-F`."""
+"""`tail` of several objects, `-F`, and counts from the start."""
+
+import gzip
+
+import pytest
 
 from stitchfs.testing import Fault
 from tests.support import eventually, ops
@@ -49,3 +53,29 @@ def test_a_pattern_takes_in_new_objects_and_only_lists_idle_ones(stitchfs, serve
     fs.append("bkt/a.log", b"5\n")
     expect(process.stdout, "\n==> gs://bkt/a.log <==\n5\n")
     eventually(lambda: set(ops(server)[-8:]) == {"list"})
+
+
+@pytest.mark.parametrize(
+    ("flag", "count", "printed"),
+    [
+        ("-n", "+2", "23456"),
+        ("-n", "+0", "123456"),
+        ("-n", "+9", ""),
+        ("-n", "-2", "56"),
+        ("-c", "+9", "56"),
+        ("-c", "+99", ""),
+    ],
+)
+def test_a_plus_counts_from_the_start(stitchfs, server, flag, count, printed):
+    server.put("bkt/plain", data := b"1\n2\n3\n4\n5\n6\n")
+    server.put("bkt/packed", gzip.compress(data), contentEncoding="gzip")
+    assert stitchfs("tail", "-q", flag, count, "gs://bkt/plain", "gs://bkt/packed").lines == list(printed * 2)
+
+
+@pytest.mark.parametrize("words", [["-n", "+3"], ["-c", "+5"]])
+def test_a_start_that_has_yet_to_be_written_is_awaited(stitchfs, server, fs, words):
+    server.put("bkt/log", b"1\n")
+    process = stitchfs.start("tail", "-f", *words, "-s", 0.02, "gs://bkt/log")
+    eventually(lambda: len(server.requests) > 2)
+    fs.append("bkt/log", b"2\n3\n")
+    expect(process.stdout, "3\n")

@@ -125,7 +125,7 @@ def _status(session: "Session", command: Callable[[], None]) -> int:
             sys.stdout.flush()
     except Interrupted as interrupted:
         return interrupted.status
-    except typer.BadParameter:
+    except (typer.BadParameter, typer.Exit):
         raise
     except Exception as error:  # other filesystems and Dask have errors of their own
         if isinstance(error, OutputFailed) and system.is_closed_pipe(error):

@@ -96,3 +96,10 @@ def byte_range(text: str) -> tuple[int, int | None]:
     if not found[1]:
         return (-int(found[2]), None) if int(found[2]) else (0, 0)
     return int(found[1]), int(found[2]) + 1 if found[2] else None
+
+
+def tail_count(text: str) -> tuple[int, bool]:
+    """The number, and whether it counts from the start, as `+2` does."""
+    if not (found := re.fullmatch(r"([+-]?)(\d{1,18})", text.strip(), re.ASCII)):
+        raise ValueError(f"{text!r} is not a count such as 10 (the last ten) or +2 (from the second on)")
+    return int(found[2]), found[1] == "+"

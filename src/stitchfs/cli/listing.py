@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from stitchfs.cli import arguments as args
 from stitchfs.cli import output
 from stitchfs.cli.session import Session, usage
+from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
@@ -64,6 +65,8 @@ def ls(
 def stat(session: Session, urls: args.Urls, as_json: args.Json = False) -> None:
     """Print all that is known of objects.
 
+    The exit status is 1 if one is missing, and 3 if that could not be learned.
+
     \b
     Examples:
       stitchfs stat gs://my-bucket/report.pdf
@@ -71,18 +74,26 @@ def stat(session: Session, urls: args.Urls, as_json: args.Json = False) -> None:
     """
     with usage():
         names = [session.in_bucket(url) for url in urls]
+    session.connect()
+    unanswered = False
     for name in names:
-        with session.attempting(f"gs://{name}"):
-            try:
-                for entry in entries(session, name, listing.EVERYTHING, recursive=False, inside=False):
-                    if as_json:
-                        output.emit_json(_record(entry))
-                    elif not session.quiet:
-                        _print_fields(entry)
-            except FileNotFoundError:
-                if not session.quiet:
-                    raise
+        try:
+            for entry in entries(session, name, listing.EVERYTHING, recursive=False, inside=False):
+                if as_json:
+                    output.emit_json(_record(entry))
+                elif not session.quiet:
+                    _print_fields(entry)
+        except OutputFailed:
+            raise
+        except Exception as error:
+            missing = isinstance(error, FileNotFoundError)
+            unanswered |= not missing
+            if missing and session.quiet:
                 session.failures += 1  # to a script that asks, this is an answer
+            else:
+                session.fail(error, f"gs://{name}")
+    if unanswered:
+        raise Exit(3)
 
 
 def du(

@@ -23,12 +23,16 @@ from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer.plan.gcloud_rules import no_matches
 
+_Start = tuple[int, int]  # a position, and how many lines to skip from there
+
 
 def tail(
     session: Session,
     urls: args.Urls,
-    lines: Annotated[int, Option("--lines", "-n", min=0, metavar="N", help="Print the last N lines.")] = 10,
-    size: Annotated[int | None, Option("--bytes", "-c", min=0, metavar="N", help="Print the last N bytes.")] = None,
+    lines: Annotated[
+        str, Option("--lines", "-n", metavar="N", help="The last N lines, or with +N, from line N.")
+    ] = "10",
+    size: Annotated[str | None, Option("--bytes", "-c", metavar="N", help="The same, in bytes.")] = None,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on printing whatever is appended.")] = False,
     retry: Annotated[bool, Option("-F", help="As -f, and wait for objects that are missing or new.")] = False,
     interval: Annotated[
@@ -44,9 +48,12 @@ def tail(
     """
     with usage():
         names = [session.in_bucket(url) for url in urls]
+        count, from_start = args.tail_count(lines if size is None else size)
 
-    def start(reader: Reader) -> int:
-        return start_of_last_lines(reader, lines) if size is None else max(0, block_on(reader.size()) - size)
+    def start(reader: Reader) -> _Start:
+        if from_start:
+            return (0, max(0, count - 1)) if size is None else (max(0, count - 1), 0)
+        return start_of_last_lines(reader, count) if size is None else max(0, block_on(reader.size()) - count), 0
 
     tails = _Tails(session, start, follow=follow or retry, retry=retry, headed=len(names) > 1)
     with closing(tails):
@@ -62,7 +69,8 @@ class _Place:
     """How far one object has been printed."""
 
     reader: Reader | None = None
-    position: int | None = None  # `None`: near the end, as the options say
+    position: int | None = None  # `None`: where the options say
+    lines_to_skip: int = 0
     listed: int | None = None  # the generation in the listing that was last acted on
 
 
@@ -70,7 +78,7 @@ class _Tails:
     """Prints objects by turns. One that appears later, or is replaced, is printed from its start."""
 
     def __init__(
-        self, session: Session, start: Callable[[Reader], int], *, follow: bool, retry: bool, headed: bool
+        self, session: Session, start: Callable[[Reader], _Start], *, follow: bool, retry: bool, headed: bool
     ) -> None:
         self._session = session
         self._start = start
@@ -131,7 +139,7 @@ class _Tails:
             try:
                 self._print_rest(path, place)
             except FileNotFoundError:
-                place.position = 0
+                place.position = place.lines_to_skip = 0
                 raise
             if not self._follow:
                 _close(self._places.pop(path))
@@ -145,12 +153,12 @@ class _Tails:
         while True:
             try:
                 if place.position is None:
-                    place.position = self._start(reader)
+                    place.position, place.lines_to_skip = self._start(reader)
                     self._announce(path)
                 for data in blocks(reader, place.position):
                     self._warned.discard(str(path))
                     self._announce(path)
-                    sys.stdout.buffer.write(data)
+                    sys.stdout.buffer.write(_past_skipped_lines(place, data))
                     sys.stdout.buffer.flush()
                     place.position += len(data)
                 return
@@ -158,7 +166,7 @@ class _Tails:
                 if not self._follow:
                     raise
             _close(place)
-            place.position = 0
+            place.position = place.lines_to_skip = 0
             reader = place.reader = open_file(self._session.store, path, follow=True)
             output.say(f"warning: {path} was replaced; following it from its start")
 
@@ -184,6 +192,14 @@ class _Tails:
                 output.say(f"warning: {output.explain(error, subject)}; waiting for it")
         else:
             self._warned.discard(subject)
+
+
+def _past_skipped_lines(place: _Place, data: memoryview) -> bytes | memoryview:
+    if not place.lines_to_skip:
+        return data
+    *skipped, rest = bytes(data).split(b"\n", place.lines_to_skip)
+    place.lines_to_skip -= len(skipped)
+    return b"" if place.lines_to_skip else rest
 
 
 def _close(place: _Place) -> None:

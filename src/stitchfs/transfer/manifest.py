@@ -114,7 +114,7 @@ def _logged(row: dict[str, str]) -> Logged:
         return Logged(found[1])
     with suppress(ValueError):
         start = datetime.fromisoformat(row.get("start", "").strip())
-        return Logged("", row.get("source size", "").strip(), start.replace(tzinfo=start.tzinfo or UTC).timestamp())
+        return Logged("", float(row.get("source size", "")), start.replace(tzinfo=start.tzinfo or UTC).timestamp())
     return NOT_LOGGED
 
 

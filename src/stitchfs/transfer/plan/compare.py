@@ -65,7 +65,7 @@ def is_logged(step: Copy, logged: Logged) -> bool:
     item = step.item
     if logged.fingerprint or step.fingerprint is None:
         return logged.fingerprint == step.fingerprint
-    if logged.started is None or logged.size != str(item.size) or item.generation:
+    if logged.started is None or logged.size != item.size or item.generation:
         return False
     if item.stat:
         return max(item.stat.st_mtime, item.stat.st_ctime) < logged.started

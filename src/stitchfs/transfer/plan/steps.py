@@ -63,7 +63,7 @@ class Logged(NamedTuple):
 
     fingerprint: str = ""
     # A row of gcloud's or of an earlier release has no fingerprint, only these.
-    size: str = ""
+    size: float | None = None
     started: float | None = None
 
 
