@@ -154,7 +154,7 @@ class TestLostReplies:
         server.inject(Fault("drop_reply", op="move"))
         server.before("move", lambda: server.advance(3600), skip=1)  # the service forgets the first request
         connect(decryption_keys=OLD, speed=50).mv_file("bkt/a", "bkt/b")
-        assert [request.status for request in server.requests if request.op == "move"][-1] == 404
+        assert [request.status for request in server.requests if request.op == "move"][-1] == 403
         assert (server.names("bkt"), key_of(server, "bkt/b")) == (["b"], OLD)
 
     def test_the_same_bytes_without_the_key_are_not_taken_for_the_write(self, server, keyed):
@@ -278,7 +278,7 @@ class TestCopying:
     def test_a_copy_onto_itself_rotates_the_key(self, server, keyed):
         connect(encryption_key=OLD).pipe_file("bkt/a", b"secret", metadata={"k": "v"})
         keyed.copy("bkt/a", "bkt/a")
-        assert (key_of(server, "bkt/a"), server.stat("bkt/a")["metadata"]) == (NEW, {"k": "v"})
+        assert (key_of(server, "bkt/a"), keyed.info("bkt/a")["metadata"]) == (NEW, {"k": "v"})
 
 
 class TestSecrecy:

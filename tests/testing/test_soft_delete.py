@@ -85,7 +85,7 @@ def test_without_a_policy(api, rebuild):
     rebuild(softDeletePolicy={"retentionDurationSeconds": 0})
     old, _ = (api.upload("k").json["generation"] for _ in range(2))
     assert "Soft delete policy is required" in api.list(softDeleted="true").message
-    assert api.restore("k", generation=old).error == (412, "softDeletePolicyNotSet")
+    assert api.restore("k", generation=old).error == (400, "invalid")
 
 
 def test_the_oldest_make_room(api, emu):

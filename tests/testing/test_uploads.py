@@ -64,7 +64,7 @@ def test_resumable_protocol(api, emu):
     session = api.start("k")
     nothing = api.chunk(session, 0, b"")
     assert (nothing.status, nothing.headers["Range"]) == (308, None)
-    assert api.chunk(session, 0, A + b"odd").status == 400
+    assert api.chunk(session, 0, b"too short").status == 400
     assert api.chunk(session, QUANTUM, B).status == 400
     assert api.chunk(session, 0, A).headers["Range"] == f"bytes=0-{QUANTUM - 1}"
     assert api.chunk(session, 0, B + B).headers["Range"] == f"bytes=0-{2 * QUANTUM - 1}"
@@ -74,6 +74,15 @@ def test_resumable_protocol(api, emu):
     done = api.chunk(session, 2 * QUANTUM, b"end", len(whole), {"X-Goog-Hash": f"crc32c={crc32c(whole)}"})
     assert emu.get("bkt/k") == whole
     assert api.chunk(session, 0, b"").json == api.request("DELETE", session).json == done.json
+
+
+def test_an_unaligned_chunk_is_kept_down_to_a_multiple_of_256_kib(api, emu):
+    session = api.start("k")
+    answer = api.chunk(session, 0, A + b"odd")
+    assert (answer.status, answer.headers["Range"]) == (308, f"bytes=0-{QUANTUM - 1}")
+    assert api.chunk(session, QUANTUM + 3, b"end", QUANTUM + 6).status == 400
+    assert api.chunk(session, QUANTUM, b"end", QUANTUM + 3).status == 200
+    assert emu.get("bkt/k") == A + b"end"
 
 
 def test_content_range_must_match_the_body(api):

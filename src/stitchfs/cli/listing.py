@@ -189,7 +189,7 @@ def _long_line(entry: Entry, readable: bool, pinned: bool) -> str:
 def _record(entry: Entry, pinned: bool = False) -> dict[str, object]:
     if isinstance(entry, Directory):
         return {"url": _url(entry), "type": "directory"}
-    return {"url": _url(entry, pinned), "type": "file", **entry.resource, "size": entry.size}
+    return {"url": _url(entry, pinned), "type": "file", **entry.public_fields(), "size": entry.size}
 
 
 def _print_fields(entry: Entry) -> None:

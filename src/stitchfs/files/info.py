@@ -23,7 +23,8 @@ def as_info(entry: Entry, versions: bool = False) -> Info:
             "bucket": entry.path.bucket,
             "storageClass": "DIRECTORY",
         }
-    info = {**entry.resource, "name": name, "size": entry.size, "type": "file"}
+    info = entry.public_fields()
+    info["name"], info["size"], info["type"] = name, entry.size, "file"
     if "updated" in info:
         info["mtime"] = datetime.fromisoformat(info["updated"])
     if "timeCreated" in info:

@@ -58,6 +58,7 @@ class Page(NamedTuple):
     items: list[ObjectInfo]
     prefixes: list[str]
     token: str | None
+    date: str = ""  # the reply's `Date` header
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +83,7 @@ class UploadSession(Protocol):
     """An upload in several steps, which nobody sees until it is finished."""
 
     url: str  # by which it can be resumed. It is a credential, and goes in no message
+    makes_temporary: bool  # whether its bytes wait in a temporary object
 
     async def send(self, payload: Payload, start: int, on_sent: OnSent | None = None) -> None:
         """Have the service keep `payload`, which lies at `start`. Both are multiples of `CHUNK_ALIGNMENT`."""
@@ -129,7 +131,8 @@ class Bucket(ABC):
     def media_url(self, path: ObjectPath) -> str: ...
 
     @abstractmethod
-    async def stat(self, path: ObjectPath) -> ObjectInfo: ...
+    async def stat(self, path: ObjectPath) -> ObjectInfo:
+        """With its ACL, if the role may see that."""
 
     async def stat_if_exists(self, path: ObjectPath) -> ObjectInfo | None:
         try:
@@ -143,7 +146,10 @@ class Bucket(ABC):
 
     @abstractmethod
     async def list_page(self, prefix: ObjectPath, query: Json) -> Page:
-        """An unfinalised object's size may lag, unless the query's `fields` name `timeFinalized`."""
+        """An unfinalised object's size may lag, unless the query's `fields` name `timeFinalized`.
+
+        Only a listing of old generations has ACLs, which restoring them needs.
+        """
 
     @abstractmethod
     async def insert(self, to: Destination, payload: Payload, on_sent: OnSent | None = None) -> ObjectInfo:
@@ -162,11 +168,14 @@ class Bucket(ABC):
 
     @abstractmethod
     async def move(self, source: ObjectInfo, to: Destination) -> ObjectInfo:
-        """Rename atomically."""
+        """Rename atomically. The object keeps all its fields, its ACL and its key."""
 
     @abstractmethod
     async def restore(self, source: ObjectInfo, to: Destination) -> ObjectInfo:
-        """Make a live copy of a soft-deleted generation, under its own name. `to` gives only the condition."""
+        """Make a live copy of a soft-deleted generation, under its own name.
+
+        `to` gives the condition. If it has an ACL, the source's is kept.
+        """
 
     async def take_over(self, base: ObjectInfo) -> AppendStream:
         """Become the one writer of an unfinalised object, and fence any other."""

@@ -59,10 +59,10 @@ class Keyring:
         cause = f"The object is encrypted with the customer-supplied key whose SHA-256 is {info.key_sha256}"
         raise failure(PermissionError, info.path, f"{cause}, but {problem}; add it to decryption_keys=")
 
-    def for_update(self, base: ObjectInfo, kms_key_name: str | None) -> Encryption:
+    def for_update(self, base: ObjectInfo, asked: Encryption) -> Encryption:
         """For a generation that is made from `base`: the key asked for, else the default, else the one that it has."""
         own = self.require(base) or base.kms_key_name
-        return kms_key_name or self.default or own
+        return asked or self.default or own
 
     def suits(self, info: ObjectInfo) -> bool:
         """Whether the object is already encrypted as a new one would be."""

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from stitchfs import crc32c
 from stitchfs.http.congestion import StreamLimit
 from stitchfs.options.keys import Encryption
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.forking import delaying_forks
 
 Json = dict[str, Any]
 Content = tuple[int, int | None]  # a size and a CRC32C
+Acl = str | list[Json] | None  # a predefined ACL's name, or entries
 
 _SETTABLE = (
     "contentType", "contentEncoding", "contentDisposition", "contentLanguage",
@@ -94,6 +96,12 @@ class ObjectInfo:
         return (self.resource.get("customerEncryption") or {}).get("keySha256")
 
     @property
+    def acl(self) -> Acl:
+        """As it can be sent again. `None` under uniform access, or if the role may not see it."""
+        acl: Acl = self.resource.get("acl") or None
+        return [{"entity": entry["entity"], "role": entry["role"]} for entry in acl] if isinstance(acl, list) else acl
+
+    @property
     def created(self) -> datetime:
         return datetime.fromisoformat(self.resource["timeCreated"])
 
@@ -110,6 +118,13 @@ class ObjectInfo:
     @property
     def soft_deleted(self) -> bool:
         return "softDeleteTime" in self.resource
+
+    def public_fields(self) -> Json:
+        """What `info` and the command show. Most listings have no ACLs, so they leave those out everywhere."""
+        fields = dict(self.resource)
+        fields.pop("acl", None)
+        fields.pop("owner", None)
+        return fields
 
     def settable_fields(self) -> Json:
         """What a new generation loses unless it is sent again."""
@@ -148,7 +163,7 @@ class Destination:
     path: ObjectPath
     fields: Json = field(default_factory=dict)
     encryption: Encryption = None  # if none, the client's default, and then the bucket's
-    acl: str | None = None
+    acl: Acl = None  # if none, the bucket's default
     if_generation: int | None = None
     if_metageneration: int | None = None
     attempts: Attempts = field(default_factory=Attempts)
@@ -160,8 +175,25 @@ class Destination:
     def temporary(self) -> bool:
         return self.path.stands_for is not None
 
+    @property
+    def predefined_acl(self) -> str | None:
+        return self.acl if isinstance(self.acl, str) else None
+
+    def for_temporary(self, path: ObjectPath) -> Destination:
+        """A new temporary object with this one's class and key, as compose requires, and with its ACL."""
+        fields = {"storageClass": self.fields["storageClass"]} if "storageClass" in self.fields else {}
+        return Destination(path, fields, self.encryption, self.acl, if_generation=0)
+
     def query(self, acl: str = "predefinedAcl") -> Json:
-        return {"ifGenerationMatch": self.if_generation, "ifMetagenerationMatch": self.if_metageneration, acl: self.acl}
+        conditions = {"ifGenerationMatch": self.if_generation, "ifMetagenerationMatch": self.if_metageneration}
+        return {**conditions, acl: self.predefined_acl}
+
+    def resource(self) -> Json:
+        return {**self.fields, "acl": self.acl} if isinstance(self.acl, list) else self.fields
+
+    def result(self, reply: Json) -> ObjectInfo:
+        """The generation that was written. The next one needs its ACL, which not every reply shows."""
+        return ObjectInfo(self.path.bucket, {"acl": self.acl, **reply} if self.acl else reply)
 
 
 def joined(sources: Sequence[ObjectInfo]) -> Content:
@@ -171,6 +203,15 @@ def joined(sources: Sequence[ObjectInfo]) -> Content:
             return size, None
         crc = crc32c.combine(crc, source.crc, source.size)
     return size, crc
+
+
+def reply_time(date: str) -> datetime | None:
+    """The service's time in a `Date` header, which is rounded down to a second."""
+    with delaying_forks():
+        from email.utils import parsedate  # the command starts faster without it
+
+    parsed = parsedate(date)
+    return datetime(*parsed[:6], tzinfo=UTC) if parsed else None
 
 
 def is_gzip(content_encoding: str | None) -> bool:

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from stitchfs.testing import _roles as roles
-from stitchfs.testing._messages import ApiError, Request, invalid
+from stitchfs.testing._messages import ApiError, Caller, Request, invalid
 from stitchfs.testing._rules import WEEK, parse_timestamp
 
 
@@ -37,15 +36,17 @@ class Access:
     def authenticate(self, request: Request) -> None:
         if "X-Goog-Date" in request.query:
             self._check_signed_url(request)
-        if self._enforced and not self._current_grants(self._caller(request)):
-            raise _unauthenticated(request)
+        if self._enforced:
+            if not self._current_grants(token := self._caller(request)):
+                raise _unauthenticated(request)
+            request.caller = self._as_caller(token)
 
     def allows(self, request: Request, permission: str, name: str = "") -> bool:
-        return not self._enforced or self._holds(self._caller(request), permission, name)
+        return not self._enforced or self._as_caller(self._caller(request)).may(permission, name)
 
     def is_public(self, name: str) -> bool:
         """Whether a grant lets anyone read the object. That nothing is enforced does not make it public."""
-        return None in self._grants and self._holds(None, "storage.objects.get", name)
+        return None in self._grants and self._as_caller(None).may("storage.objects.get", name)
 
     def require(self, request: Request, permission: str, name: str = "") -> None:
         if not self.allows(request, permission, name):
@@ -76,12 +77,9 @@ class Access:
         signer = request.query.get("X-Goog-Credential", "").partition("/")[0]
         return signer if signer and signer in self._grants else _token(request)
 
-    def _holds(self, token: str | None, permission: str, name: str) -> bool:
-        return any(
-            name.startswith(grant.prefix) and fnmatchcase(permission, pattern)
-            for grant in self._current_grants(token)
-            for pattern in grant.permissions
-        )
+    def _as_caller(self, token: str | None) -> Caller:
+        grants = tuple((each, grant.prefix) for grant in self._current_grants(token) for each in grant.permissions)
+        return Caller(f"user-{token or 'anonymous'}", grants)
 
     def _current_grants(self, token: str | None) -> list[_Grant]:
         return [grant for grant in self._grants.get(token, []) if grant.expires > self._now()]

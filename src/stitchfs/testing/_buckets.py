@@ -2,6 +2,7 @@
 
 import base64
 
+from stitchfs.testing import _acls as acls
 from stitchfs.testing import _rules as rules
 from stitchfs.testing._listing import page_limit
 from stitchfs.testing._messages import ApiError, Json, Reply, Request, Selection, conflict, integer, invalid
@@ -75,7 +76,7 @@ def bucket_resource(bucket: Bucket, origin: str) -> Json:
 def create(store: Store, request: Request) -> Reply:
     _require_project(request)
     store.access.require(request, "storage.buckets.create")
-    return _reply(request, add_bucket(store, request.bucket, request.json()))
+    return _reply(request, add_bucket(store, request.bucket, _requested(request)))
 
 
 def get(store: Store, request: Request) -> Reply:
@@ -101,7 +102,7 @@ def list_all(store: Store, request: Request) -> Reply:
 def patch(store: Store, request: Request) -> Reply:
     bucket = store.enter(request, "buckets.update")
     rules.check_preconditions(request.query, bucket)
-    changes = {key: value for key, value in request.json().items() if key not in _FIXED_AT_CREATION}
+    changes = {key: value for key, value in _requested(request).items() if key not in _FIXED_AT_CREATION}
     fields = _checked(bucket.fields, changes, store.now())
     _check_combination(bucket, fields)
     bucket.fields, bucket.updated = fields, store.now()
@@ -128,6 +129,11 @@ def _reply(request: Request, bucket: Bucket) -> Reply:
     return document_reply(request, bucket_resource(bucket, request.origin))
 
 
+def _requested(request: Request) -> Json:
+    name = request.query.get("predefinedDefaultObjectAcl")
+    return request.json() | ({"defaultObjectAcl": acls.predefined(name)} if name else {})
+
+
 def _require_project(request: Request) -> None:
     if not request.query.get("project"):
         raise ApiError(400, "required", "Required parameter: project")
@@ -142,6 +148,8 @@ def _checked(old: Json, changes: Json, now: float) -> Json:
     fields["storageClass"] = fields["storageClass"].upper()
     if fields["storageClass"] not in {*rules.STORAGE_CLASSES, "RAPID"}:
         raise invalid(f"Invalid storage class: {fields['storageClass']!r}")
+    if "defaultObjectAcl" in fields:
+        fields["defaultObjectAcl"] = acls.checked(fields["defaultObjectAcl"])
     if policy := fields.get("retentionPolicy"):
         period = str(integer(policy.get("retentionPeriod"), "retentionPeriod"))
         fields["retentionPolicy"] = {

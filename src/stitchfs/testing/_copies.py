@@ -3,6 +3,7 @@
 import secrets
 
 from stitchfs.testing import _rules as rules
+from stitchfs.testing._access import denied
 from stitchfs.testing._content import Content
 from stitchfs.testing._drafts import draft_requested
 from stitchfs.testing._encryption import check_customer_key, customer_key
@@ -22,7 +23,7 @@ _MAX_COMPONENTS = 2**31 - 1
 _MAX_OBJECT_BYTES = 5 * 2**40
 _MIB = 2**20
 _MAX_SLOW_COPY_BYTES = 2560 * _MIB
-_NOT_COPIED = ("acl", "temporaryHold", "eventBasedHold", "retention")
+_NOT_COPIED = ("acl", "contexts", "temporaryHold", "eventBasedHold", "retention")
 
 
 def compose(store: Store, request: Request) -> Reply:
@@ -47,6 +48,7 @@ def compose(store: Store, request: Request) -> Reply:
     if len(classes) > 1:
         raise invalid(f"Compose needs one storage class throughout, but got {', '.join(sorted(classes))}.")
     draft.storage_class = classes.pop()
+    _keep_contexts(draft, sources)
     components = sum(source.fields.get("componentCount", 1) for source in sources)
     draft.fields["componentCount"] = min(components, _MAX_COMPONENTS)
     if sum(source.content.size for source in sources) > _MAX_OBJECT_BYTES:
@@ -105,7 +107,8 @@ def move_object(store: Store, request: Request) -> Object:
     rules.check_object_name(request.name, bucket.hierarchical)
     if request.name == request.source_name:
         raise invalid("The source and destination of a move must differ.")
-    source = bucket.find(request.source_name)
+    if (source := bucket.live.get(request.source_name)) is None:  # the service was seen to answer this, not 404
+        raise denied("storage.objects.move")
     rules.check_preconditions(request.query, source, "ifSource")
     bucket.check_unlocked(source.name)
     store.check_rate(bucket, source.name, "write")
@@ -149,10 +152,18 @@ def _plan_copy(store: Store, request: Request, generation: int | None) -> tuple[
         acl=request.query.get("destinationPredefinedAcl"),
         kms_key=request.query.get("destinationKmsKeyName"),
     )
+    _keep_contexts(draft, [source])
     if "componentCount" in source.fields:
         draft.fields["componentCount"] = source.fields["componentCount"]
     store.check_write(bucket, request.name, request.query, store.may_overwrite(request))
     return source, bucket, draft
+
+
+def _keep_contexts(draft: Draft, sources: list[Object]) -> None:
+    """Unless the request has some of its own."""
+    merged = {key: value for obj in sources for key, value in obj.fields.get("contexts", {}).get("custom", {}).items()}
+    if merged and not draft.fields.get("contexts"):
+        draft.fields["contexts"] = {"custom": merged}
 
 
 def _paths(request: Request) -> tuple[str, str, str, str]:

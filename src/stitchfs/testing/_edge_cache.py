@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
+from stitchfs.testing import _acls as acls
 from stitchfs.testing._messages import Request
 from stitchfs.testing._model import CachedObject, Object
-from stitchfs.testing._rules import acl_names
 from stitchfs.testing._store import Store
 
 _LARGEST = 10 * 2**20
@@ -34,5 +34,5 @@ def admit(store: Store, request: Request, obj: Object) -> str:
 
 
 def _is_shared(store: Store, obj: Object) -> bool:
-    public = store.access.is_public(obj.name) or ("acl" in obj.fields and acl_names(obj.fields, "allUsers"))
+    public = store.access.is_public(obj.name) or acls.is_public(obj)
     return public and not obj.has_own_key and not obj.bucket.option("billing", "requesterPays")

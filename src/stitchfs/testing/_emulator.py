@@ -14,7 +14,7 @@ from stitchfs.testing._appendable import Appendable
 from stitchfs.testing._content import Content
 from stitchfs.testing._drafts import draft_object
 from stitchfs.testing._faults import Fault
-from stitchfs.testing._messages import ApiError
+from stitchfs.testing._messages import ANYONE, ApiError
 from stitchfs.testing._model import Object
 from stitchfs.testing._record import Notification, Record
 from stitchfs.testing._resources import render
@@ -244,7 +244,7 @@ class Emulator(Settings):
 
     def _describe(self, obj: Object) -> dict[str, Any]:
         current = {"size": str(obj.content.size), "crc32c": obj.content.crc32c_base64()}  # these never lag
-        return copy.deepcopy(render([obj], self._url, None, full=True)[0]) | current
+        return copy.deepcopy(render([obj], self._url, None, ANYONE)[0]) | current
 
 
 def _find(store: Store, path: str) -> Object:

@@ -12,7 +12,7 @@ from itertools import groupby, islice
 from stitchfs.testing._glob import compile_glob
 from stitchfs.testing._messages import Json, Reply, Request, invalid, json_reply
 from stitchfs.testing._model import Bucket, Object
-from stitchfs.testing._resources import hide_checksums, render
+from stitchfs.testing._resources import acl_viewer, hide_checksums, render
 from stitchfs.testing._restore import open_soft_deleted
 from stitchfs.testing._store import Store
 
@@ -52,8 +52,7 @@ def list_objects(store: Store, request: Request) -> Reply:
     wanted = None if request.fields is None or "*" in request.fields else request.fields
     items: list[Json] = []
     if wanted is None or "items" in wanted:
-        full = request.query.get("projection") == "full"
-        items = render(page.objects, request.origin, wanted["items"] if wanted else None, full)
+        items = render(page.objects, request.origin, wanted["items"] if wanted else None, acl_viewer(request))
         for obj, item in zip(page.objects, items, strict=True):
             if obj.has_own_key:
                 hide_checksums(item)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any
 
 from stitchfs.testing._content import EMPTY, Content
@@ -53,6 +54,18 @@ def json_object(text: bytes) -> Json:
     return document or {}
 
 
+@dataclass(frozen=True, slots=True)
+class Caller:
+    entity: str  # as an ACL names it
+    grants: tuple[tuple[str, str], ...]  # each a pattern of permissions, and the prefix on which they are held
+
+    def may(self, permission: str, name: str) -> bool:
+        return any(name.startswith(prefix) and fnmatchcase(permission, pattern) for pattern, prefix in self.grants)
+
+
+ANYONE = Caller("user-owner", (("*", ""),))  # every caller, until the first grant
+
+
 @dataclass(slots=True)
 class Request:
     method: str
@@ -69,6 +82,7 @@ class Request:
     metadata: Json | None = None  # the first part of a multipart upload
     media_type: str | None = None
     keep: int | None = None  # set by a fault: how many bytes of a resumable chunk persist
+    caller: Caller = ANYONE
 
     def json(self) -> Json:
         return json_object(self.body.read())

@@ -1,9 +1,11 @@
 """Calls on one object's metadata: stat, patch and delete."""
 
+from stitchfs.testing import _acls as acls
 from stitchfs.testing import _rules as rules
-from stitchfs.testing._drafts import check_acl, check_supported, with_acl
+from stitchfs.testing._access import denied
+from stitchfs.testing._drafts import check_supported
 from stitchfs.testing._encryption import reveals_checksums
-from stitchfs.testing._messages import Reply, Request, invalid
+from stitchfs.testing._messages import Json, Reply, Request, invalid
 from stitchfs.testing._model import Object
 from stitchfs.testing._resources import etag, object_reply
 from stitchfs.testing._restore import find_soft_deleted
@@ -33,11 +35,11 @@ def patch(store: Store, request: Request) -> Reply:
     obj.bucket.check_unlocked(obj.name)
     store.check_rate(obj.bucket, obj.name, "patch")
     checksums = reveals_checksums(obj, request.headers)
-    old, changes = obj.fields, with_acl(request.json(), request.query.get("predefinedAcl"))
+    old, changes = obj.fields, request.json()
     fields = rules.settable_fields(rules.merge_patch(old if request.method == "PATCH" else {}, changes))
     check_supported(obj.bucket, changes)
-    if changes.get("acl"):
-        check_acl(obj.bucket, fields)
+    fields.pop("acl", None)
+    fields |= _acl_after_patch(request, obj, changes)
     if fields.get("customTime", "") < old.get("customTime", ""):
         raise invalid("Custom time cannot be removed or moved to an earlier time.")
 
@@ -49,6 +51,16 @@ def patch(store: Store, request: Request) -> Reply:
     store.note_change(obj.bucket, obj.name, "patch")
     store.notify("OBJECT_METADATA_UPDATE", obj)
     return object_reply(request, obj, checksums)
+
+
+def _acl_after_patch(request: Request, obj: Object, changes: Json) -> Json:
+    entries = acls.requested(obj.bucket, changes, request.query.get("predefinedAcl"))
+    if entries is None:
+        return {"acl": obj.fields["acl"]} if "acl" in obj.fields else {}
+    if not acls.allows(request.caller, "setIamPolicy", obj):
+        raise denied("storage.objects.setIamPolicy")
+    acls.check_prevention(obj.bucket, entries)
+    return acls.as_fields(obj.bucket, entries, obj.fields.get("owner", {}).get("entity", request.caller.entity))
 
 
 def delete(store: Store, request: Request) -> Reply:

@@ -1,15 +1,16 @@
 """The JSON form of an object."""
 
 import base64
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import quote
 
+from stitchfs.testing import _acls as acls
 from stitchfs.testing import _soft_deleted as soft_deleted
 from stitchfs.testing._fields import select
-from stitchfs.testing._messages import Json, Reply, Request, Selection, json_reply
+from stitchfs.testing._messages import Caller, Json, Reply, Request, Selection, json_reply
 from stitchfs.testing._model import Object
-from stitchfs.testing._rules import SETTABLE_FIELDS, predefined_acl, timestamp
+from stitchfs.testing._rules import SETTABLE_FIELDS, timestamp
 
 # One function a field, given the object and the server's origin, so that a listing computes only
 # what `fields=` names. None leaves the field out.
@@ -30,10 +31,6 @@ def _optional_time(seconds: float | None) -> str | None:
 
 def _stored(key: str) -> _Getter:
     return lambda obj, _: obj.fields.get(key)
-
-
-def _acl(obj: Object, _: str) -> Any:
-    return None if obj.bucket.uniform_access else obj.fields.get("acl") or predefined_acl("projectPrivate")
 
 
 _COMPUTED: dict[str, _Getter] = {
@@ -57,29 +54,33 @@ _COMPUTED: dict[str, _Getter] = {
     "timeDeleted": lambda obj, _: _optional_time(obj.deleted),
     "retentionExpirationTime": lambda obj, _: _optional_time(obj.retained_until()),
 }
-_STORED = [*SETTABLE_FIELDS, *soft_deleted.FIELDS, "componentCount", "kmsKeyName", "customerEncryption"]
-_NEVER_SET = ["owner"]
-_GETTERS = _COMPUTED | {key: _stored(key) for key in _STORED + _NEVER_SET} | {"acl": _acl}
+_STORED = [*SETTABLE_FIELDS, *soft_deleted.FIELDS, "componentCount", "kmsKeyName", "customerEncryption", "owner"]
+_GETTERS = _COMPUTED | {key: _stored(key) for key in _STORED}
 
 OBJECT_SCHEMA: Selection = dict.fromkeys(_GETTERS)
 
 
-def render(objects: Iterable[Object], origin: str, selection: Selection | None, full: bool) -> list[Json]:
-    """The resources of `objects`. Only the `full` projection has ACLs."""
-    if selection is None or "*" in selection:
-        return [_render_whole(obj, origin, full) for obj in objects]
-    getters = [(key, _GETTERS[key]) for key in selection if full or key != "acl"]
-    resources = [{key: value for key, get in getters if (value := get(obj, origin)) is not None} for obj in objects]
-    return select(resources, selection) if any(selection.values()) else resources
+def render(objects: Sequence[Object], origin: str, selection: Selection | None, viewer: Caller | None) -> list[Json]:
+    """The resources of `objects`, with the ACLs that `viewer` may see."""
+    getters = None if selection is None or "*" in selection else [(key, _GETTERS[key]) for key in selection]
+    resources = [
+        {key: value for key, get in getters or _COMPUTED.items() if (value := get(obj, origin)) is not None}
+        for obj in objects
+    ]
+    if getters and selection and not selection.keys() & {"acl", "owner"}:
+        return select(resources, selection) if any(selection.values()) else resources
+    for obj, resource in zip(objects, resources, strict=True):
+        resource.update({} if getters else obj.fields)
+        if not (viewer and acls.allows(viewer, "getIamPolicy", obj)):
+            resource.pop("acl", None)
+            resource.pop("owner", None)
+    return select(resources, selection) if getters else resources
 
 
-def _render_whole(obj: Object, origin: str, full: bool) -> Json:
-    resource = {key: value for key, get in _COMPUTED.items() if (value := get(obj, origin)) is not None}
-    resource.update(obj.fields)
-    resource.pop("acl", None)
-    if full and (acl := _acl(obj, origin)):
-        resource["acl"] = acl
-    return resource
+def acl_viewer(request: Request) -> Caller | None:
+    """Only the full projection has ACLs. A patch has it by default, and a compose cannot ask for it."""
+    projection = request.query.get("projection", "full" if request.op == "patch" else "noAcl")
+    return request.caller if projection == "full" and request.op != "compose" else None
 
 
 def hide_checksums(resource: Json) -> None:
@@ -88,7 +89,7 @@ def hide_checksums(resource: Json) -> None:
 
 
 def object_resource(request: Request, obj: Object, selection: Selection | None = None, checksums: bool = True) -> Json:
-    resource = render([obj], request.origin, selection, request.query.get("projection") == "full")[0]
+    resource = render([obj], request.origin, selection, acl_viewer(request))[0]
     if not checksums:
         hide_checksums(resource)
     return resource

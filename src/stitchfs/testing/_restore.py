@@ -1,5 +1,6 @@
 """Calls on soft-deleted objects: finding one, and restoring it."""
 
+from stitchfs.testing import _acls as acls
 from stitchfs.testing import _soft_deleted as soft_deleted
 from stitchfs.testing._drafts import check_policies
 from stitchfs.testing._messages import ApiError, Reply, Request, invalid, not_found
@@ -12,14 +13,20 @@ def restore(store: Store, request: Request) -> Reply:
     """Copy a soft-deleted generation to a new live one. The preconditions are about the live object."""
     bucket = store.enter(request, "objects.restore", request.name)
     store.access.require(request, "storage.objects.create", request.name)
-    if not bucket.soft_delete_seconds:
-        raise ApiError(412, "softDeletePolicyNotSet", "The bucket does not have a soft delete policy.")
+    if not bucket.soft_delete_seconds:  # the documentation says 412, but the service was seen to answer 400
+        raise invalid("The bucket does not have a soft delete policy.")
     # The documentation says this of a live generation too, but there the service was seen to answer 404.
     if any(obj.generation == request.number("generation") for obj in bucket.noncurrent.get(request.name, ())):
         raise ApiError(412, "objectNotSoftDeleted", "The object is not soft-deleted.")
     source = find_soft_deleted(store, request, bucket)
-    dropped = soft_deleted.FIELDS if request.flag("copySourceAcl") else (*soft_deleted.FIELDS, "acl")
-    fields = {key: value for key, value in source.fields.items() if key not in dropped}
+    entries = None
+    if request.flag("copySourceAcl"):
+        if bucket.uniform_access:
+            raise invalid("Cannot copy an object's ACL when uniform bucket-level access is enabled.")
+        store.access.require(request, "storage.objects.setIamPolicy", request.name)
+        acls.check_prevention(bucket, entries := source.fields.get("acl"))
+    fields = {key: value for key, value in source.fields.items() if key not in (*soft_deleted.FIELDS, "acl", "owner")}
+    fields |= acls.as_fields(bucket, entries, request.caller.entity)
     check_policies(bucket, fields)
     store.check_write(bucket, request.name, request.query, store.may_overwrite(request))
     draft = Draft(request.name, fields, source.storage_class)

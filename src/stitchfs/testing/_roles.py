@@ -7,16 +7,19 @@ def _permissions(**verbs: str) -> tuple[str, ...]:
 
 _SEE_FOLDERS = _permissions(folders="get list", managedFolders="get list")
 _CHANGE_FOLDERS = _SEE_FOLDERS + _permissions(folders="create delete rename", managedFolders="create delete")
-_OBJECT_USER = _CHANGE_FOLDERS + _permissions(objects="get list create delete update move restore")
-_BUCKET_WRITER = _CHANGE_FOLDERS + _permissions(buckets="get", objects="list create delete restore")
+_OBJECT_USER = _CHANGE_FOLDERS + _permissions(objects="get list create delete update move restore createContext")
+_ACLS = _permissions(objects="getIamPolicy setIamPolicy")
+_BUCKET_WRITER = _CHANGE_FOLDERS + _permissions(buckets="get", objects="list create delete restore createContext")
 
 _ROLES = {
     "roles/storage.objectViewer": _SEE_FOLDERS + _permissions(objects="get list"),
-    "roles/storage.objectCreator": _permissions(objects="create", folders="create", managedFolders="create"),
+    "roles/storage.objectCreator": _permissions(
+        objects="create createContext", folders="create", managedFolders="create"
+    ),
     "roles/storage.objectUser": _OBJECT_USER,
-    "roles/storage.objectAdmin": _OBJECT_USER,
+    "roles/storage.objectAdmin": _OBJECT_USER + _ACLS,
     "roles/storage.legacyObjectReader": _permissions(objects="get"),
-    "roles/storage.legacyObjectOwner": _permissions(objects="get update"),
+    "roles/storage.legacyObjectOwner": _permissions(objects="get update createContext") + _ACLS,
     "roles/storage.legacyBucketReader": _SEE_FOLDERS + _permissions(buckets="get", objects="list"),
     "roles/storage.legacyBucketWriter": _BUCKET_WRITER,
     "roles/storage.legacyBucketOwner": (

@@ -32,19 +32,6 @@ CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 WEEK = 7 * 24 * 3600
 
 _MAX_METADATA_BYTES = 8 * 1024
-_OWNER = {"entity": "user-owner", "role": "OWNER"}
-_PREDEFINED_ACLS = {
-    "private": [],
-    "publicRead": [("allUsers", "READER")],
-    "authenticatedRead": [("allAuthenticatedUsers", "READER")],
-    "bucketOwnerRead": [("project-owners-0", "READER")],
-    "bucketOwnerFullControl": [("project-owners-0", "OWNER")],
-    "projectPrivate": [
-        ("project-owners-0", "OWNER"),
-        ("project-editors-0", "OWNER"),
-        ("project-viewers-0", "READER"),
-    ],
-}
 
 
 class Versioned(Protocol):
@@ -123,16 +110,6 @@ def merge_patch(old: Json, patch: Json) -> Json:
         else:
             merged[key] = value
     return merged
-
-
-def predefined_acl(name: str) -> list[dict[str, str]]:
-    if name not in _PREDEFINED_ACLS:
-        raise invalid(f"Invalid predefined ACL: {name!r}")
-    return [dict(_OWNER), *({"entity": entity, "role": role} for entity, role in _PREDEFINED_ACLS[name])]
-
-
-def acl_names(fields: Json, entity: str) -> bool:
-    return any(isinstance(entry, dict) and entry.get("entity") == entity for entry in fields.get("acl", ()))
 
 
 def hash_header(headers: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -127,11 +127,13 @@ def _receive(session: UploadSession, request: Request) -> None:
         raise invalid(f"The chunk starts at byte {offset}, but only {session.size} bytes have been received.")
     if total is not None and max(end, session.size) > total:
         raise invalid(f"The upload has more than its stated size of {total} bytes.")
-    if end != total and request.body.size % _QUANTUM:
-        raise invalid(f"A chunk other than the last must be a multiple of {_QUANTUM} bytes.")
+    if end != total and 0 < request.body.size < _QUANTUM:
+        raise invalid(f"A chunk other than the last must have at least {_QUANTUM} bytes.")
 
-    kept = request.body.size if request.keep is None else request.keep // _QUANTUM * _QUANTUM
-    if fresh := request.body.slice(session.size - offset, kept):
+    if request.keep is not None or end != total:  # only the last chunk is kept past a multiple of the quantum
+        end = (end if request.keep is None else offset + request.keep) // _QUANTUM * _QUANTUM
+    if end > session.size:
+        fresh = request.body.slice(session.size - offset, end - offset)
         session.pieces.append(fresh)
         session.size += fresh.size
     session.total = total

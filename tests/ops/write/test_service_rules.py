@@ -121,16 +121,6 @@ def test_a_move_keeps_a_source_whose_copy_cannot_be_verified(server):
     assert server.names("bkt") == ["f", "g"]
 
 
-@pytest.mark.parametrize(("mode", "op"), [("rewrite", "upload"), ("compose", "compose")])
-@pytest.mark.parametrize("acl", [None, "publicRead"])
-def test_an_append_has_the_acl_that_it_is_given_and_not_the_old_one(fs, server, mode, op, acl):
-    fs.pipe_file("bkt/f", b"a", acl="authenticatedRead")
-    fs.append("bkt/f", b"b", append_mode=mode, acl=acl)
-    query = [request for request in server.requests if (request.op, request.name) == (op, "f")][-1].query
-    assert query.get("predefinedAcl", query.get("destinationPredefinedAcl")) == acl
-    assert not any("predefinedAcl" in request.query for request in server.requests if request.name != "f")
-
-
 @pytest.mark.parametrize(("parallel", "composes", "hints"), [(True, 0, 1), ("ALWAYS", 2, 0), (False, 0, 0)])
 def test_an_object_role_uploads_in_parts_if_the_user_vouches(server, caplog, parallel, composes, hints):
     server.grant(None, "roles/storage.objectUser")

@@ -36,7 +36,7 @@ def bucket_path(bucket: str) -> str:
 
 def creation(to: Destination) -> Message:
     """The first message of a new object."""
-    request = WriteRequest(write_object_spec={"appendable": True, "predefined_acl": to.acl})
+    request = WriteRequest(write_object_spec={"appendable": True, "predefined_acl": to.predefined_acl})
     resource = ParseDict(to.fields, request.write_object_spec.resource, ignore_unknown_fields=True)
     resource.bucket, resource.name, resource.kms_key = (
         bucket_path(to.path.bucket),

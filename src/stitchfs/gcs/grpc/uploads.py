@@ -28,6 +28,8 @@ class StagedUpload:
     The move is the commit, and carries the preconditions. The session's URL is the temporary object's.
     """
 
+    makes_temporary = True
+
     def __init__(self, bucket: Bucket, to: Destination, url: str | None = None) -> None:
         self._bucket = bucket
         self._to = to

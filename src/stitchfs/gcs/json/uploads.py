@@ -12,7 +12,7 @@ from stitchfs.errors import ChecksumError, failure
 from stitchfs.gcs.bucket import CHUNK_ALIGNMENT, OnSent, SessionLost, UploadSession
 from stitchfs.gcs.json.api import Api, Call, bucket_route, once, parse_json
 from stitchfs.gcs.json.encryption import KeyedCalls
-from stitchfs.gcs.resources import Destination, ObjectInfo
+from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.http.messages import Transient
 from stitchfs.http.payload import Payload
 from stitchfs.runtime.forking import unique_hex
@@ -23,7 +23,7 @@ class UploadCalls(KeyedCalls):
     async def insert(self, to: Destination, payload: Payload, on_sent: OnSent | None = None) -> ObjectInfo:
         boundary, crc = unique_hex(), await payload.checksum()
         to.attempts.content = payload.size, crc
-        resource = json.dumps({**to.fields, "name": to.path.key, "crc32c": crc32c.encode(crc)})
+        resource = json.dumps({**to.resource(), "name": to.path.key, "crc32c": crc32c.encode(crc)})
         opening = (
             f"--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n{resource}\r\n"
             f"--{boundary}\r\nContent-Type: {to.fields.get('contentType', 'application/octet-stream')}\r\n\r\n"
@@ -33,7 +33,7 @@ class UploadCalls(KeyedCalls):
             "POST",
             f"/upload{bucket_route(self.name)}/o",
             to.path,
-            {"uploadType": "multipart", **to.query()},
+            _query("multipart", to),
             Payload([opening.encode(), *payload.pieces, f"\r\n--{boundary}--\r\n".encode()]),
             (f"Content-Type: multipart/related; boundary={boundary}", *once()),
             attempts=to.attempts,
@@ -42,20 +42,27 @@ class UploadCalls(KeyedCalls):
             streams=to.streams,
             on_sent=on_sent and (lambda sent: on_sent(min(sent, payload.size))),
         )
-        return self.client.keys.note(ObjectInfo(self.name, await self.json(self.encrypting(call, to))))
+        return self.client.keys.note(to.result(await self.json(self.encrypting(call, to))))
 
     async def open_session(self, to: Destination, url: str | None = None) -> UploadSession:
         if url:
             return _Session(self, to, url, is_new=False)
-        route, query = f"/upload{bucket_route(self.name)}/o", {"uploadType": "resumable", **to.query()}
-        call = Call("start_upload", "POST", route, to.path, query, {**to.fields, "name": to.path.key})
+        route, query = f"/upload{bucket_route(self.name)}/o", _query("resumable", to)
+        call = Call("start_upload", "POST", route, to.path, query, {**to.resource(), "name": to.path.key})
         if not (url := (await self.send(self.encrypting(call, to))).headers.get("location")):
             raise failure(OSError, to.path, "The service opened no upload session")
         return _Session(self, to, urljoin(self.client.url, url), is_new=True)
 
 
+def _query(kind: str, to: Destination) -> Json:
+    # The reply then shows the ACL that the bucket gave, which a second sync keeps.
+    return {"uploadType": kind, "projection": None if to.temporary else "full", **to.query()}
+
+
 class _Session:
     """A resumable upload, which goes on from however much the service says that it holds."""
+
+    makes_temporary = False
 
     def __init__(self, api: Api, to: Destination, url: str, *, is_new: bool) -> None:
         self._api = api
@@ -90,7 +97,7 @@ class _Session:
                 if response.status in (404, 410, 499):
                     raise self._lost()
                 if response.status != 308:
-                    self._result = ObjectInfo(self._to.path.bucket, parse_json(response, self._to.path))
+                    self._result = self._to.result(parse_json(response, self._to.path))
                     return
                 self.offset = int(response.headers.get("range", "-").rpartition("-")[2] or -1) + 1
                 if self.offset < start:

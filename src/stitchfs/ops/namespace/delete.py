@@ -5,18 +5,18 @@ from __future__ import annotations
 import errno
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from itertools import islice
 
 from stitchfs.errors import ConflictError, failure
 from stitchfs.gcs.bucket import MAX_BATCH_SIZE, Deletion
 from stitchfs.gcs.resources import ObjectInfo
-from stitchfs.ops.namespace import directories, listing, tree
+from stitchfs.ops.namespace import directories, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import deleting, temporaries
+from stitchfs.ops.write import deleting, sweeping, temporaries
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import as_completed
+from stitchfs.runtime.tasks import as_completed, block_on
 from stitchfs.runtime.threads import on_threads
 
 Outcome = tuple[ObjectPath, OSError | None]
@@ -87,13 +87,10 @@ def _remove_if_empty(store: Store, directory: ObjectPath) -> OSError | None:
 
 def sweep(store: Store, path: ObjectPath, older_than: timedelta) -> list[str]:
     """Delete stranded temporaries: this filesystem's in the bucket, and those of a `temp_prefix` at `path`."""
-    now = datetime.now(UTC)
     own, named = store.options.temp_prefix, path.as_directory().key.removesuffix(temporaries.FOLDER)
     stranded: list[ObjectInfo] = []
     for prefix in dict.fromkeys([own, named or own]):
-        folder = ObjectPath(path.bucket, prefix + temporaries.FOLDER)
-        found = listing.objects_under(store, folder, fields="name,generation,timeCreated", versions=True)
-        stranded += [info for info in found if temporaries.is_reserved(info.key) and now - info.created >= older_than]
+        stranded += block_on(sweeping.stranded(store, ObjectPath(path.bucket, prefix + temporaries.FOLDER), older_than))
     outcomes = list(remove(store, [info.pinned for info in stranded]))
     raise_first(outcome for outcome in outcomes if not isinstance(outcome[1], FileNotFoundError))
     return sorted(path.name for path, error in outcomes if error is None)

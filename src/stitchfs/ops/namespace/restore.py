@@ -15,7 +15,8 @@ from stitchfs.ops.namespace import globbing
 from stitchfs.ops.namespace.history import History
 from stitchfs.ops.namespace.remnants import HADOOP_SUFFIX
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import committing, temporaries
+from stitchfs.ops.write import committing, destinations, temporaries
+from stitchfs.options.writing import RESERVED_KEYS
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import as_completed
 from stitchfs.runtime.threads import on_threads
@@ -191,14 +192,17 @@ def restore(store: Store, plan: Iterable[Restoration]) -> Generator[Restoration,
 
 
 async def _make_live(store: Store, source: ObjectInfo, replaces: int) -> None:
-    bucket = store.bucket(source.path)
-    own_key = source.kms_key_name or store.client.keys.find(source)
-    to = Destination(source.path, encryption=own_key, if_generation=replaces)
-    if source.soft_deleted:
+    bucket, keys = store.bucket(source.path), store.client.keys
+    if source.soft_deleted:  # the service keeps its fields, and needs no key
+        to = Destination(source.path, acl=source.acl, if_generation=replaces)
         to.attempts.content = source.size, source.crc
         await committing.commit(store, to, bucket.restore(source, to))
     else:
         source = await committing.with_checksum(store, source)
+        # The commit list is left out, since its last entry would be taken for this write's.
+        metadata = {key: value for key, value in source.metadata.items() if key not in RESERVED_KEYS}
+        fields, own_key = {**source.settable_fields(), "metadata": metadata}, source.kms_key_name or keys.find(source)
+        to = destinations.inheriting(Destination(source.path, fields, own_key, if_generation=replaces), source, keys)
         content = to.attempts.content = source.size, source.crc
         result = await committing.commit(store, to, bucket.rewrite(source.pinned, to))
         await committing.verify(store, result, content, to.path, f"generation {source.generation}")

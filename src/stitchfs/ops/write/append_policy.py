@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
+from stitchfs.gcs.keyring import Keyring
 from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.ops.write import commits, destinations
 from stitchfs.ops.write.temporaries import STANDARD_CLASSES, traps_temporaries
 from stitchfs.options import AppendMode, WriteOptions
-from stitchfs.options.keys import Encryption
 from stitchfs.paths import ObjectPath
 
 MTIME_KEY = "goog-reserved-file-mtime"
@@ -53,7 +53,7 @@ def hint(base: ObjectInfo, rewritten: int) -> str | None:
 
 
 def destination(
-    path: ObjectPath, options: WriteOptions, base: ObjectInfo | None, given: Json, encryption: Encryption, commit: str
+    path: ObjectPath, options: WriteOptions, base: ObjectInfo | None, given: Json, keys: Keyring, commit: str
 ) -> Destination:
     """The generation after `base`, signed by `commit`, and allowed only while `base` is live and unchanged."""
     fields = carried_over(base, given, datetime.now(UTC)) if base else destinations.new_fields(path, options)
@@ -62,9 +62,9 @@ def destination(
     metageneration = base.metageneration if base else None
     # Who loses the race to create gets 429 for as long as the queue is busy, and should join it, not back off.
     can_join = base is None and options.append_mode is AppendMode.GROUP
-    return Destination(
-        path, fields, encryption, options.acl, generation, metageneration, appendable=True, busy_is_conflict=can_join
-    )
+    key, acl = options.kms_key_name, options.acl
+    to = Destination(path, fields, key, acl, generation, metageneration, appendable=True, busy_is_conflict=can_join)
+    return destinations.inheriting(to, base, keys) if base else to
 
 
 def carried_over(base: ObjectInfo, given: Json, now: datetime) -> Json:

@@ -22,7 +22,6 @@ from stitchfs.ops.write.group.tail import QueuedTail
 from stitchfs.ops.write.native import NativeAppend
 from stitchfs.ops.write.streaming import Stream, wait_to_restart
 from stitchfs.options import AppendMode
-from stitchfs.options.keys import Encryption
 from stitchfs.runtime.tasks import block_on
 
 
@@ -43,7 +42,7 @@ class CommitLoop:
         self._stale = False  # whether `appender.live` is older than our last attempt
         self._parts: Parts | None = None
         self._tail: list[ObjectInfo] = []
-        self._tail_suits: tuple[str, Encryption] | None = None
+        self._tail_suits: tuple[object, ...] | None = None
 
     @property
     def untried(self) -> bool:
@@ -158,7 +157,9 @@ class CommitLoop:
 
     def _destination(self, base: ObjectInfo | None) -> Destination:
         options, given = self._appender.options, self._given_fields
-        to = append_policy.destination(self._path, options, base, given, self._appender.encryption(base), self._id)
+        if self._appender.own and base and base.acl:  # a second sync must not undo a change of the ACL since the first
+            options = replace(options, acl=None)
+        to = append_policy.destination(self._path, options, base, given, self._store.client.keys, self._id)
         if self._sent and self._sent.attempts.maybe_committed:  # an earlier request may still be on its way
             return replace(to, attempts=self._sent.attempts)
         return to
@@ -196,10 +197,10 @@ class CommitLoop:
     async def _compose(self, base: ObjectInfo, to: Destination) -> ObjectInfo:
         if to.fields.get("storageClass", base.storage_class) != base.storage_class:
             raise ValueError(f"{str(self._path)!r}: compose cannot change the class from {base.storage_class}")
-        suits = (base.storage_class, to.encryption)
-        if self._tail_suits != suits:  # the tail survives a conflict, unless the class or key has changed
+        suits = (base.storage_class, to.encryption, to.acl)
+        if self._tail_suits != suits:  # the tail survives a conflict, unless the class, key or ACL has changed
             self._drop_tail()
-            self._parts = Parts(self._store, self._path, *suits)
+            self._parts = Parts(self._store, to)
             self._tail = await self._parts.upload_all(self._data, Meter(None))
             await self._parts.fold(self._tail, MAX_COMPOSE_SOURCES - 1)
             self._tail_suits = suits

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Sequence
+from dataclasses import replace
 
-from stitchfs.errors import ConflictError, UnknownOutcomeError, failure
+from stitchfs.errors import ConflictError, ObjectChangedError, UnknownOutcomeError, failure
 from stitchfs.gcs.bucket import MAX_COMPOSE_SOURCES, OnSent
 from stitchfs.gcs.resources import Destination, ObjectInfo, joined
 from stitchfs.http.congestion import StreamLimit
@@ -14,7 +15,6 @@ from stitchfs.ops.progress import Meter
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing
 from stitchfs.ops.write.temporaries import Temporaries, is_reserved
-from stitchfs.options.keys import Encryption
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import gather
 
@@ -34,25 +34,16 @@ async def compose(store: Store, to: Destination, sources: Sequence[ObjectInfo], 
 
 
 class Parts:
-    """Temporaries with the storage class and key of the object that they will join."""
+    """Temporaries with the storage class, key and ACL of the object that they will join."""
 
-    def __init__(
-        self,
-        store: Store,
-        for_path: ObjectPath,
-        storage_class: str | None,
-        encryption: Encryption,
-        *,
-        consume: bool = True,
-    ) -> None:
+    def __init__(self, store: Store, result: Destination, *, consume: bool = True) -> None:
         """`consume` has compose delete its sources, so it is only for sources that are ours."""
         self._consume = consume
-        self.temporaries = Temporaries(store, for_path)
+        self.temporaries = Temporaries(store, result.path)
         self._store = store
-        self._bucket = store.bucket(for_path)
+        self._bucket = store.bucket(result.path)
         self._streams = StreamLimit()
-        self._fields = {"storageClass": storage_class} if storage_class else {}
-        self._encryption = encryption
+        self._result = result
 
     async def upload(
         self, payload: Payload, path: ObjectPath | None = None, on_sent: OnSent | None = None
@@ -116,7 +107,7 @@ class Parts:
             return await compose(self._store, to, parts, consume=self._consume)
         except FileNotFoundError:
             cause = "An object to be composed is gone: replaced, or swept while still in use"
-            raise failure(OSError, to.path, cause) from None
+            raise failure(ObjectChangedError, to.path, cause) from None
 
     async def _create(self, to: Destination, sending: Awaitable[ObjectInfo]) -> ObjectInfo:
         try:
@@ -134,4 +125,4 @@ class Parts:
         return self.temporaries.created(await committing.with_checksum(self._store, info))
 
     def _destination(self, path: ObjectPath) -> Destination:
-        return Destination(path, self._fields, self._encryption, if_generation=0, streams=self._streams)
+        return replace(self._result.for_temporary(path), streams=self._streams)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import errno
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 
-from stitchfs.errors import ChecksumError, ConflictError, Refused, failure
+from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, Refused, failure
 from stitchfs.gcs.bucket import changed
 from stitchfs.gcs.keyring import can_compose
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import commits, committing, deleting, destinations, outcome
+from stitchfs.ops.write import append_policy, commits, committing, deleting, destinations, outcome
 from stitchfs.ops.write.composite import Parts
 from stitchfs.ops.write.outcome import Outcome, Write
 from stitchfs.options import WriteOptions
@@ -20,22 +21,35 @@ from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import gather
 
 
-async def copy(store: Store, source: ObjectInfo | ObjectPath, target: ObjectPath, options: WriteOptions) -> ObjectInfo:
-    """An `ObjectInfo` is copied as that generation, and the result is checked against it."""
+async def copy(
+    store: Store, source: ObjectInfo | ObjectPath, target: ObjectPath, options: WriteOptions, *, moving: bool = False
+) -> ObjectInfo:
+    """An `ObjectInfo` is copied as that generation, and the result is checked against it.
+
+    A copy is a new object, with its bucket's defaults. But one onto itself, or for `moving` within a bucket, stands
+    for the source, and keeps its ACL, key and class.
+    """
     listed = await committing.with_checksum(store, source) if isinstance(source, ObjectInfo) else None
     path = source.pinned if isinstance(source, ObjectInfo) else source
     if target.generation is not None or not path.is_directory:  # a marker is copied as a marker
         destinations.writable(target)
-    fields, condition = {}, options.if_generation_match
+    fields, condition, metageneration = {}, options.if_generation_match, None
+    in_place = path.at(None) == target
+    same_object = in_place or (moving and path.bucket == target.bucket)
     try:
-        if options.fields or condition is not None:  # sending any field replaces them all
+        if same_object or options.fields or condition is not None:  # sending any field replaces them all
             listed = await store.bucket(path).stat(path)
             path, fields = listed.pinned, listed.settable_fields()
             fields.pop("storageClass", None)  # as without fields: the destination bucket's
             fields |= {**options.fields, "metadata": listed.metadata | options.fields.get("metadata", {})}
+            if in_place and not listed.deleted and condition in (None, listed.generation):
+                # The precondition pins the source too, so a change meanwhile is a conflict and is not undone.
+                path, condition, metageneration = target, listed.generation, listed.metageneration
         if condition is not None:
             fields["metadata"] = commits.recorded(fields["metadata"], condition, commits.new_replacement_id())
-        to = Destination(target, fields, options.kms_key_name, options.acl, condition)
+        to = Destination(target, fields, options.kms_key_name, options.acl, condition, metageneration)
+        if listed and same_object:
+            to = destinations.inheriting(to, listed, store.client.keys)
         to.attempts.content = (listed.size, listed.crc) if listed else None
         result = await committing.commit(store, to, store.bucket(target).rewrite(path, to))
     except FileNotFoundError:
@@ -56,7 +70,7 @@ async def move(store: Store, source: ObjectInfo, target: ObjectPath, options: Wr
     try:
         if plain and source.bucket == target.bucket and (moved := await _rename(store, source, target, options)):
             return moved
-        copied = await copy(store, source, target, options)
+        copied = await copy(store, source, target, options, moving=True)
         if not copied.holds(source.size, source.crc):
             raise failure(ChecksumError, source.path, f"Its copy {target} cannot be verified, so it is not deleted")
         await store.bucket(source.path).freeze(source)
@@ -102,7 +116,14 @@ async def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, opt
         # Merging an object into itself must not happen twice, nor undo another writer's change.
         if options.if_generation_match not in (None, own.generation):
             raise committing.conflict(Destination(target, if_generation=options.if_generation_match))
-        options = replace(options, if_generation_match=own.generation)
+        kept = append_policy.carried_over(own, dict(options.fields), datetime.now(UTC))
+        kept.pop("contentEncoding", None)  # which depends on all the sources
+        options = replace(
+            options,
+            fields={**kept, **options.fields, "metadata": kept["metadata"]},
+            if_generation_match=own.generation,
+            if_metageneration_match=own.metageneration,
+        )
         await store.bucket(target).freeze(own)
     encodings = {info.gzip for info in infos if info.size}
     if len(encodings) > 1 and not options.raw:
@@ -111,9 +132,15 @@ async def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, opt
     if encodings == {True} and not options.raw:
         options = replace(options, fields={"contentEncoding": "gzip", **options.fields})
     to = replace(destinations.plan(target, options), encryption=_encryption_of_merge(store, infos, options))
-    parts = Parts(store, target, infos[0].storage_class, to.encryption, consume=False)
+    if own:
+        to = destinations.inheriting(to, own, store.client.keys)
+    parts = Parts(store, replace(to, fields={"storageClass": infos[0].storage_class}), consume=False)
     try:
         return await committing.commit(store, to, parts.commit(to, infos))
+    except ObjectChangedError:
+        if own:  # compose reports a replaced source before it tests the precondition
+            raise failure(ConflictError, target, "A source of the merge has changed since it was read") from None
+        raise
     finally:
         await parts.temporaries.remove()
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import mimetypes
+from dataclasses import replace
 
-from stitchfs.gcs.resources import Destination, Json
+from stitchfs.gcs.keyring import Keyring
+from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.ops.write import commits
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
@@ -42,3 +44,12 @@ def plan(path: ObjectPath, options: WriteOptions) -> Destination:
     if condition is not None:  # a resend of a success is refused just as a conflict is: sign it
         fields["metadata"] = commits.recorded(fields.get("metadata", {}), condition, commits.new_replacement_id())
     return Destination(path, fields, options.kms_key_name, options.acl, condition, options.if_metageneration_match)
+
+
+def inheriting(to: Destination, base: ObjectInfo, keys: Keyring) -> Destination:
+    """`to` as a change of `base`: it keeps the ACL, key and storage class, unless the user asked for others.
+
+    The service would give a new generation the bucket's defaults. It still does for an ACL that the role cannot see.
+    """
+    fields = {"storageClass": base.storage_class, **to.fields}
+    return replace(to, fields=fields, acl=to.acl or base.acl, encryption=keys.for_update(base, to.encryption))

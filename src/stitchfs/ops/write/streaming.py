@@ -18,6 +18,7 @@ from stitchfs.http.retry import jitter
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing
 from stitchfs.ops.write.composite import PART_SIZE, Parts
+from stitchfs.ops.write.sweeping import Lease
 from stitchfs.ops.write.temporaries import STANDARD_CLASSES, compose_eligibility, suits_parallel_uploads
 from stitchfs.options.filesystem import ParallelUploads
 from stitchfs.runtime.budget import Account
@@ -73,6 +74,7 @@ class Stream:
         self._buffered = 0  # in `_pieces`, and charged to the account
         self._small = bytearray()
         self._route: _InParts | _InSession | None = None
+        self._lease: Lease | None = None
         self._broken = False
 
     def write(self, data: Bytes) -> None:
@@ -114,6 +116,8 @@ class Stream:
     def close(self) -> None:
         if self._route:
             with shielded():
+                if self._lease:
+                    block_on(self._lease.end())
                 block_on(self._route.close())
         self._route, self._pieces, self._broken = None, [], True
         self._account.add(-self._account.held)
@@ -142,8 +146,11 @@ class Stream:
     def _choose_route(self) -> _InParts | _InSession:
         store, to = self._store, self._to
         if block_on(goes_in_parts(store, to, self._parallel)):
+            self._lease = Lease(store, to)
             return _InParts(store, to, self._account)
-        return _InSession(store, to, self._account)
+        session = _InSession(store, to, self._account)
+        self._lease = Lease(store, to) if session.makes_temporary else None
+        return session
 
 
 class _Chunk(Generic[_Result]):
@@ -179,7 +186,7 @@ class _InParts:
         self._to = to
         self._account = account
         self._streams = 2 * store.options.concurrency
-        self._parts = Parts(store, to.path, to.fields.get("storageClass"), to.encryption)
+        self._parts = Parts(store, to)
         self._arrived: list[ObjectInfo] = []
         self._sending: deque[_Chunk[ObjectInfo]] = deque()
         self._ended = False
@@ -221,6 +228,7 @@ class _InSession:
         self.chunk_size = PART_SIZE
         self._account = account
         self._session = block_on(store.bucket(to.path).open_session(to))
+        self.makes_temporary = self._session.makes_temporary
         self._sending: _Chunk[None] | None = None
         self._offset = 0
         self._crc = 0

@@ -7,8 +7,9 @@ import os
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from stitchfs.errors import ConflictError, failure
+from stitchfs.errors import ConflictError, ObjectChangedError, failure
 from stitchfs.gcs.resources import Destination, ObjectInfo
+from stitchfs.http.messages import Transient
 from stitchfs.http.payload import FileSpan, Payload
 from stitchfs.ops.namespace import tree
 from stitchfs.ops.read.snapshot import Snapshot
@@ -26,9 +27,22 @@ class Staging:
         self._store = store
         self._path = destinations.writable(path)
         self._options = options
-        self.info = base = block_on(store.bucket(path).stat_if_exists(path))
         self._inherit = mode in "ra"
         self._unanswered: list[Destination] = []  # failed syncs over `info` that may have been committed, or may yet
+        retries = store.client.retries(path)
+        while True:
+            try:
+                self._open(mode)
+                return
+            except ObjectChangedError:  # nothing has been read yet, so the newer object will do
+                try:
+                    block_on(retries.wait(Transient("the object changes faster than it can be read")))
+                except TimeoutError as error:
+                    raise failure(ConflictError, path, str(error.strerror)) from None
+
+    def _open(self, mode: str) -> None:
+        store, path, options = self._store, self._path, self._options
+        self.info = base = block_on(store.bucket(path).stat_if_exists(path))
         if base is None and mode == "r":
             raise tree.not_found(path)
         if options.if_generation_match not in (None, base.generation if base else 0):
@@ -83,7 +97,7 @@ class Staging:
         payload = Payload([FileSpan(descriptor, str(self._path), 0, os.fstat(descriptor).st_size)])
         to = destinations.plan(self._path, options)
         if base and self._inherit:
-            to = replace(to, encryption=self._store.client.keys.for_update(base, options.kms_key_name))
+            to = destinations.inheriting(to, base, self._store.client.keys)
         try:
             return block_on(upload.to_destination(self._store, to, payload, options.parallel_uploads))
         finally:

@@ -15,6 +15,7 @@ from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing, destinations
 from stitchfs.ops.write.composite import Parts
 from stitchfs.ops.write.streaming import ONE_REQUEST_SIZE, Stream, goes_in_parts, wait_to_restart
+from stitchfs.ops.write.sweeping import Lease
 from stitchfs.options import WriteOptions
 from stitchfs.options.filesystem import ParallelUploads
 from stitchfs.paths import ObjectPath
@@ -103,7 +104,7 @@ class _Upload:
 
     async def _in_parts(self) -> ObjectInfo:
         to, keep = self._to, False
-        parts = Parts(self._store, to.path, to.fields.get("storageClass"), to.encryption)
+        parts, lease = Parts(self._store, to), Lease(self._store, to, self._journal)
         try:
             uploaded = await parts.upload_all(self._payload, self._meter, self._journal)
             self._check_source()
@@ -112,6 +113,7 @@ class _Upload:
             keep = self._journal is not None
             raise
         finally:
+            await lease.end(keep=keep)
             if not keep:
                 await parts.temporaries.remove()
 
@@ -132,6 +134,7 @@ class _Upload:
         payload, on_sent = self._payload, self._meter.stream()
         if self._journal and not url:
             self._journal.record(session=session.url)
+        lease, keep = Lease(self._store, self._to, self._journal) if session.makes_temporary else None, False
         try:
             # Chunks grow: small ones lose little to an early interruption, large ones little to latency.
             start, step = 0, _FIRST_CHUNK
@@ -142,6 +145,10 @@ class _Upload:
             self._check_source()
             return await session.finish(payload.slice(start), start, crc, on_sent)
         except BaseException as error:
-            if not (self._journal and isinstance(error, KeyboardInterrupt | Cancelled | TimeoutError)):
+            keep = self._journal is not None and isinstance(error, KeyboardInterrupt | Cancelled | TimeoutError)
+            if not keep:
                 await session.cancel()
             raise
+        finally:
+            if lease:
+                await lease.end(keep=keep)

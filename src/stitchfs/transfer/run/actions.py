@@ -172,7 +172,7 @@ async def _between_buckets(job: Job, cloud: Cloud, step: Copy, counter: _ByteCou
     if job.move and item.info and item.generation is None:
         size = (await copy.move(cloud.store, item.info, target, job.write)).size
     else:
-        size = (await copy.copy(cloud.store, item.info or path_of(item), target, job.write)).size
+        size = (await copy.copy(cloud.store, item.info or path_of(item), target, job.write, moving=job.move)).size
         if job.move:
             cloud.remove(item)
     counter.set_size(size)

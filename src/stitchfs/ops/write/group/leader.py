@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 from stitchfs import metrics
 from stitchfs.errors import ConflictError
@@ -54,8 +55,8 @@ class Leader:
 
     async def _compose(self, base: ObjectInfo, record: Record, tails: list[ObjectInfo]) -> ObjectInfo | None:
         store, commit, fields = self._store, commits.new_group_id(), {"metadata": {QUEUE_KEY: str(record)}}
-        encryption = store.client.keys.require(base) or base.kms_key_name
-        to = append_policy.destination(base.path, self._options, base, fields, encryption, commit)
+        to = append_policy.destination(base.path, self._options, base, fields, store.client.keys, commit)
+        to = replace(to, encryption=store.client.keys.require(base) or base.kms_key_name)  # as the tails have
         sources = [await committing.with_checksum(store, source) for source in (base, *tails)]
         self._sent.append((base.generation, commit, record))
         with suppress(ConflictError, FileNotFoundError):

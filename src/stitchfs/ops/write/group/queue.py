@@ -15,9 +15,9 @@ _SAMPLE = 20
 
 
 def beside(store: Store, base: ObjectInfo, path: ObjectPath) -> Destination:
-    """A temporary object that can be composed with `base`."""
+    """A temporary object that can be composed with `base`, and is no more open."""
     encryption = store.client.keys.require(base) or base.kms_key_name
-    return Destination(path, {"storageClass": base.storage_class}, encryption, if_generation=0)
+    return Destination(path, {"storageClass": base.storage_class}, encryption, base.acl, if_generation=0)
 
 
 async def sample_queue(store: Store, prefix: ObjectPath) -> Page:
