@@ -12,10 +12,20 @@ _CASTAGNOLI = 0x82F63B78
 _ONE = 1 << 31
 _X_TO_THE_8 = _ONE >> 8
 
+# From 16 KiB, fastcrc gives up the interpreter lock. A MiB takes it 0.1 ms, and getting the lock back from a busy
+# thread takes 5 ms. So all but large inputs go in smaller steps.
+_STEP = 2**14 - 2**8
+_WORTH_UNLOCKING = 2**22
+
 
 def extend(crc: int, data: Bytes) -> int:
     """The CRC of some bytes followed by `data`. The CRC of no bytes is 0."""
-    return crc32.iscsi(data, crc)
+    if not _STEP < len(data) < _WORTH_UNLOCKING:
+        return crc32.iscsi(data, crc)
+    view = memoryview(data)
+    for start in range(0, len(view), _STEP):
+        crc = crc32.iscsi(view[start : start + _STEP], crc)
+    return crc
 
 
 def combine(first: int, second: int, second_size: int) -> int:

@@ -1,8 +1,6 @@
 """Counters and latency histograms of one filesystem."""
 
-import os
 import sys
-import threading
 from bisect import bisect_left
 from functools import cache, partial
 from typing import Any
@@ -26,17 +24,13 @@ _COUNTERS = {
 }
 _LATENCY_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, float("inf"))
 
-# One lock for every instance, so that one hook renews it in a forked child.
-_lock = threading.RLock()
 
+class _Tally:
+    """Part of the totals. One thread at a time adds to it, so that takes no lock."""
 
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_renew_lock)
+    def __init__(self) -> None:
+        self.counters = dict.fromkeys(_COUNTERS, 0)
+        self.latency: dict[str, list[Any]] = {}  # for each operation, a count for each bound and then the seconds
 
 
 class Metrics:
@@ -46,57 +40,67 @@ class Metrics:
         self.reset()
 
     def __getitem__(self, counter: str) -> int:
-        return self._counters[counter]
+        return self.counters[counter]
 
     def __repr__(self) -> str:
         return f"<Metrics { {name: count for name, count in self.counters.items() if count} }>"
 
     @property
     def counters(self) -> dict[str, int]:
-        with _lock:
-            return dict(self._counters)
+        return {name: sum(tally.counters[name] for tally in self._tallies[0]) for name in _COUNTERS}
 
     @property
     def latency(self) -> dict[str, dict[str, Any]]:
         """For each operation: `count`, total `seconds`, and `buckets` (upper bound in seconds: requests)."""
-        with _lock:
-            return {
-                operation: {
-                    "count": sum(counts),
-                    "seconds": self._seconds[operation],
-                    "buckets": dict(zip(_LATENCY_BOUNDS, counts, strict=True)),
-                }
-                for operation, counts in self._histograms.items()
+        rows: dict[str, list[list[Any]]] = {}
+        for tally in self._tallies[0]:
+            for operation, row in tally.latency.copy().items():
+                rows.setdefault(operation, []).append(row)
+        totals = {operation: [*map(sum, zip(*each, strict=True))] for operation, each in rows.items()}
+        return {
+            operation: {
+                "count": sum(counts),
+                "seconds": seconds,
+                "buckets": dict(zip(_LATENCY_BOUNDS, counts, strict=True)),
             }
+            for operation, (*counts, seconds) in totals.items()
+        }
 
     def reset(self) -> None:
-        with _lock:
-            self._counters = dict.fromkeys(_COUNTERS, 0)
-            self._histograms: dict[str, list[int]] = {}
-            self._seconds: dict[str, float] = {}
+        self._tallies: tuple[list[_Tally], list[_Tally]] = [], []  # all of them, and those that nobody is adding to
+
+    def _borrow(self) -> tuple[_Tally, list[_Tally]]:
+        """A tally, and the list to return it to. One that an interrupt keeps from returning is still counted."""
+        every, free = self._tallies
+        try:
+            return free.pop(), free
+        except IndexError:
+            every.append(tally := _Tally())
+            return tally, free
 
 
 def count(metrics: Metrics, counter: str) -> None:
-    with _lock:
-        metrics._counters[counter] += 1
+    tally, free = metrics._borrow()
+    tally.counters[counter] += 1
+    free.append(tally)
     if _exporting():
         _instruments()[counter].add(1)
 
 
 def record_request(metrics: Metrics, operation: str, seconds: float, sent: int, received: int) -> None:
-    amounts = (("requests", 1), ("bytes_sent", sent), ("bytes_received", received))
-    with _lock:
-        for counter, amount in amounts:
-            metrics._counters[counter] += amount
-        if operation not in metrics._histograms:
-            metrics._histograms[operation] = [0] * len(_LATENCY_BOUNDS)
-            metrics._seconds[operation] = 0.0
-        metrics._histograms[operation][bisect_left(_LATENCY_BOUNDS, seconds)] += 1
-        metrics._seconds[operation] += seconds
+    tally, free = metrics._borrow()
+    counters = tally.counters
+    counters["requests"] += 1
+    counters["bytes_sent"] += sent
+    counters["bytes_received"] += received
+    row = tally.latency.get(operation) or tally.latency.setdefault(operation, [0] * (len(_LATENCY_BOUNDS) + 1))
+    row[bisect_left(_LATENCY_BOUNDS, seconds)] += 1
+    row[-1] += seconds
+    free.append(tally)
     if _exporting():
         instruments, attributes = _instruments(), {"operation": operation}
         instruments["duration"].record(seconds, attributes)
-        for counter, amount in amounts:
+        for counter, amount in (("requests", 1), ("bytes_sent", sent), ("bytes_received", received)):
             instruments[counter].add(amount, attributes)
 
 

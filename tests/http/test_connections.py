@@ -47,7 +47,7 @@ def test_a_tree_arrives_though_every_open_connection_goes_silent(server, link, b
     else:
         seed(server, files)
         fs.get("bkt/", f"{tmp_path}/", recursive=True)
-    assert link.silent_ones_tried > 0
+    assert fs.metrics["retries"] + fs.metrics["hedges"] > 0
     assert read_tree(tmp_path) == contents(server) == files
 
 

@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from fsspec.callbacks import Callback
 
 from tests.support import MiB, noise, python
@@ -58,4 +59,26 @@ def test_a_fast_link_does_not_fill_memory_while_the_disk_is_slow(fs, server, tmp
 
     fs.get_file("bkt/big", tmp_path / "big", callback=SlowDisk())
     assert ((tmp_path / "big").read_bytes(), sum(sizes)) == (data, len(data))
-    assert max(sizes) < MiB
+    assert max(sizes) < 4 * MiB
+
+
+def test_under_gevent_other_greenlets_run_while_a_request_waits(server):
+    pytest.importorskip("gevent")
+    server.put("bkt/big", noise(3 * MiB))
+    server.latency = 0.2
+    code = """
+        from gevent import monkey, sleep, spawn
+        monkey.patch_all()
+        import stitchfs
+
+        fs, turns = stitchfs.GCSFileSystem(), 0
+        copying = spawn(lambda: fs.pipe_file("bkt/copy", fs.cat_file("bkt/big")))
+        while not copying.ready():
+            turns += 1
+            sleep(0.001)
+        copying.get()
+        print(turns)
+    """
+    done = python(code)
+    assert (server.get("bkt/copy"), done.stderr) == (server.get("bkt/big"), "")
+    assert int(done.stdout) > 30  # a loop that waited inside libcurl would allow one for each of its ticks

@@ -49,7 +49,7 @@ def test_bytes_that_flow_between_two_resets_are_progress(server, link, backgroun
 
 def test_a_killed_upload_sends_at_most_a_quarter_again(server, link, tmp_path):
     (tmp_path / "big").write_bytes(data := noise(96 * MiB))
-    link.bandwidth = 10 * MiB  # any faster, and a busy CPU disturbs the rates that choose the streams
+    link.bandwidth = 20 * MiB
     with command(tmp_path, "cp", "big", "gs://bkt/big") as process:
         link.wait_for(80 * MiB)
         process.kill()

@@ -2,16 +2,12 @@
 
 import gc
 import sys
-import threading
 from contextlib import contextmanager
 
 import pytest
 
-from stitchfs.http import client
-from stitchfs.http.process import engine_thread
 from stitchfs.runtime.futures import Future, shielded
-from stitchfs.runtime.tasks import Scheduler, block_on
-from tests.support import eventually
+from stitchfs.runtime.tasks import Scheduler
 
 
 @contextmanager
@@ -53,17 +49,6 @@ def test_a_flush_that_is_interrupted_as_it_joins_another_is_published_once(fs, s
             file.flush()
         file.write(b"D")
     assert server.get("bkt/f") == b"ABCD"
-
-
-def test_an_interrupted_back_off_does_not_leave_the_engine_asleep(fs, server):
-    fs.pipe("bkt/f", b"x")
-    eventually(lambda: engine_thread().engine._asleep)
-    threading.Event().wait(0.2)  # past its last tick
-    with interrupt_at("ConnectionPool.wake"):
-        block_on(client.sleep(0))
-    woken = threading.Event()
-    engine_thread().call(engine_thread().engine.sleep, 0).add_done_callback(lambda _: woken.set())
-    assert woken.wait(15)
 
 
 def test_clean_up_that_a_second_interrupt_abandoned_is_collected_in_silence(monkeypatch):

@@ -170,10 +170,10 @@ def _proxy(url: str) -> CurlSettings:
 
 
 def _trust(url: str) -> CurlSettings:
-    if not url.lower().startswith("https:"):
-        return [(pycurl.REDIR_PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)]
+    """A plain endpoint needs roots too, as its proxy or a redirect may use TLS."""
     import certifi
 
+    plain = not url.lower().startswith("https:")
     roots = os.fsencode(os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or certifi.where())
     folder, file = (roots, None) if os.path.isdir(roots) else (None, roots)
     return [
@@ -182,7 +182,7 @@ def _trust(url: str) -> CurlSettings:
         (pycurl.SSL_OPTIONS, pycurl.SSLOPT_NO_REVOKE),  # only Windows would ask, and it fails where it cannot
         (pycurl.CAINFO, file),
         (pycurl.PROXY_CAPATH if folder else pycurl.PROXY_CAINFO, roots),
-        (pycurl.REDIR_PROTOCOLS, pycurl.PROTO_HTTPS),
+        (pycurl.REDIR_PROTOCOLS, pycurl.PROTO_HTTPS | plain * pycurl.PROTO_HTTP),
     ]
 
 

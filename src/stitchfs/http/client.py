@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 
 from stitchfs.crc32c import Bytes
 from stitchfs.http.exchange import Exchange
 from stitchfs.http.messages import Request, Response, Sink, Transient
 from stitchfs.http.process import engine_thread
+from stitchfs.http.throttle import Throttle
+from stitchfs.http.transfer import staging_size
 from stitchfs.runtime import system
 from stitchfs.runtime.futures import check_cancelled, shielded
 
@@ -16,51 +18,49 @@ from stitchfs.runtime.futures import check_cancelled, shielded
 async def send(request: Request) -> Response:
     """One attempt. The body of a 200 or 206 goes to the request's sink, if it has one, even if the attempt then fails.
 
-    When this returns or raises, the engine holds nothing of the caller's.
+    When this returns or raises, the engine holds nothing of the caller's. If an interrupt cuts that wait short, the
+    engine keeps lent memory alive for as long as it needs it.
     """
     check_cancelled()
-    body, chunks = None, _chunks(request)
-    if request.body and request.body.size <= request.chunk_size // 2:
-        body = b"".join(chunks)
-        await _pay(request, len(body))
-    thread, exchange = engine_thread(), Exchange(request, body)
+    exchange = Exchange(request, await _read_body(request, staging_size(request)) if request.body else ())
+    thread = engine_thread()
+    advance = thread.engine.advance
     response: Response | None = None
     sink: Sink | None = None
-    fed: list[Bytes] = []
+    space: memoryview | None = None
     kept: list[bytes] = []
-    space = None
+    filled = 0
     try:
+        request.reached_server = True  # until the engine knows better
+        news = thread.call(advance, exchange, (), None)
         while True:
-            received, wants_body, last = await thread.call(thread.engine.advance, exchange, fed, space)
-            if response is None and exchange.header_lines and (received or (last and not exchange.error)):
-                response = Response.parse(exchange.header_lines)
+            received, wanted, last = await news
+            if response is None and exchange.head and (received or (last and not exchange.error)):
+                response = Response.parse(exchange.head)
                 if request.open_sink and response.status in (200, 206):
                     sink = await request.open_sink(response)
             if request.on_sent and request.sent:
                 request.on_sent(request.sent)
-            if not isinstance(received, int):
-                request.received += (size := len(received))
-                if sink:
-                    sink.write(received)
-                else:
-                    kept.append(bytes(received))
-                if isinstance(received, memoryview):
-                    received.release()
+            if isinstance(received, int):
+                if sink and space is not None:
+                    request.received += received - filled
+                    sink.filled(space[filled:received])
+                    filled = received
+            elif received:
+                request.received += len(received)
+                (sink.write if sink else kept.append)(received)
                 if sink and request.throttle:
-                    await _pay(request, size)
-            elif sink and space is not None:
-                request.received += received
-                sink.filled(space[:received])
+                    await _pay(request, request.throttle, len(received))
             if last:
                 break
-            fed = await _next_chunks(request, chunks) if wants_body else []
-            space = sink.lend() if sink and not request.throttle else None
-            if space is not None:
-                system.populate(space)  # here, to spare the engine's thread
+            fed = await _read_body(request, wanted) if wanted else ()
+            lent = sink.lend() if sink and space is None and not request.throttle else None
+            news = thread.call(advance, exchange, fed, lent)
+            if lent is not None:
+                system.populate(space := lent)  # here, to spare the engine's thread
     except BaseException as error:
         if not exchange.ended:
             aborted = thread.call(thread.engine.abort, exchange)
-            request.reached_server |= thread.engine.retired
             if not isinstance(error, GeneratorExit):
                 with shielded(), suppress(Transient):
                     await aborted
@@ -80,24 +80,24 @@ async def sleep(seconds: float) -> None:
         await thread.call(thread.engine.sleep, seconds)
 
 
-def _chunks(request: Request) -> Iterator[Bytes]:
-    step = request.chunk_size
-    for chunk in request.body.chunks() if request.body else ():
-        yield from (memoryview(chunk)[start : start + step] for start in range(0, len(chunk), step))
+async def pay(throttle: Throttle, size: int) -> None:
+    """Wait until the bandwidth limit allows for that many bytes."""
+    thread = engine_thread()
+    with suppress(Transient):
+        await thread.call(thread.engine.pay, throttle, size)
 
 
-async def _next_chunks(request: Request, chunks: Iterator[Bytes]) -> list[Bytes]:
-    taken, size = [], 0
-    while size < 2 * request.chunk_size and (chunk := next(chunks, None)) is not None:
-        taken.append(chunk)
-        size += len(chunk)
-    await _pay(request, size)
-    return taken
+async def _pay(request: Request, throttle: Throttle, size: int) -> None:
+    """Meanwhile the engine pauses the transfer, and does not count its silence."""
+    request.throttled = True
+    await pay(throttle, size)
+    request.throttled = False
 
 
-async def _pay(request: Request, size: int) -> None:
-    """Wait until the bandwidth limit allows for that many bytes. Meanwhile the engine pauses the transfer."""
-    if size and request.throttle and (seconds := request.throttle.book(size)) > 0:
-        request.throttled = True
-        await sleep(seconds)
-        request.throttled = False
+async def _read_body(request: Request, size: int) -> Sequence[Bytes]:
+    assert request.body is not None
+    chunks = request.body.read(request.fed, size)
+    request.fed += (size := sum(map(len, chunks)))
+    if size and request.throttle:
+        await _pay(request, request.throttle, size)
+    return chunks

@@ -1,16 +1,17 @@
 """How much to have under way at once. No I/O."""
 
 import math
-import threading
 import time
+from collections import deque
+from collections.abc import Generator
 
 _FEWEST_REQUESTS = 4
 _NO_LIMIT = 1024
 _DOUBLING_SECONDS = 0.5
 _PEAK_SECONDS = 1.0
 
-_SAMPLE_SECONDS = 0.5
-_SAMPLES_BETWEEN_TRIALS = 20
+_SAMPLE_SECONDS = 0.18  # four of the engine's ticks
+_SAMPLES_BETWEEN_TRIALS = 50
 _SOON_SECONDS = 2.0
 
 
@@ -27,10 +28,12 @@ class Window:
         self._peak, self._peak_time = 0, 0.0
         self._refusals = 0  # in a row
         self._limit, self._limit_time = math.inf, 0.0
-        self._lock = threading.RLock()
+        self._replies: deque[tuple[float, bool]] = deque(maxlen=_NO_LIMIT)  # when each came, and if it was refused
         self._usual_wait = 0.2
 
     def has_room(self) -> bool:
+        while self._replies:
+            self._adjust(*self._replies.popleft())
         return self.in_flight + 1 <= self._limit
 
     def enter(self, now: float) -> None:
@@ -43,16 +46,11 @@ class Window:
 
     def refused(self) -> None:
         """Callers use this and `accepted`, from any thread. The other methods are the engine's."""
-        with self._lock:
-            self._grow()
-            self._limit = max(min(self._limit, self._peak) - 4**self._refusals, _FEWEST_REQUESTS)
-            self._refusals = min(self._refusals + 1, 4)
+        self._replies.append((time.monotonic(), True))
 
     def accepted(self) -> None:
-        if self._limit < math.inf:
-            with self._lock:
-                self._grow()
-                self._refusals = 0
+        if self._limit < math.inf or self._replies:
+            self._replies.append((time.monotonic(), False))
 
     @property
     def hedge_after(self) -> float:
@@ -62,10 +60,12 @@ class Window:
     def answered_after(self, seconds: float) -> None:
         self._usual_wait += (seconds - self._usual_wait) / 16
 
-    def _grow(self) -> None:
-        now = time.monotonic()
+    def _adjust(self, now: float, refused: bool) -> None:
         self._limit *= math.exp2(min((now - self._limit_time) / _DOUBLING_SECONDS, 10))
         self._limit, self._limit_time = self._limit if self._limit < _NO_LIMIT else math.inf, now
+        if refused:
+            self._limit = max(min(self._limit, self._peak) - 4**self._refusals, _FEWEST_REQUESTS)
+        self._refusals = min(self._refusals + 1, 4) if refused else 0
 
 
 class StreamLimit:
@@ -73,36 +73,56 @@ class StreamLimit:
 
     On a narrow link, parts that share it all finish at the very end, and an interruption loses them all. All start
     together, since that is right for a fast link. If they will not finish soon, half as many are tried, and kept if
-    they do as well. Now and then twice as many are tried, and kept if they do better.
+    they do as well. Now and then twice as many are tried, and kept if they do better. Each rate is the median of
+    three samples, so that one stall or burst decides nothing.
     """
 
     def __init__(self) -> None:
         self.limit: int | None = None
         self._seconds = 0.0
-        self._sent = 0
-        self._before_trial: tuple[int, float] | None = None  # the limit and its throughput
-        self._narrowing = True
-        self._rest = 1  # buffers along the way swallow the first bytes
+        self._sent = self._streams = self._unsent = 0
+        self._rates: deque[float] = deque(maxlen=3)
+        self._steps = self._decide()
 
     def observe(self, seconds: float, sent: int, streams: int, unsent: int) -> None:
         """In `seconds`, `sent` bytes have left. `streams` parts still have `unsent` bytes between them."""
         self._seconds += seconds
         self._sent += sent
-        if self._seconds < _SAMPLE_SECONDS:
-            return
-        rate, self._seconds, self._sent = self._sent / self._seconds, 0.0, 0
-        trial, self._before_trial = self._before_trial, None
-        if trial and rate <= trial[1] * (0.75 if self._narrowing else 1.25):
-            self.limit = trial[0]
-            self._end_trials()
-        elif self._rest:
-            self._rest -= 1
-        else:
-            width = min(self.limit or streams, streams)
-            if (width > 1 and unsent > rate * _SOON_SECONDS) if self._narrowing else width < streams:
-                self._before_trial, self.limit = (width, rate), width // 2 if self._narrowing else width * 2
-            else:
-                self._end_trials()
+        if self._seconds >= _SAMPLE_SECONDS:
+            self._rates.append(self._sent / self._seconds)
+            self._seconds, self._sent, self._streams, self._unsent = 0.0, 0, streams, unsent
+            next(self._steps)
 
-    def _end_trials(self) -> None:
-        self._narrowing, self._rest = not self._narrowing, _SAMPLES_BETWEEN_TRIALS
+    def _decide(self) -> Generator[None, None, None]:
+        """Each `yield` waits for the next sample."""
+        yield from _samples(3)  # buffers along the way swallow the first bytes, so the first is left out
+        while True:
+            while self._width > 1 and self._unsent > self._rate * _SOON_SECONDS:
+                if not (yield from self._try(self._width // 2, 0.75)):
+                    break
+            yield from _samples(_SAMPLES_BETWEEN_TRIALS)
+            while self._width < self._streams:
+                if not (yield from self._try(self._width * 2, 1.25)):
+                    break
+            yield from _samples(_SAMPLES_BETWEEN_TRIALS)
+
+    def _try(self, width: int, gain: float) -> Generator[None, None, bool]:
+        """Keep `width` if it multiplies the rate by more than `gain`."""
+        before, wanted, self.limit = self._width, self._rate * gain, width
+        yield from _samples(3)
+        if not (kept := self._rate > wanted):
+            self.limit = before
+        return kept
+
+    @property
+    def _width(self) -> int:
+        return min(self.limit or self._streams, self._streams)
+
+    @property
+    def _rate(self) -> float:
+        return sorted(self._rates)[1]
+
+
+def _samples(count: int) -> Generator[None, None, None]:
+    for _ in range(count):
+        yield

@@ -4,31 +4,38 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 import queue
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-import pycurl
-
 from stitchfs.crc32c import Bytes
 from stitchfs.http.congestion import StreamLimit, Window
 from stitchfs.http.exchange import Exchange, News
+from stitchfs.http.libcurl import Easy
 from stitchfs.http.messages import Transient
 from stitchfs.http.pool import ConnectionPool
+from stitchfs.http.throttle import CHUNK_SIZE, Throttle
 from stitchfs.http.transfer import Transfer
 from stitchfs.runtime.futures import Future
 
 SILENT = "the service stopped answering"
+_GIVEN_UP = "the connection was given up"
 
 _TICK_SECONDS = 0.05
 _LONGEST_TICK = 0.25  # a longer gap means that the process was stopped, which is not the service's silence
 _QUIET_SECONDS = 0.002  # with nothing to do for this long, the loop is waiting for the network and not for the CPU
+_GREEN_SECONDS = 0.001
 _LINGER_SECONDS = 1.0
 _LONGEST_HOLD = 2.0  # of a connection that others wait for, by a caller that is busy elsewhere
+
+# Each write to a disk, or read from it, costs a caller one wait for the interpreter lock. So a caller that falls
+# behind gets larger chunks, up to its share of this much memory.
+_SHARED_BYTES = 32 * 2**20
+_LARGEST_SHARE = 3 * 2**20
 
 
 class Engine:
@@ -39,110 +46,129 @@ class Engine:
     """
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()  # held while libcurl runs
         self.retired = False
+        self.green = False  # whether its thread is a greenlet, which must not wait inside libcurl
         self._pool = ConnectionPool()
-        self._calls: queue.SimpleQueue[tuple[Callable[..., None], Future[Any], tuple[Any, ...]]] = queue.SimpleQueue()
-        self._asleep = False
+        self._calls: deque[tuple[Callable[..., None], Future[Any], tuple[Any, ...]]] = deque()
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._wakers: list[Callable[[], None]] = []  # what ends the current wait, until a caller has used it
         self._queued: dict[Window, deque[Exchange]] = {}
         self._active: dict[Exchange, None] = {}  # oldest first
-        self._owners: dict[pycurl.Curl, Exchange] = {}
+        self._owners: dict[Easy, Exchange] = {}
+        self._uploads: set[Exchange] = set()  # those with a body too large to be staged at once
+        self._share = CHUNK_SIZE
         self._timers: list[tuple[float, int, Future[None]]] = []
         self._serial = itertools.count()
         self._answers: list[tuple[Future[Any], object]] = []
-        self._last_tick = self._last_ready = time.monotonic()
+        self._now = self._last_tick = self._last_ready = time.monotonic()
 
     def call(self, method: Callable[..., None], *arguments: Any) -> Future[Any]:
-        """From any thread: have `method`, which is one of the next three, finish the future."""
+        """From any thread: have `method`, which is one of the next four, finish the future."""
         future: Future[Any] = Future()
-        self._calls.put((method, future, arguments))
-        if self._asleep:
-            self._asleep = False
-            try:
-                self._pool.wake()
-            except BaseException:  # Ctrl-C: the next call must wake it instead
-                self._asleep = True
-                raise
+        self._calls.append((method, future, arguments))
+        for wake in (wakers := self._wakers):
+            wake()
+            wakers.clear()  # only now, so that after an interrupt the next call wakes it
         if self.retired:
-            self.retire()
+            future.finish(error=Transient(_GIVEN_UP))
         return future
 
     def advance(self, waiter: Future[Any], exchange: Exchange, fed: Sequence[Bytes], space: memoryview | None) -> None:
         """Start an exchange or go on with it, and answer with its next news."""
-        if exchange.ended:
-            self._answers.append((waiter, News(exchange.rest, last=True)))
-            return
         exchange.waiter = waiter
-        if not exchange.transfers:
-            self._queued.setdefault(exchange.request.window, deque()).append(exchange)
-            return
-        exchange.transfers[0].feed(fed)
-        exchange.unfed -= sum(map(len, fed))
-        if space is not None:
-            exchange.transfers[0].receive_into(space)
-        self._serve(exchange)
+        if exchange.ended:
+            self._end(exchange)
+        elif not exchange.transfers:
+            if (waiting := self._queued.get(window := exchange.request.window)) is None:
+                waiting = self._queued[window] = deque()
+            waiting.append(exchange)
+        else:
+            try:
+                exchange.transfers[0].feed(fed)
+                if space is not None:
+                    exchange.transfers[0].receive_into(space)
+            except ValueError:
+                self._end(exchange, Transient("the reply is longer than its buffer"))
+            else:
+                self._serve(exchange)
 
     def abort(self, waiter: Future[Any], exchange: Exchange) -> None:
         """Answer once nothing of the caller's is in use."""
         request, exchange.waiter = exchange.request, waiter
         if request.linger and request.body and exchange.transfers and exchange.transfers[0].sent >= request.body.size:
-            exchange.linger_until = time.monotonic() + _LINGER_SECONDS  # it may yet commit, before its clean-up
+            exchange.linger_until = self._now + _LINGER_SECONDS  # it may yet commit, before its clean-up
         else:
             self._end(exchange)
 
     def sleep(self, waiter: Future[Any], seconds: float) -> None:
-        heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._serial), waiter))
+        heapq.heappush(self._timers, (self._now + seconds, next(self._serial), waiter))
+
+    def pay(self, waiter: Future[Any], throttle: Throttle, size: int) -> None:
+        self.sleep(waiter, throttle.book(size))
 
     def step(self) -> None:
         """Wait until there is something to do, and do it."""
-        self._asleep = True
-        ready = self._pool.wait(self._spare_seconds() if self._calls.empty() else 0)
-        self._asleep = False
-        with self.lock:
-            ended = self._pool.work(ready)
-            for easy, code, message in ended:
-                self._complete(easy, code, message)
-            while self._pool.moved:
-                if exchange := self._owners.get(self._pool.moved.pop()):
-                    self._serve(exchange)
-            for _ in range(self._calls.qsize()):
-                method, future, arguments = self._calls.get()
-                method(future, *arguments)
-            now = time.monotonic()
-            while self._timers and self._timers[0][0] <= now:
-                self._answers.append((heapq.heappop(self._timers)[2], None))
-            if ready or not self._is_narrow():
-                self._last_ready = now
-            elif now - self._last_ready >= _QUIET_SECONDS:
-                self._last_ready = now
-                self._pool.widen()
-            if now - self._last_tick >= _TICK_SECONDS:
-                self._tick(now)
-            if self._queued:
-                self._admit(now)
-        # Only now, or each caller that woke would compete with libcurl's callbacks for the GIL.
+        ready = self._wait()
+        self._now = now = time.monotonic()
+        while self._calls and not self.retired:
+            method, future, arguments = self._calls.popleft()
+            method(future, *arguments)
+        if ready or not self._is_narrow():
+            self._last_ready = now
+        elif now - self._last_ready >= _QUIET_SECONDS:
+            self._last_ready = now
+            self._pool.widen()
+        if self._queued:
+            self._admit()
+        if self._active and not self.retired:
+            self._move_bytes(ready)
+        while self._timers and self._timers[0][0] <= self._now:
+            self._answers.append((heapq.heappop(self._timers)[2], None))
+        if self._now - self._last_tick >= _TICK_SECONDS:
+            self._tick(self._now)
+        if self._queued:
+            self._admit()
         for future, result in self._answers:
             future.finish(result)
         self._answers.clear()
 
     def retire(self) -> None:
-        """Fail all that is under way as if the network had. It is safe at any point of `step`."""
+        """Fail all that is under way as if the network had. Its own thread may call it at any point of `step`."""
         self.retired = True
+        if self._pool.multi:
+            self._pool.multi.halt()
         futures = [timer[2] for timer in self._timers] + [answer[0] for answer in self._answers]
         for exchange in [*self._active, *itertools.chain(*self._queued.values())]:
             futures += [exchange.waiter] if exchange.waiter else []
-            for transfer in exchange.transfers:
-                transfer.space = None
-        with suppress(queue.Empty):
-            while True:
-                futures.append(self._calls.get_nowait()[1])
-        for future in futures:
-            future.finish(error=Transient("the connection was given up"))
+        for future in futures + [call[1] for call in self._calls.copy()]:
+            future.finish(error=Transient(_GIVEN_UP))
 
     def close(self) -> None:
         for exchange in list(self._active):
-            self._end(exchange)
+            self._remove(exchange, exchange.transfers)
         self._pool.close()
+        self._active, self._queued, self._uploads, self._answers, self._calls = {}, {}, set(), [], deque()
+
+    def _wait(self) -> int:
+        """Returns how many sockets are ready."""
+        seconds, multi = self._spare_seconds(), self._pool.multi
+        if multi is None or not self._active:
+            self._wakers = [self._ring]
+            if not (self._calls or self.retired):
+                with suppress(queue.Empty):
+                    self._bell.get(timeout=seconds)
+            ready = 0
+        elif self.green:
+            time.sleep(0 if (ready := multi.wait(0)) or self._calls else _GREEN_SECONDS)
+        # After a heavy turn, which gave up the interpreter lock, more has usually come: do not give it up twice.
+        elif not (self._pool.was_heavy and (ready := multi.wait(0))):
+            self._wakers = [multi.wake]
+            ready = multi.wait(0 if self._calls else math.ceil(seconds * 1000))
+        self._wakers = []
+        return ready
+
+    def _ring(self) -> None:
+        self._bell.put(None)
 
     def _spare_seconds(self) -> float:
         now = time.monotonic()
@@ -156,54 +182,58 @@ class Engine:
         """Whether requests wait for connections that the pool could open."""
         return bool(self._queued) and self._pool.width <= len(self._active) < self._pool.size
 
-    def _admit(self, now: float) -> None:
+    def _admit(self) -> None:
         for window, waiting in list(self._queued.items()):
             while waiting and len(self._active) < self._pool.width and window.has_room():
                 if not (exchange := waiting.popleft()).ended:
-                    window.enter(now)
-                    self._active[exchange], exchange.started, exchange.idle = None, now, 0.0
-                    self._add(exchange, fresh=exchange.request.fresh)
-            del self._queued[window]
-            if waiting:
-                self._queued[window] = waiting
+                    window.enter(self._now)
+                    self._active[exchange], exchange.started, exchange.idle = None, self._now, 0.0
+                    self._add(exchange, exchange.request.fresh)
+            if not waiting:
+                del self._queued[window]
         if len(self._queued) > 1:  # so that one busy place starves no other
             first = next(iter(self._queued))
             self._queued[first] = self._queued.pop(first)
 
-    def _add(self, exchange: Exchange, *, fresh: bool) -> None:
+    def _add(self, exchange: Exchange, fresh: bool) -> None:
         try:
-            transfer = self._pool.add(exchange.request, exchange.body, fresh=fresh)
+            transfer = self._pool.add(exchange.request, exchange.fed, fresh, self._now)
         except Exception as error:  # one request's failure must not end the loop
             self._end(exchange, error)
         else:
             exchange.transfers.append(transfer)
-            self._owners[transfer.easy] = exchange
-            if exchange.unfed:
+            self._owners[transfer.easy], exchange.fed = exchange, ()
+            if transfer.unstaged:
+                self._uploads.add(exchange)
+
+    def _move_bytes(self, ready: int) -> None:
+        ended = self._pool.work(ready)
+        self._now = time.monotonic()
+        for easy, code in ended:
+            self._complete(easy, code)
+        if flowing := self._uploads.union([exchange for easy, exchange in self._owners.items() if easy.head[0]]):
+            self._share = max(CHUNK_SIZE, min(_SHARED_BYTES // len(flowing), _LARGEST_SHARE))
+            for exchange in flowing:
                 self._serve(exchange)
 
     def _serve(self, exchange: Exchange) -> None:
-        if len(exchange.transfers) > 1:
-            self._keep_first_to_answer(exchange)
-        if exchange.waiter and not exchange.linger_until and (news := exchange.news()) is not None:
+        if len(exchange.transfers) > 1 and (winner := next((t for t in exchange.transfers if t.head[0]), None)):
+            self._remove(exchange, [transfer for transfer in exchange.transfers if transfer is not winner])
+        if news := exchange.serve(self._share):
             self._answer(exchange, news)
-        exchange.regulate()
 
     def _answer(self, exchange: Exchange, news: News) -> None:
         if exchange.waiter:
             self._answers.append((exchange.waiter, news))
             exchange.waiter = None
 
-    def _keep_first_to_answer(self, exchange: Exchange) -> None:
-        if winner := next((transfer for transfer in exchange.transfers if transfer.header_lines), None):
-            self._remove(exchange, [transfer for transfer in exchange.transfers if transfer is not winner])
-
     def _remove(self, exchange: Exchange, transfers: Sequence[Transfer]) -> None:
         for transfer in list(transfers):
             exchange.transfers.remove(transfer)
             del self._owners[transfer.easy]
-            self._pool.remove(transfer)
+            self._pool.remove(transfer, self._now)
 
-    def _complete(self, easy: pycurl.Curl, code: int, message: str) -> None:
+    def _complete(self, easy: Easy, code: int) -> None:
         if (exchange := self._owners.get(easy)) is None:  # it lost a race
             return
         if len(exchange.transfers) > 1:
@@ -211,25 +241,30 @@ class Engine:
             if code:
                 return
         transfer, request = exchange.transfers[0], exchange.request
-        if code and not transfer.header_lines and transfer.reused_connection:
-            self._pool.suspect_all()
+        if code and not transfer.head[0] and transfer.reused_connection:
+            self._pool.suspect_all(self._now)
         if request.hedge and not code:
-            request.window.answered_after(easy.getinfo(pycurl.STARTTRANSFER_TIME) * request.speed)
-        self._end(exchange, transfer.failure(code, message) if code else None)
+            request.window.answered_after(transfer.first_byte_seconds * request.speed)
+        self._end(exchange, transfer.failure(code) if code else None)
 
     def _end(self, exchange: Exchange, error: Exception | None = None) -> None:
-        if exchange.transfers:
-            transfer = exchange.transfers[0]
-            exchange.header_lines = transfer.header_lines
-            exchange.rest = transfer.rest()
-            exchange.request.sent = transfer.sent if exchange.request.body else 0
-            self._remove(exchange, exchange.transfers)
-        if exchange in self._active:
-            del self._active[exchange]
-            exchange.request.window.leave()
         if not exchange.ended:
-            exchange.error, exchange.ended = error, True
-        self._answer(exchange, News(exchange.rest, last=True))
+            request, exchange.fed, reached = exchange.request, (), False
+            if exchange.transfers:
+                transfer = exchange.transfers[0]
+                easy = transfer.easy
+                exchange.head = exchange.head or easy.head[: easy.head_size()]
+                exchange.rest = easy.body_size() if transfer.lent else easy.take_body()
+                reached = bool(exchange.head) or easy.was_sent()
+                if request.body:
+                    request.sent = transfer.sent
+                    self._uploads.discard(exchange)
+                self._remove(exchange, exchange.transfers)
+            if exchange in self._active:
+                del self._active[exchange]
+                request.window.leave()
+            request.reached_server, exchange.error, exchange.ended = reached, error, True
+        self._answer(exchange, (exchange.rest, 0, True))
 
     def _tick(self, now: float) -> None:
         seconds, self._last_tick = min(now - self._last_tick, _LONGEST_TICK), now
@@ -253,12 +288,13 @@ class Engine:
 
     def _watch(self, exchange: Exchange, now: float) -> None:
         request = exchange.request
-        self._serve(exchange)
+        if request.streams:
+            self._serve(exchange)
         if exchange.linger_until:
             if now >= exchange.linger_until:
                 self._end(exchange)
         elif exchange.idle >= request.stall:
-            self._pool.suspect_all()
+            self._pool.suspect_all(now)
             self._end(exchange, Transient(SILENT, disconnected=True))
         elif exchange.held >= _LONGEST_HOLD and self._queued:
             # Its caller may be in a callback that is waiting for one of those.
@@ -271,10 +307,10 @@ class Engine:
         ):
             if len(self._owners) < self._pool.size + self._pool.spare:
                 request.hedged = True
-                self._add(exchange, fresh=True)
-        elif request.on_sent and request.sent != exchange.transfers[0].sent:
-            request.sent = exchange.transfers[0].sent
-            self._answer(exchange, News())
+                self._add(exchange, True)
+        elif request.on_sent and request.sent != (sent := exchange.transfers[0].sent):
+            request.sent = sent
+            self._answer(exchange, (b"", 0, False))
 
 
 def _limit_streams(streams: StreamLimit, members: list[tuple[Exchange, int]], seconds: float) -> None:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
+import pycurl
+
+from stitchfs.crc32c import Bytes
 from stitchfs.http.messages import Request
 from stitchfs.http.transfer import Transfer
 from stitchfs.runtime.futures import Future
 
+# What the engine tells a caller: more of the reply's body, or how much of the lent memory it fills by now; how much
+# more of the request's body is wanted; and whether this is the end.
+News = tuple[bytes | int, int, bool]
 
-class News(NamedTuple):
-    received: bytes | memoryview | int = b""  # more of the response's body, or how much of the lent memory it fills
-    wants_body: bool = False
-    last: bool = False
+_SHORT_BODY = 2**18  # its headers can wait for it
+_FILLED_STEP = 2**22  # of lent memory, which the caller checksums while the rest arrives
 
 
 class Exchange:
@@ -23,46 +27,42 @@ class Exchange:
     the caller may be writing to a disk, so the transfer is paused rather than left to fill memory.
     """
 
-    __slots__ = (
-        "body", "delivered", "ended", "error", "header_lines", "held", "idle",
-        "linger_until", "received", "request", "rest", "started", "transfers", "unfed", "waiter", "yielding",
-    )  # fmt: skip
+    waiter: Future[News] | None = None
+    head = b""
+    ended = False
+    error: Exception | None = None
+    rest: bytes | int = b""  # what the last news brings
+    yielding = False  # to older parts of the same object
+    full = False  # whether the caller is as far behind as it may be
+    linger_until = started = idle = held = 0.0
+    delivered = received = reported = 0
 
-    def __init__(self, request: Request, body: bytes | None) -> None:
-        """`body` is all of a small one."""
+    def __init__(self, request: Request, fed: Sequence[Bytes]) -> None:
+        """`fed` is the start of its body."""
         self.request = request
-        self.body = body
-        self.unfed = request.body.size if request.body and body is None else 0
+        self.fed = fed
         self.transfers: list[Transfer] = []  # two while a hedge is racing
-        self.waiter: Future[News] | None = None
-        self.header_lines: list[bytes] = []
-        self.ended = False
-        self.error: Exception | None = None
-        self.rest: bytes | int = b""  # what the last news brings
-        self.yielding = False  # to older parts of the same object
-        self.linger_until = 0.0
-        self.started = self.idle = self.held = 0.0
-        self.delivered = self.received = 0
 
-    @property
-    def is_held(self) -> bool:
-        """Whether it is the caller that keeps it from moving."""
-        transfer = self.transfers[0]
-        return transfer.starved or self._is_full(transfer)
-
-    def news(self) -> News | None:
-        """What the caller should hear of before the end, if anything."""
-        transfer = self.transfers[0]
-        if self.request.open_sink and transfer.space is None:
-            # The first bytes go at once, since the headers may start other requests.
-            if transfer.buffer.tell() >= (self.request.chunk_size if self.header_lines else 1):
-                self.header_lines = transfer.header_lines
-                return News(transfer.take())
-        return News(wants_body=True) if self.unfed and transfer.queued < 2 * self.request.chunk_size else None
-
-    def regulate(self) -> None:
-        transfer = self.transfers[0]
-        transfer.pause(receiving=self._is_full(transfer), sending=self.yielding or transfer.starved)
+    def serve(self, share: int) -> News | None:
+        """Keep its buffers within `share` bytes. Returns what its caller should hear of before the end, if anything."""
+        transfer, request = self.transfers[0], self.request
+        news: News | None = None
+        listening, share = self.waiter and not self.linger_until, request.chunk_size if request.throttle else share
+        if transfer.unstaged:
+            transfer.keep_staged()
+            if listening and transfer.queued < min(transfer.unstaged, 2 * request.chunk_size):
+                news = b"", max(share, 2 * request.chunk_size), False
+        elif request.open_sink and transfer.head[0]:
+            size = transfer.easy.body_size()
+            if transfer.lent:
+                if listening and size - self.reported >= _FILLED_STEP:
+                    self.reported, news = size, (size, 0, False)
+            elif listening and (size >= request.chunk_size or (size and not self.head and self._is_long(transfer))):
+                self.head = self.head or transfer.head[: transfer.easy.head_size()]
+                news = transfer.easy.take_body(), 0, False
+            self.full = size >= share and not (news or transfer.lent)
+        transfer.pause(receiving=self.full, sending=self.yielding or transfer.starved)
+        return news
 
     def count_time(self, now: float, seconds: float) -> int:
         """Add to its silence, unless bytes have moved. Returns how many have left."""
@@ -71,12 +71,11 @@ class Exchange:
         sent, moved = delivered - self.delivered, (delivered, received) != (self.delivered, self.received)
         self.delivered, self.received = delivered, received
         seconds = min(seconds, now - self.started) * request.speed
-        self.held = self.held + seconds if self.is_held and not request.throttled else 0.0
+        self.held = self.held + seconds if (self.full or transfer.starved) and not request.throttled else 0.0
         self.idle = 0.0 if moved or self.held or self.yielding or request.throttled else self.idle + seconds
         request.longest_idle = max(request.longest_idle, self.idle)
         return sent
 
-    def _is_full(self, transfer: Transfer) -> bool:
-        return (
-            self.waiter is None and bool(self.request.open_sink) and transfer.buffer.tell() >= self.request.chunk_size
-        )
+    def _is_long(self, transfer: Transfer) -> bool:
+        """If so its first bytes go at once, since the headers may start other requests."""
+        return not 0 <= transfer.easy.info(pycurl.CONTENT_LENGTH_DOWNLOAD_T) <= _SHORT_BODY

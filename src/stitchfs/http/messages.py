@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from stitchfs.crc32c import Bytes
 from stitchfs.http.congestion import StreamLimit, Window
 from stitchfs.http.payload import Payload
 from stitchfs.http.throttle import CHUNK_SIZE, Throttle
@@ -53,23 +54,23 @@ class Response:
     body: bytes = b""
 
     @classmethod
-    def parse(cls, header_lines: Sequence[bytes]) -> Response:
-        # The last status counts: a proxy's, a redirect's or a 100 may come first.
-        head = (b"\n" + b"".join(header_lines)).decode("latin-1").rpartition("\nHTTP/")[2]
-        return cls(int(head[:16].split()[1]) if header_lines else 0, Headers(head))
+    def parse(cls, head: Bytes) -> Response:
+        # The last status counts: a redirect's or a 100 may come first.
+        text = str(head, "latin-1").rpartition("\nHTTP/")[2]
+        return cls(int(text[:16].split()[1]) if head else 0, Headers(text))
 
 
 class Sink(Protocol):
     """Takes the body of a successful response as it arrives. It is called on the caller's thread."""
 
-    def write(self, data: bytes | memoryview) -> None:
-        """It must not keep `data`, whose memory is used again."""
+    def write(self, data: bytes) -> None:
+        """The next bytes."""
 
     def lend(self) -> memoryview | None:
         """Memory that the rest of the body fits exactly, for the engine to receive into."""
 
     def filled(self, data: memoryview) -> None:
-        """In place of `write`, for as much of that memory as was filled."""
+        """In place of `write`, for each further part of that memory that has been filled."""
 
 
 @dataclass(slots=True)
@@ -93,9 +94,10 @@ class Request:
     on_sent: Callable[[int], object] | None = None  # told how much of the body has left so far
 
     throttled: bool = False  # whether its caller is waiting for the throttle just now
-    reached_server: bool = False
+    reached_server: bool = False  # or may have
     hedged: bool = False
     longest_idle: float = 0.0
+    fed: int = 0  # bytes of its body that the engine has been given
     sent: int = 0
     received: int = 0
 

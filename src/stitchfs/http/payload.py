@@ -12,7 +12,7 @@ from stitchfs.errors import ObjectChangedError, failure
 from stitchfs.runtime import system
 from stitchfs.runtime.threads import in_thread
 
-_READ_SIZE = 2**19
+_READ_SIZE = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +31,10 @@ class FileSpan:
         start, end, _ = part.indices(len(self))
         return FileSpan(self.descriptor, self.name, self.start + start, self.start + end)
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self, size: int = _READ_SIZE) -> Iterator[bytes]:
         position = self.start
         while position < self.end:
-            chunk = system.read_at(self.descriptor, min(_READ_SIZE, self.end - position), position)
+            chunk = system.read_at(self.descriptor, min(size, self.end - position), position)
             if not chunk:
                 raise failure(ObjectChangedError, self.name, "The file shrank while it was being read")
             position += len(chunk)
@@ -59,12 +59,16 @@ class Payload:
             end -= len(piece)
         return Payload(pieces)
 
-    def chunks(self) -> Iterator[Bytes]:
+    def chunks(self, size: int = _READ_SIZE) -> Iterator[Bytes]:
+        """Files are read `size` bytes at a time."""
         for piece in self.pieces:
             if isinstance(piece, FileSpan):
-                yield from piece.chunks()
+                yield from piece.chunks(size)
             elif piece:
                 yield piece
+
+    def read(self, start: int, size: int) -> list[Bytes]:
+        return list((self.slice(start, start + size) if start or size < self.size else self).chunks(size))
 
     @property  # Python 3.11's `cached_property` has one lock for all instances
     def crc(self) -> int:

@@ -1,26 +1,22 @@
-"""libcurl's multi handle and its sockets."""
+"""libcurl's multi handle, its connections, and the handles that are kept between requests."""
 
 from __future__ import annotations
 
-import errno
-import socket
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Iterable
 
 import pycurl
 
+from stitchfs.crc32c import Bytes
+from stitchfs.http.libcurl import Easy, Multi
 from stitchfs.http.messages import Request
 from stitchfs.http.transfer import IDLE_CONNECTION_SECONDS, Transfer
-from stitchfs.runtime import polling, system
+from stitchfs.runtime import system
 
-_EVENTS = {
-    pycurl.POLL_IN: polling.READ,
-    pycurl.POLL_OUT: polling.WRITE,
-    pycurl.POLL_INOUT: polling.READ | polling.WRITE,
-}
 _LONGEST_WAIT = 3600.0
 _FIRST_WIDTH = 32
+_BRIEF_SECONDS = 0.0003
+_BRIEF_REQUESTS = 8  # about as many small ones as take that long
 
 
 class ConnectionPool:
@@ -33,99 +29,80 @@ class ConnectionPool:
         self.size = system.most_connections()
         self.spare = self.size // 8  # for hedges
         self.width = min(_FIRST_WIDTH, self.size)
-        self.moved: set[pycurl.Curl] = set()  # the handles whose buffers have changed; the engine empties it
-        self._multi: pycurl.CurlMulti | None = None  # which also keeps the parsed certificates
-        self._handles: list[pycurl.Curl] = []  # set up for a GET, which takes as long as sending one
-        self._settings: object = None  # of those handles
+        self.multi: Multi | None = None
+        self.was_heavy = False  # whether libcurl's last turn was long
+        self._idle: list[Transfer] = []
+        self._added = 0  # since that turn
+        self._warm = False  # whether the certificates have been parsed
         self._suspect_before = -float("inf")
         self._used, self._speed = 0.0, 1.0
-        self._alarm, self._bell = socket.socketpair()
-        self._bell.setblocking(False)
-        self._poll = polling.Poll()
-        self._poll.register(self._alarm.fileno(), polling.READ)
 
-    def add(self, request: Request, body: bytes | None, *, fresh: bool) -> Transfer:
-        if request.settings is not self._settings:
-            self._settings, self._handles = request.settings, []
-        easy = self._handles.pop() if self._handles and request.method == "GET" else None
-        transfer, self._speed = Transfer(request, body, easy, self.moved), request.speed
-        seconds = time.monotonic() - self._suspect_before
-        transfer.easy.setopt(pycurl.FRESH_CONNECT, fresh)
-        transfer.easy.setopt(pycurl.MAXLIFETIME_CONN, max(int(seconds), 1) if seconds <= IDLE_CONNECTION_SECONDS else 0)
-        (self._multi or self._open()).add_handle(transfer.easy)
+    def add(self, request: Request, fed: Iterable[Bytes], fresh: bool, now: float) -> Transfer:
+        multi, idle, writes = self.multi or self._open(), self._idle, request.method != "GET"
+        for index in range(len(idle) - 1, -1, -1):
+            if idle[index].settings is request.settings and idle[index].writes == writes:
+                transfer = idle.pop(index)
+                break
+        else:
+            if len(idle) > self.width:
+                idle.pop(0).easy.close()
+            transfer = Transfer(request.settings, writes=writes)
+        age = now - self._suspect_before
+        try:
+            transfer.start(request, fed, fresh, max(int(age), 1) if age <= IDLE_CONNECTION_SECONDS else 0)
+            multi.add(transfer.easy)
+        except BaseException:
+            transfer.easy.close()
+            raise
+        self._speed = request.speed
+        self._added += 1
         return transfer
 
-    def remove(self, transfer: Transfer) -> None:
-        assert self._multi is not None
-        self._multi.remove_handle(transfer.easy)
-        if transfer.request.settings is self._settings and transfer.release():
-            self._handles.append(transfer.easy)
+    def remove(self, transfer: Transfer, now: float) -> None:
+        assert self.multi is not None
+        self.multi.remove(transfer.easy)
+        if transfer.release():
+            self._idle.append(transfer)
         else:
             transfer.easy.close()
-        self._used = time.monotonic()
+        self._used = now
 
     def widen(self) -> None:
         self.width = min(2 * self.width, self.size)
 
-    def suspect_all(self) -> None:
+    def suspect_all(self, now: float) -> None:
         """One connection has died. Whatever killed it, such as a NAT that forgot them, has likely killed the rest."""
-        self._suspect_before = time.monotonic()
+        self._suspect_before = now
 
-    def wake(self) -> None:
-        """End `wait`, from any thread."""
-        with suppress(OSError):  # it is full of wake-ups already, or closed
-            self._bell.send(b"!")
+    def work(self, ready: int) -> list[tuple[Easy, int]]:
+        """Give libcurl one turn, with that many sockets ready. Returns each transfer that has ended, with its code.
 
-    def wait(self, seconds: float) -> Collection[int]:
-        """The sockets that are ready."""
-        due = self._multi.timeout() if self._multi else -1
-        ready = dict(self._poll.poll(seconds * 1000 if due < 0 else min(seconds * 1000, due)))
-        if ready.pop(self._alarm.fileno(), None):
-            self._alarm.recv(4096)
-        return ready
-
-    def work(self, ready: Collection[int]) -> list[tuple[pycurl.Curl, int, str]]:
-        """Let libcurl use those sockets. Gives each transfer that has ended, with libcurl's code and message."""
-        if (multi := self._multi) is None:
-            return []
-        for descriptor in ready:
-            multi.socket_action(descriptor, 0)
-        if not multi.timeout():
-            multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
-        _, succeeded, failed = multi.info_read()
-        return [*((easy, 0, "") for easy in succeeded), *failed]
+        Getting the interpreter lock back from a busy thread takes 5 ms, so a turn that should be brief keeps it.
+        """
+        assert self.multi is not None
+        unlock = self.was_heavy or not self._warm or ready + self._added > _BRIEF_REQUESTS
+        started = time.thread_time()
+        ended = self.multi.perform(unlock=unlock)
+        self.was_heavy, self._added = time.thread_time() - started > _BRIEF_SECONDS, 0
+        self._warm = self._warm or bool(ended)
+        return ended
 
     def close_if_idle(self, now: float) -> float:
         """For when nothing is under way. Returns how soon to call it again."""
-        if self._multi and (left := self._used + IDLE_CONNECTION_SECONDS / self._speed - now) > 0:
+        if self.multi and (left := self._used + IDLE_CONNECTION_SECONDS / self._speed - now) > 0:
             return left
-        self._close_connections()
+        self.close()
         return _LONGEST_WAIT
 
     def close(self) -> None:
-        self._close_connections()
-        self._alarm.close()
-        self._bell.close()
+        multi, self.multi, self._warm, self.width = self.multi, None, False, min(_FIRST_WIDTH, self.size)
+        if multi:
+            multi.close()
+        while self._idle:
+            self._idle.pop().easy.close()
 
-    def _open(self) -> pycurl.CurlMulti:
-        try:
-            self._multi = multi = pycurl.CurlMulti()
-        except pycurl.error:
-            raise OSError(errno.EMFILE, "Too many open files") from None
-        multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
-        multi.setopt(pycurl.M_MAXCONNECTS, self.size)
-        multi.setopt(pycurl.M_MAX_TOTAL_CONNECTIONS, self.size + self.spare)
-        return multi
-
-    def _close_connections(self) -> None:
-        if self._multi:
-            self._multi.close()
-        self._multi, self.width = None, min(_FIRST_WIDTH, self.size)
-        self._poll = polling.Poll()
-        self._poll.register(self._alarm.fileno(), polling.READ)
-        self._handles.clear()
-
-    def _watch(self, event: int, descriptor: int, _multi: object, _data: object) -> None:
-        self._poll.register(descriptor, _EVENTS.get(event, 0))
-        if event not in _EVENTS:
-            self._poll.unregister(descriptor)
+    def _open(self) -> Multi:
+        self.multi = Multi(
+            [(pycurl.M_MAXCONNECTS, self.size), (pycurl.M_MAX_TOTAL_CONNECTIONS, self.size + self.spare)]
+        )
+        return self.multi

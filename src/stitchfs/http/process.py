@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import ctypes
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
+from types import BuiltinFunctionType
 from typing import Any
 
 from stitchfs.http.engine import Engine
+from stitchfs.http.libcurl import running_unlocked
 from stitchfs.runtime import tasks
 from stitchfs.runtime.forking import on_fork
 from stitchfs.runtime.futures import Future
+from stitchfs.runtime.threads import start_thread
 
 _LONGEST_PAUSE = 5.0  # a finaliser inside the engine may be waiting for the thread that would pause it
+_TURN_SECONDS = 0.01
 
 
 class EngineThread:
@@ -23,20 +28,22 @@ class EngineThread:
 
     def __init__(self) -> None:
         self.engine = Engine()
-        self._thread: threading.Thread | None = None
-        with suppress(RuntimeError):
-            (thread := threading.Thread(target=self._run, name="stitchfs-engine", daemon=True)).start()
-            self._thread = thread
+        self._started = False
+        self._runner = threading.Lock()  # held by whoever runs the engine
 
     def call(self, method: Callable[..., None], *arguments: Any) -> Future[Any]:
         future = self.engine.call(method, *arguments)
-        while self._thread is None and not future.done:
-            with self.engine.lock:
-                if not future.done:
-                    self.engine.step()
+        while not (self._started or future.done):
+            self._started = start_thread("stitchfs-engine", self._run)
+            if not self._started and self._runner.acquire(timeout=_TURN_SECONDS):
+                self._step_as_caller()
         return future
 
     def _run(self) -> None:
+        # Racing or interrupted callers may start several threads. The first runs the engine to its end.
+        if not self._runner.acquire(timeout=_LONGEST_PAUSE):
+            return
+        self.engine.green = not isinstance(_thread.start_new_thread, BuiltinFunctionType)  # gevent replaces it
         # The collector can run anybody's finaliser here. One that needs the network gets a new engine.
         tasks.before_blocking[threading.get_ident()] = self.engine.retire
         try:
@@ -47,44 +54,35 @@ class EngineThread:
             self.engine.retire()
             self.engine.close()
 
+    def _step_as_caller(self) -> None:
+        try:
+            self.engine.step()
+        except BaseException:  # an interrupt has left the step half done
+            self.engine.retire()
+            raise
+        finally:
+            self._runner.release()
 
-_current: EngineThread | None = None
-_lock = threading.RLock()
-_paused: list[Engine] = []
+
+# The last is the one in use. Callers that race to add the next agree on it, as `setdefault` is one step.
+_threads: dict[int, EngineThread] = {}
 
 
 def engine_thread() -> EngineThread:
-    global _current
-    if sys.is_finalizing():  # pycurl runs no more callbacks
+    if sys.is_finalizing():  # Python has stopped the engine's thread for good
         raise ConnectionError("Python is shutting down: no request can follow the last exit hook")
-    if (current := _current) is not None and not current.engine.retired:
-        return current
-    with _lock:
-        if _current is current:
-            _current = EngineThread()
-        assert _current is not None
-        return _current
-
-
-def _pause() -> None:
-    """Wait until the engine is outside libcurl: a lock of OpenSSL's that it held would stay locked in a child."""
-    _lock.acquire()
-    if _current and _current.engine.lock.acquire(timeout=_LONGEST_PAUSE):
-        _paused.append(_current.engine)
-
-
-def _resume() -> None:
-    if _paused:
-        _paused.pop().lock.release()
-    _lock.release()
+    thread = _threads.get((count := len(_threads)) - 1)
+    return thread if thread and not thread.engine.retired else _threads.setdefault(count, EngineThread())
 
 
 def _abandon() -> None:
-    global _current
-    # Freeing it, even at exit, would send a TLS goodbye down the parent's sockets.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_current))
-    _current = None
-    _resume()
+    """Collecting the parent's engine would run the clean-up of the coroutines that wait for it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_threads.copy()))
+    _threads.clear()
+
+
+# A lock of OpenSSL's that the engine held would stay locked in a child. No Python runs here, so no interrupt can come.
+_pause = partial(running_unlocked.acquire, timeout=_LONGEST_PAUSE)
 
 
 class _StopAtExit:
@@ -97,9 +95,10 @@ class _StopAtExit:
         pass
 
     def __del__(self) -> None:
-        if _current and threading.current_thread() is threading.main_thread():
-            _current.engine.lock.acquire(timeout=_LONGEST_PAUSE)
+        if threading.current_thread() is threading.main_thread():
+            _pause()
 
 
-on_fork(before=_pause, after_in_parent=_resume, after_in_child=_abandon)
+on_fork(before=_pause, after_in_parent=running_unlocked.release, after_in_child=running_unlocked.release)
+on_fork(after_in_child=_abandon)
 atexit.register(_StopAtExit())

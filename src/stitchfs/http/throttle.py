@@ -1,6 +1,5 @@
 """A limit on bandwidth. No I/O."""
 
-import threading
 import time
 
 CHUNK_SIZE = 2**19  # in which large bodies pass between the engine and a caller
@@ -17,11 +16,9 @@ class Throttle:
         self.chunk_size = min(max(int(rate / _CHUNKS_A_SECOND), _SMALLEST_CHUNK), CHUNK_SIZE)
         self._rate = rate
         self._booked_until = 0.0
-        self._lock = threading.RLock()
 
     def book(self, size: int) -> float:
-        """The seconds to wait, for `size` more bytes."""
-        with self._lock:
-            now = time.monotonic()
-            self._booked_until = max(self._booked_until, now - _BURST_SECONDS) + size / self._rate
-            return self._booked_until - now
+        """The seconds to wait, for `size` more bytes. Only the engine's thread calls it."""
+        now = time.monotonic()
+        self._booked_until = max(self._booked_until, now - _BURST_SECONDS) + size / self._rate
+        return self._booked_until - now

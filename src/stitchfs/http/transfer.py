@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import io
-import math
 from collections import deque
 from collections.abc import Iterable
 
 import pycurl
 
 from stitchfs.crc32c import Bytes
+from stitchfs.http.libcurl import Easy, Settings
 from stitchfs.http.messages import Request, Transient, Unreachable
 from stitchfs.runtime import system
 
 IDLE_CONNECTION_SECONDS = 30
 
-_SEND_SIZE = 2**19
+_SMALLEST_PIECE = 2**14
+_USUAL_PIECE = 2**16  # libcurl's own size for what it sends at a time
+_SUPPRESS_CONNECT_HEADERS = 265  # pycurl has no name for it
 _PERMANENT = {
     pycurl.E_PEER_FAILED_VERIFICATION,
     pycurl.E_SSL_CACERT_BADFILE,
@@ -24,150 +25,148 @@ _PERMANENT = {
     pycurl.E_UNSUPPORTED_PROTOCOL,
     pycurl.E_URL_MALFORMAT,
 }
-
-
-def _prepare_socket(descriptor: int, _: object) -> int:
-    system.limit_unsent_bytes(descriptor)
-    return 0
-
-
+_CAUSES = {
+    pycurl.E_ABORTED_BY_CALLBACK: "the connection closed before the reply",
+    pycurl.E_SEND_FAIL_REWIND: "the connection closed before the reply",
+    pycurl.E_WRITE_ERROR: "the reply is longer than its buffer",
+}
 _SETTINGS = (
     (pycurl.NOSIGNAL, True),
     (pycurl.PATH_AS_IS, True),
     (pycurl.TCP_KEEPALIVE, True),
     (pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1),  # a slice gets a TCP stream to itself
-    (pycurl.BUFFERSIZE, 2**16),  # at a pause, libcurl copies what is left of it
     (pycurl.MAXAGE_CONN, IDLE_CONNECTION_SECONDS),
-    (pycurl.SOCKOPTFUNCTION, _prepare_socket),
+    (_SUPPRESS_CONNECT_HEADERS, True),  # a proxy's greeting is not the start of the reply
 )
 
 
-class Transfer:
-    """One copy of a request inside libcurl. Its callbacks only move bytes between buffers."""
+def staging_size(request: Request) -> int:
+    """How much of a body is copied to where libcurl reads it. It must be given that much before it starts."""
+    return (Transfer.reads_a_turn + 1) * max(request.chunk_size, _SMALLEST_PIECE)
 
-    def __init__(self, request: Request, body: bytes | None, easy: pycurl.Curl | None, moved: set[pycurl.Curl]) -> None:
-        """`body` is all of a small one. A large one is fed to it. `easy` is a handle that a like request released."""
-        self.header_lines: list[bytes] = []
-        self.buffer = io.BytesIO()
-        self._spare: io.BytesIO | None = None
-        self.space: memoryview | None = None  # once lent, it takes the place of the buffer
-        self.placed = 0
-        self.queued = 0  # bytes that were fed and have not left
-        self.starved = False
-        self._outgoing: deque[memoryview] = deque()
-        self.request = request
-        self._moved = moved
+
+class Transfer:
+    """One copy of a request inside libcurl. Setting one up takes as long as a small request, so it is used again."""
+
+    # A C stream cannot ask libcurl to wait, so an upload is paused between turns of the loop, while it has less
+    # staged than the next turn can read. That is two pieces today. If a libcurl reads more, the number is raised.
+    reads_a_turn = 2
+
+    def __init__(self, settings: Settings, *, writes: bool) -> None:
+        self.writes = writes
+        self.settings = settings
+        self.easy = easy = Easy()
+        self.head = easy.head
+        self.lent = self.starved = False
+        self.unstaged = 0  # of the body
+        self.queued = 0  # of those, what has been fed
+        self._outgoing: deque[Bytes] = deque()
+        self._body_size = self._piece = self._capacity = 0
         self._paused = pycurl.PAUSE_CONT
-        self._most_buffered = request.chunk_size if request.open_sink else math.inf
-        if easy is None:
-            easy = pycurl.Curl()
-            for option, value in (*_SETTINGS, *request.settings):
-                easy.setopt(option, value)
-            easy.setopt(pycurl.FOLLOWLOCATION, request.method == "GET")  # libcurl shows the token to no other host
-        self.easy = easy
-        easy.setopt(pycurl.URL, request.url)
-        easy.setopt(pycurl.HTTPHEADER, request.headers)
-        easy.setopt(pycurl.HEADERFUNCTION, self.header_lines.append)
-        easy.setopt(pycurl.WRITEFUNCTION, self._write, use_memoryview=True)
-        if request.method != "GET":
-            easy.setopt(pycurl.CUSTOMREQUEST, request.method)
-            easy.setopt(pycurl.PREREQFUNCTION, self._send_only_once)
-        if body is not None:
-            easy.setopt(pycurl.POSTFIELDS, body)
-        elif request.body is not None:
-            easy.setopt(pycurl.UPLOAD, True)
-            easy.setopt(pycurl.INFILESIZE_LARGE, request.body.size)
-            easy.setopt(pycurl.UPLOAD_BUFFERSIZE, _SEND_SIZE)
-            easy.setopt(pycurl.READFUNCTION, self._read)
+        self._sending = False  # whether libcurl has begun to read the body
+        self._options: tuple[object, ...] = ()
+        try:
+            for option, value in (*_SETTINGS, *settings):
+                easy.set(option, value)
+            if writes:
+                easy.send_only_once()
+            else:
+                easy.set(pycurl.FOLLOWLOCATION, True)  # libcurl shows the token to no other host
+        except BaseException:
+            easy.close()
+            raise
+
+    def start(self, request: Request, fed: Iterable[Bytes], fresh: bool, oldest_connection: int) -> None:
+        easy, size = self.easy, request.body.size if request.body else 0
+        self._body_size, self._piece = size, max(request.chunk_size, _SMALLEST_PIECE)
+        piece = self._piece if size > _USUAL_PIECE or request.throttle else _USUAL_PIECE
+        if (options := (request.method, fresh, oldest_connection, piece)) != self._options:
+            self._options = options
+            easy.set(pycurl.CUSTOMREQUEST, None if request.method == "GET" else request.method)
+            easy.set(pycurl.FRESH_CONNECT, fresh)
+            easy.set(pycurl.MAXLIFETIME_CONN, oldest_connection)
+            easy.set(pycurl.UPLOAD_BUFFERSIZE, piece)
+            easy.set(pycurl.BUFFERSIZE, request.chunk_size // 8)  # one turn receives about ten of these
+        easy.set(pycurl.URL, request.url)
+        easy.set_headers(request.headers)
+        if request.body:
+            self.unstaged, self._capacity = size, min(size, staging_size(request))
+            easy.send_body(size, self._capacity)
+            self.feed(fed)
+            self._stage(self._capacity)
 
     @property
     def sent(self) -> int:
-        return int(self.easy.getinfo(pycurl.SIZE_UPLOAD_T))
+        return self.easy.info(pycurl.SIZE_UPLOAD_T)
+
+    @property
+    def first_byte_seconds(self) -> float:
+        return self.easy.info(pycurl.STARTTRANSFER_TIME_T) / 1e6
 
     @property
     def reused_connection(self) -> bool:
-        return not self.easy.getinfo(pycurl.NUM_CONNECTS)
+        return not self.easy.info(pycurl.NUM_CONNECTS)
 
     @property
     def delivered(self) -> int:
         """As `sent`, less the kernel's queue, which drains unseen while a slow upload ends."""
-        return self.sent - system.unsent_bytes(self.easy.getinfo(pycurl.ACTIVESOCKET)) if self.request.body else 0
+        return self.sent - system.unsent_bytes(self.easy.info(pycurl.ACTIVESOCKET)) if self._body_size else 0
 
     @property
     def received(self) -> int:
-        return len(self.header_lines) + int(self.easy.getinfo(pycurl.SIZE_DOWNLOAD_T))
+        return self.easy.head_size() + self.easy.info(pycurl.SIZE_DOWNLOAD_T) if self.head[0] else 0
 
     def feed(self, chunks: Iterable[Bytes]) -> None:
         for chunk in chunks:
-            self._outgoing.append(memoryview(chunk))
+            self._outgoing.append(chunk)
             self.queued += len(chunk)
-            self.starved = False
 
-    def take(self) -> memoryview:
-        """What has arrived since the last call. It must be released before the next, which reuses its memory."""
-        full, self.buffer, self._spare = self.buffer, self._spare or io.BytesIO(), self.buffer
-        self.buffer.seek(0)
-        return full.getbuffer()[: full.tell()]
-
-    def rest(self) -> bytes | int:
-        """What was not taken, or how much of the lent memory is filled."""
-        self.buffer.truncate()
-        return self.buffer.getvalue() if self.space is None else self.placed
+    def keep_staged(self) -> None:
+        """Between turns, while some of the body is not staged. It is `starved` if the next turn could run out."""
+        staged, too_little = self.easy.staged(), (self.reads_a_turn - 1) * self._piece
+        if not self._sending and staged < self._capacity:
+            self._sending, self._paused = True, -1  # libcurl may have forgotten a pause from before it connected
+            system.limit_unsent_bytes(self.easy.info(pycurl.ACTIVESOCKET))
+        if staged <= too_little and self.queued:
+            staged += self._stage(self._capacity - staged)
+        self.starved = staged <= too_little and self.unstaged > 0
 
     def receive_into(self, space: memoryview) -> None:
-        self.space = space
-        self._place(self.buffer.getbuffer()[: self.buffer.tell()])
-        self.buffer, self._spare = io.BytesIO(), None
-        self.easy.setopt(pycurl.WRITEFUNCTION, self._place, use_memoryview=True)
+        self.easy.receive_into(space)
+        self.lent = True
 
     def pause(self, *, receiving: bool, sending: bool) -> None:
         wanted = receiving * pycurl.PAUSE_RECV | sending * pycurl.PAUSE_SEND
-        if wanted != self._paused:
+        if wanted != self._paused and self.easy.pause(wanted):
             self._paused = wanted
-            self.easy.pause(wanted)
 
     def release(self) -> bool:
-        """Free the handle for another GET, if it can serve one."""
-        self.easy.setopt(pycurl.WRITEFUNCTION, len)  # or it would keep the response's memory
-        return self.request.method == "GET" and self._paused == pycurl.PAUSE_CONT
+        """Make it ready for another request, if it can serve one."""
+        if self._paused or self.unstaged or self._body_size > _USUAL_PIECE:
+            return False
+        self.easy.reset()
+        self.lent = False
+        return True
 
-    def failure(self, code: int, message: str) -> Exception:
+    def failure(self, code: int) -> Exception:
+        message = self.easy.error(code)
         bad_proxy = code == pycurl.E_COULDNT_RESOLVE_PROXY and "syntax" in message
-        if code in _PERMANENT or bad_proxy or self.easy.getinfo(pycurl.HTTP_CONNECTCODE) in (403, 407):
+        if code in _PERMANENT or bad_proxy or self.easy.info(pycurl.HTTP_CONNECTCODE) in (403, 407):
             return Unreachable(message)
-        resent = code in (pycurl.E_ABORTED_BY_CALLBACK, pycurl.E_SEND_FAIL_REWIND)
-        return Transient("the connection closed before the reply" if resent else message, disconnected=True)
+        if code == pycurl.E_READ_ERROR:
+            Transfer.reads_a_turn = max(Transfer.reads_a_turn, 2 * self._capacity // self._piece)
+        return Transient(_CAUSES.get(code, message), disconnected=True)
 
-    def _send_only_once(self, *_: object) -> int:
-        # libcurl silently resends when a reused connection dies, which would hide a lost reply.
-        if self.request.reached_server:
-            return pycurl.PREREQFUNC_ABORT
-        self.request.reached_server = True
-        return pycurl.PREREQFUNC_OK
-
-    def _read(self, size: int) -> memoryview | int:
-        self._moved.add(self.easy)
-        if not self._outgoing:
-            self.starved = True
-            self._paused |= pycurl.PAUSE_SEND
-            return pycurl.READFUNC_PAUSE
-        chunk = self._outgoing.popleft()
-        if len(chunk) > size:
-            self._outgoing.appendleft(chunk[size:])
-            chunk = chunk[:size]
-        self.queued -= len(chunk)
-        return chunk
-
-    def _write(self, data: Bytes) -> int:
-        self._moved.add(self.easy)
-        # libcurl reads for as long as bytes come, which on a fast link is megabytes.
-        if self.buffer.tell() >= self._most_buffered:
-            self._paused |= pycurl.PAUSE_RECV
-            return pycurl.WRITEFUNC_PAUSE
-        return self.buffer.write(data)
-
-    def _place(self, data: Bytes) -> None:
-        if self.space is not None:
-            start = self.placed
-            self.placed = end = start + len(data)
-            self.space[start:end] = data
+    def _stage(self, room: int) -> int:
+        chunks, size = [], 0
+        while self._outgoing and size < room:
+            chunk = self._outgoing.popleft()
+            if len(chunk) > room - size:
+                self._outgoing.appendleft(memoryview(chunk)[room - size :])
+                chunk = memoryview(chunk)[: room - size]
+            chunks.append(chunk)
+            size += len(chunk)
+        self.easy.stage(chunks)
+        self.queued -= size
+        self.unstaged -= size
+        return size

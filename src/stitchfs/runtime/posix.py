@@ -20,6 +20,9 @@ assert sys.platform != "win32"
 _LONGEST_WRITE = 2**30  # macOS refuses 2 GiB
 _MOST_UNSENT = 256 * 1024
 _libc = ctypes.CDLL(None)
+# For calls that are over at once. Getting the interpreter lock back from a busy thread would take 5 ms.
+_quick = ctypes.PyDLL(None)
+_quick.ioctl.argtypes = ctypes.c_int, ctypes.c_ulong  # the rest are variadic
 
 _MADV_POPULATE_WRITE = 23
 _WORTH_POPULATING = 2**20
@@ -125,16 +128,15 @@ def is_real_folder(entry: os.DirEntry[str]) -> bool:
 
 def unsent_bytes(descriptor: int) -> int:
     """What a socket has taken and its peer has not, or 0 where the system does not say."""
-    with suppress(OSError, ValueError):
-        return int.from_bytes(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
-    return 0
+    _quick.ioctl(descriptor, termios.TIOCOUTQ, ctypes.byref(count := ctypes.c_int()))
+    return count.value
 
 
 def limit_unsent_bytes(descriptor: int) -> None:
     """Keep the kernel from queueing megabytes behind a slow link, where they would pass for sent."""
     if hasattr(socket, "TCP_NOTSENT_LOWAT"):
-        with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as duplicate:
-            duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
+        most = ctypes.byref(ctypes.c_int(_MOST_UNSENT))
+        _quick.setsockopt(descriptor, socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, most, ctypes.sizeof(ctypes.c_int))
 
 
 def private_memory(size: int) -> mmap.mmap:
@@ -149,19 +151,19 @@ def private_memory(size: int) -> mmap.mmap:
 def ask_for_huge_pages(memory: memoryview) -> None:
     """Faulting fresh memory in 4 KiB at a time costs more than receiving the bytes that fill it."""
     if len(memory) >= _WORTH_HUGE_PAGES and hasattr(mmap, "MADV_HUGEPAGE"):
-        _advise(memory, mmap.MADV_HUGEPAGE)
+        _advise(_quick, memory, mmap.MADV_HUGEPAGE)
 
 
 def populate(memory: memoryview) -> None:
     """Fault memory in now, on this thread and without the GIL."""
     if len(memory) >= _WORTH_POPULATING and sys.platform == "linux":
-        _advise(memory, _MADV_POPULATE_WRITE)
+        _advise(_libc, memory, _MADV_POPULATE_WRITE)
 
 
-def _advise(memory: memoryview, advice: int) -> None:
+def _advise(library: ctypes.CDLL, memory: memoryview, advice: int) -> None:
     address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     skip = -address % mmap.PAGESIZE
-    _libc.madvise(ctypes.c_void_p(address + skip), ctypes.c_size_t(len(memory) - skip), advice)
+    library.madvise(ctypes.c_void_p(address + skip), ctypes.c_size_t(len(memory) - skip), advice)
 
 
 def descriptor_limit() -> int:

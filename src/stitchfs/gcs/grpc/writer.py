@@ -17,7 +17,7 @@ from stitchfs.gcs.grpc.channels import NoGrpc
 from stitchfs.gcs.grpc.stream import Ended, Stream, routing
 from stitchfs.gcs.refusals import error_for, redacted
 from stitchfs.gcs.resources import Attempts, Destination
-from stitchfs.http.client import sleep
+from stitchfs.http.client import pay
 from stitchfs.http.messages import Transient
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import RetryState
@@ -173,7 +173,7 @@ class ObjectWriter:
         step = throttle.chunk_size if throttle else MESSAGE_SIZE
         for number, at in enumerate(range(0, rest.size or 1, step), 1):
             if throttle:
-                await sleep(throttle.book(min(step, rest.size - at)))
+                await pay(throttle, min(step, rest.size - at))
             if stream.backlog > 1:
                 await stream.wait_for(lambda: stream.backlog < 2)
             if stream.ended:

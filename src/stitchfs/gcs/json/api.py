@@ -136,8 +136,6 @@ class Api(Bucket):
         if isinstance(body, dict):
             headers.append("Content-Type: application/json; charset=UTF-8")
             body = Payload([json.dumps(body).encode()])
-        elif body and not body.size:
-            headers.append("Content-Type:")  # or libcurl would call it a form
         request = Request(
             call.method,
             endpoint.url + self.target(call.route, call.query) if call.route.startswith("/") else call.route,

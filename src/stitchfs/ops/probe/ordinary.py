@@ -2,7 +2,6 @@
 
 import gzip
 import random
-from collections.abc import Iterator
 from contextlib import suppress
 
 from stitchfs import crc32c
@@ -20,14 +19,15 @@ class _Cut(Exception):
 
 
 class _CutShort(Payload):
-    """Its last piece never comes. The engine asks for that only once most of the others have left."""
+    """Its second half never comes. The engine asks for that only once some of the first has left."""
 
     def slice(self, start: int, end: int | None = None) -> Payload:
         return self
 
-    def chunks(self) -> Iterator[Bytes]:
-        yield from list(super().chunks())[:-1]
-        raise _Cut
+    def read(self, start: int, size: int) -> list[Bytes]:
+        if start >= self.size // 2:
+            raise _Cut
+        return Payload(self.pieces).read(start, size)
 
 
 class _Damaged(Payload):
@@ -73,7 +73,7 @@ async def session_precondition(trial: Trial) -> None:
 
 
 async def cut_chunk(trial: Trial) -> None:
-    data = Payload([random.randbytes(2**20) for _ in range(3)])
+    data = Payload([random.randbytes(2**20) for _ in range(8)])
     session = await trial.bucket.open_session(trial.to())
     with suppress(_Cut):
         await session.send(_CutShort(data.chunks()), 0)
