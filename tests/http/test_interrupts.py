@@ -67,7 +67,7 @@ def test_a_write_that_is_refused_once(server, size):
     assert server.get("bkt/a") == data
     server.clear_faults()
     before = fs.metrics["requests"]
-    fs.info("bkt/a")
+    fs.cat_file("bkt/a", 0, 1)
     assert fs.metrics["requests"] == before + 1
 
 

@@ -171,7 +171,8 @@ class Easy:
         curl.easy_cleanup(self._handle)
         self._handle.value = None  # which libcurl refuses
         curl.slist_free_all(vars(self).pop("_list"))
-        for stream in filter(None, (self._head, self._body, self._lent, self._source, self._gate)):
+        self._body.close()
+        for stream in filter(None, (self._head, self._lent, self._source, self._gate)):
             stream.close()
         _open.discard(self)
 
