@@ -35,6 +35,21 @@ def test_until_it_is_removed(fs, remove):
     assert not fs.exists("bkt/a/b")
 
 
+def test_files_go_into_it_and_a_tree_takes_its_name(server, fs, tmp_path):
+    (tmp_path / "a").write_bytes(b"a")
+    server.put("bkt/b", b"b")
+    for name in ("put", "moved", "tree", "b"):
+        fs.makedirs(f"bkt/{name}", exist_ok=True)
+    fs.put(tmp_path / "a", "bkt/put")
+    fs.put(tmp_path / "a", "bkt/b")
+    fs.mv("bkt/b", "bkt/moved")
+    fs.put(tmp_path, "bkt/tree", recursive=True)
+
+    assert {name: server.get(f"bkt/{name}") for name in server.names("bkt")} == dict.fromkeys(
+        ["moved/b", "put/a", "tree/a"], b"a"
+    )
+
+
 def test_only_so_many_are_remembered(fs):
     for number in range(MOST):
         fs.makedirs(f"bkt/d/{number}", exist_ok=True)

@@ -115,6 +115,12 @@ def test_a_safeguard_is_never_dropped(server, fs, call, message):
     assert not server.requests
 
 
+@pytest.mark.parametrize("name", ["encryption_key", "token", "endpoint_url", "access"])
+def test_a_key_or_identity_cannot_be_assigned(fs, name):
+    with pytest.raises(AttributeError, match="make another filesystem"):
+        setattr(fs, name, NEW)
+
+
 def test_a_custom_key_may_have_an_options_name(fs):
     assert fs.setxattrs("bkt/b", metadata={"acl": "mine"}, size="large") == {"acl": "mine", "size": "large"}
 

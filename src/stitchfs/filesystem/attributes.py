@@ -59,6 +59,7 @@ class AttributeMethods(Base):
         A custom key is a keyword, or an entry of `metadata`. One that has an option's name can only be the latter.
         """
         unknown.refuse_as_metadata(name for name, value in custom.items() if value is not None)
+        self._refuse_in_transaction("setxattrs()")
         parsed = self._file(path)
         named = {"content_type": content_type, "content_encoding": content_encoding}
         fields = fixed_fields({**(fixed_key_metadata or {}), **{k: v for k, v in named.items() if v is not None}})

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from fsspec.asyn import get_loop
 from fsspec.implementations.local import make_path_posix
@@ -16,9 +16,9 @@ from fsspec.utils import stringify_path
 
 from stitchfs import paths
 from stitchfs.filesystem import keywords, made_folders
-from stitchfs.filesystem.inherited import Inherited
 from stitchfs.filesystem.instances import CredentialsHandle, Instances, as_json
 from stitchfs.filesystem.login import Login
+from stitchfs.filesystem.transactions import Transactional
 from stitchfs.metrics import Metrics
 from stitchfs.ops.store import Store
 from stitchfs.options import Options, WriteOptions, checks, table, unknown
@@ -27,6 +27,8 @@ from stitchfs.options.keys import CustomerKey
 from stitchfs.options.values import TOKEN_METHODS
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.transfer import mistyped
+from stitchfs.transfer.backends.base import Location
+from stitchfs.transfer.backends.cloud import Cloud
 
 # gcsfs's positional arguments, in its order.
 _POSITIONAL = (
@@ -36,7 +38,7 @@ _POSITIONAL = (
 )  # fmt: skip
 
 
-class Base(Inherited, metaclass=Instances):
+class Base(Transactional, metaclass=Instances):
     protocol = paths.PROTOCOLS
     mirror_sync_methods = False  # the core is synchronous; it is the coroutines that wrap it
     _extra_tokenize_attributes = ("_environment",)
@@ -55,6 +57,16 @@ class Base(Inherited, metaclass=Instances):
         self.asynchronous = bool(options.get("asynchronous"))
         self.batch_size = self._store.options.batch_size
         AbstractFileSystem.__init__(self)  # the async base would start an event loop, which we do not need
+
+    if not TYPE_CHECKING:  # a checker would take this to allow any attribute
+
+        def __setattr__(self, name, value):
+            """An assigned key or identity would be ignored. A subclass's constructor may use such names for itself."""
+            option = table.OPTIONS.get(name)
+            is_fixed = option and option.safeguard and not hasattr(type(self), name)
+            if is_fixed and table.CONSTRUCTOR in option.places and "storage_options" in vars(self):
+                raise AttributeError(f"{name} cannot be assigned: make another filesystem with {name}=")
+            super().__setattr__(name, value)
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop | None:
@@ -203,6 +215,11 @@ class Base(Inherited, metaclass=Instances):
         if options.if_generation_match:
             raise ValueError("A file that must be new cannot also match a generation")
         return replace(options, if_generation_match=0)
+
+
+def in_bucket(store: Store, *names: PathLike) -> list[Location]:
+    cloud = Cloud(store)
+    return [Location(cloud, paths.strip_scheme(name)) for name in names]
 
 
 def local_path(path: PathLike, *, is_source: bool = False) -> str:

@@ -18,6 +18,7 @@ from stitchfs.errors import failure
 from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base, as_list, is_list, local_path
 from stitchfs.gcs.refusals import NO_BUCKET
+from stitchfs.ops.namespace import tree
 from stitchfs.ops.progress import CallbackGuard, Progress
 from stitchfs.options import checks
 from stitchfs.transfer import compression
@@ -94,11 +95,7 @@ class BulkMethods(Base):
     ) -> None:
         """Move atomically where the service can. Otherwise only a generation that was copied is deleted."""
         cloud = self._cloud("mv", kwargs)
-        path1 = as_list(path1) if is_list(path1) else path1
         self._transfer(cloud, path1, cloud, path2, recursive, maxdepth, kwargs, move=True)
-        if checks.truth("recursive", recursive) and maxdepth is None:
-            for each in as_list(path1):
-                self._folders.remove(self._strip_protocol(each))
 
     def _cloud(self, method: str, given: Mapping[str, Any]) -> Callable[[Any], Location]:
         cloud = Cloud(self._store_for(method, given), bool(given.get("raw")), given.get("generation"))
@@ -141,31 +138,64 @@ class BulkMethods(Base):
                 cause = "a bucket has no '.' or '..'; for a folder, end its own name with a slash"
                 raise ValueError(f"{backend.show(name)!r}: {cause}")
 
-        plan: Iterator[Step]
-        if paired := is_list(destination):
-            sources = sources if is_list(source) else fsspec_rules.expanded(job, sources[0])
-            plan = fsspec_rules.pairs(job, sources, destinations)
-        elif is_list(source):
-            plan = fsspec_rules.into_folder(job, sources, destinations[0])
-        else:
-            plan = fsspec_rules.one_source(job, sources[0], destinations[0])
+        manifest = None if given.get("manifest") is None else local_path(given["manifest"])
+        many, paired = is_list(source), is_list(destination)
 
+        def transfer() -> None:
+            plan: Iterator[Step]
+            if paired:
+                each_source = sources if many else fsspec_rules.expanded(job, sources[0])
+                plan = fsspec_rules.pairs(job, each_source, destinations)
+            elif many:
+                plan = fsspec_rules.into_folder(job, sources, destinations[0])
+            else:
+                plan = fsspec_rules.one_source(job, sources[0], self._into_made_folder(sources[0], destinations[0]))
+            self._carry_out(job, plan, manifest, given, forgiving, locate_destination if paired else None)
+            if move and recursive and maxdepth is None:
+                for each in sources:
+                    self._folders.remove(each.name.rstrip("/"))
+
+        if locate_destination is _local:  # a download changes no bucket
+            transfer()
+        else:
+            self._now_or_at_commit(transfer, sources, recursive)
+
+    def _into_made_folder(self, source: Location, destination: Location) -> Location:
+        """A file goes into a folder of `makedirs(exist_ok=True)`. Taking its name, it would be lost to the next file.
+
+        A tree does take that name, which libraries written for gcsfs rely on.
+        """
+        backend, name = destination
+        if not isinstance(backend, Cloud) or (path := backend.store.parse(name)) not in self._folders:
+            return destination
+        if source.backend.is_folder(source.name) or tree.file_at(backend.store, path):
+            return destination
+        return Location(backend, as_folder(name))
+
+    def _carry_out(
+        self,
+        job: Job,
+        plan: Iterator[Step],
+        manifest: str | None,
+        given: Mapping[str, Any],
+        forgiving: bool,
+        locate_paired: Callable[[Any], Location] | None,
+    ) -> None:
         callback, guard = given.get("callback"), CallbackGuard()
         watcher = None if callback is None or isinstance(callback, NoOpCallback) else _Callbacks(callback, guard)
         failures = _Failures()
-        manifest = None if given.get("manifest") is None else local_path(given["manifest"])
-        carry_out = partial(run, job, jobs=self._chosen_jobs(given), watcher=watcher, client=client)
+        carry_out = partial(run, job, jobs=self._chosen_jobs(given), watcher=watcher, client=given.get("client"))
         with guard, closing(with_manifest(manifest, job, plan, carry_out)) as results:
             for result in results:
                 if watcher and result.destination and result.status is not Status.FAILED and not result.is_folder:
                     watcher.finished()
                 if result.status is Status.IGNORED:
                     logger.warning("%r was not copied: it is %s", result.source, result.reason)
-                elif result.reason == NOT_A_FILE and move:
+                elif result.reason == NOT_A_FILE and job.move:
                     cause = "Is a directory; a recursive mv of it alone moves what it holds"
                     failures.add(failed(failure(IsADirectoryError, result.source, cause), result.source))
-                elif result.reason == NOT_A_FILE and paired and result.destination:  # fsspec makes the folder
-                    backend, name = locate_destination(result.destination)
+                elif result.reason == NOT_A_FILE and locate_paired and result.destination:  # fsspec makes the folder
+                    backend, name = locate_paired(result.destination)
                     backend.prepare(name, len(name) + 1)
                     backend.make_folder(as_folder(name))
                 elif result.error and not (forgiving and _is_missing_file(result.error)):

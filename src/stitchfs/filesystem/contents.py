@@ -14,7 +14,7 @@ from typing import Any, Unpack
 from fsspec.utils import isfilelike
 
 from stitchfs.filesystem import keywords
-from stitchfs.filesystem.base import as_list, is_list, local_path
+from stitchfs.filesystem.base import as_list, in_bucket, is_list, local_path
 from stitchfs.filesystem.opening import OpeningMethods
 from stitchfs.http.payload import Payload, byte_view
 from stitchfs.ops import local_files
@@ -28,6 +28,8 @@ from stitchfs.ops.write import append, copy, destinations, upload
 from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import Work, block_on, gather
+from stitchfs.transfer.backends.base import Location
+from stitchfs.transfer.backends.local import LOCAL
 
 
 class ContentMethods(OpeningMethods):
@@ -122,22 +124,21 @@ class ContentMethods(OpeningMethods):
         options = self._write_options(kwargs, mode)
         pairs = path.items() if hasattr(path, "items") else path if is_list(path) else [(path, value)]
         named = [(name, store.parse(name), byte_view(data)) for name, data in pairs]
-        writes = [(name, parsed.as_file(), data) for name, parsed, data in named if not _is_marker(parsed, data)]
-        for _, parsed, data in named:
-            if _is_marker(parsed, data):
-                directories.mark(store, parsed)
-        if not self._intrans:
-            payloads = [(parsed, options, Payload([data])) for _, parsed, data in writes]
-            block_on(gather(lambda write: upload.from_payload(store, *write), payloads, self._jobs(kwargs)))
-            return
-        for name, _, data in writes:
-            self._stage(name, "xb" if options.if_generation_match == 0 else "wb", data, kwargs)
+        files = [(parsed.as_file(), Payload([data])) for _, parsed, data in named if not _is_marker(parsed, data)]
+        deferred = self._intrans
+        for name, parsed, data in named:
+            if deferred or _is_marker(parsed, data):
+                self._write_as_file(name, "xb" if options.if_generation_match == 0 else "wb", data, kwargs)
+        if not deferred:
+            block_on(
+                gather(lambda file: upload.from_payload(store, file[0], options, file[1]), files, self._jobs(kwargs))
+            )
 
     def append(self, path: PathLike, data: Any, **kwargs: Unpack[keywords.Write]) -> None:
         """Add bytes to the end of an object, whole and exactly once. A missing object is created."""
         store, flat = self._store_for("append", kwargs), byte_view(data)
         if self._intrans:
-            self._stage(path, "ab", flat, kwargs)
+            self._write_as_file(path, "ab", flat, kwargs)
         else:
             append.append(store, self._file(path), self._write_options(kwargs), Payload([flat]))
 
@@ -150,12 +151,16 @@ class ContentMethods(OpeningMethods):
         parsed, options = self._file(path), self._write_options(kwargs, kwargs.get("mode", "overwrite"))
         if options.changes_fields or options.if_generation_match is not None:
             raise ValueError("touch(truncate=False) leaves a file as it is, so it takes no fields or precondition")
-        try:
-            block_on(store.bucket(parsed).patch(parsed, {}))
-            store.stats.forget(parsed)
-        except FileNotFoundError:
-            with suppress(FileExistsError):
-                block_on(upload.from_payload(store, parsed, self._write_options(kwargs, "create"), Payload()))
+
+        def touch() -> None:
+            try:
+                block_on(store.bucket(parsed).patch(parsed, {}))
+                store.stats.forget(parsed)
+            except FileNotFoundError:
+                with suppress(FileExistsError):
+                    block_on(upload.from_payload(store, parsed, self._write_options(kwargs, "create"), Payload()))
+
+        self._now_or_at_commit(touch)
 
     def get_file(
         self,
@@ -191,31 +196,44 @@ class ContentMethods(OpeningMethods):
         **kwargs: Unpack[keywords.PutFile],
     ) -> None:
         store, options = self._store_for("put_file", kwargs), self._write_options(kwargs, mode)
-        if not os.path.isdir(local := local_path(lpath, is_source=True)):
-            with CallbackGuard() as guard:
-                progress = guard.progress(callback)
-                block_on(local_files.put_file(store, local, self._file(rpath), options, progress=progress))
-        elif (directory := store.parse(rpath)).key:
-            directories.mark(store, directory)
+        local, target = local_path(lpath, is_source=True), store.parse(rpath)
+
+        def put() -> None:
+            if not os.path.isdir(local):
+                with CallbackGuard() as guard:
+                    progress = guard.progress(callback)
+                    block_on(local_files.put_file(store, local, target.as_file(), options, progress=progress))
+            elif target.key:
+                directories.mark(store, target)
+
+        self._now_or_at_commit(put, [Location(LOCAL, local)])
 
     def cp_file(self, path1: PathLike, path2: PathLike, **kwargs: Unpack[keywords.CpFile]) -> None:
         store = self._store_for("cp_file", kwargs)
         source, target = store.parse(path1, kwargs.get("generation")), store.parse(path2)
-        try:
-            options = self._write_options(kwargs, kwargs.get("mode", "overwrite"))
-            block_on(copy.copy(store, source.as_file(), target, options))
-        except (FileNotFoundError, IsADirectoryError):
-            if not _is_only_a_directory(store, source):
-                raise
-            if target.key:
-                directories.mark(store, target)
+        options = self._write_options(kwargs, kwargs.get("mode", "overwrite"))
+
+        def copy_one() -> None:
+            try:
+                block_on(copy.copy(store, source.as_file(), target, options))
+            except (FileNotFoundError, IsADirectoryError):
+                if not _is_only_a_directory(store, source):
+                    raise
+                if target.key:
+                    directories.mark(store, target)
+
+        self._now_or_at_commit(copy_one, in_bucket(store, path1))
 
     def mv_file(self, path1: PathLike, path2: PathLike, **kwargs: Unpack[keywords.Pipe]) -> None:
         store = self._store_for("mv_file", kwargs)
         target = destinations.writable(store.parse(path2))
         options = self._write_options(kwargs, kwargs.get("mode", "overwrite"))
         source = self._file(path1)
-        block_on(copy.move(store, block_on(store.bucket(source).stat(source)), target, options))
+
+        def move() -> None:
+            block_on(copy.move(store, block_on(store.bucket(source).stat(source)), target, options))
+
+        self._now_or_at_commit(move, in_bucket(store, path1))
 
     def merge(
         self, path: PathLike, paths: Sequence[PathLike], acl: str | None = None, **kwargs: Unpack[keywords.Merge]
@@ -223,13 +241,15 @@ class ContentMethods(OpeningMethods):
         """Concatenate any number of objects of one bucket into `path`, inside the service."""
         store = self._store_for("merge", kwargs)
         target, options = self._file(path), self._write_options({**kwargs, "acl": acl})
-        block_on(copy.merge(store, [store.parse(source) for source in as_list(paths)], target, options))
+        names = as_list(paths)
+        sources = [store.parse(name) for name in names]
+        self._now_or_at_commit(lambda: block_on(copy.merge(store, sources, target, options)), in_bucket(store, *names))
 
     def _reading(self, path: PathLike, start: Any, end: Any, given: Mapping[str, Any]) -> Work[tuple[bytes, object]]:
         store, parsed = self._store_for("cat_file", given), self._file(path, given.get("generation"))
         return read_bytes(store, parsed, *checks.bounds(start, end), raw=bool(given.get("raw")))
 
-    def _stage(self, path: PathLike, mode: str, data: memoryview, options: Mapping[str, Any]) -> None:
+    def _write_as_file(self, path: PathLike, mode: str, data: memoryview, options: Mapping[str, Any]) -> None:
         with self.open(path, mode, **options) as file:
             file.write(data)
 

@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import chain
 from typing import Any, Unpack
 
 from stitchfs.errors import failure
 from stitchfs.filesystem import keywords, made_folders
-from stitchfs.filesystem.base import Base, as_list
+from stitchfs.filesystem.base import Base, as_list, in_bucket
 from stitchfs.ops.namespace import delete, directories, globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
@@ -36,8 +37,9 @@ class NamespaceMethods(Base):
             raise ValueError(f"{str(parsed)!r} is a directory, which has no location, ACL or other bucket settings")
         try:
             if parsed.key:
-                directories.make(store, parsed)
+                self._make_directory(store, parsed, exist_ok=bool(kwargs.get("exist_ok")))
             else:
+                self._refuse_in_transaction("Making a bucket")
                 default = {"location": location} if (location := store.options.default_location) else {}
                 directories.make_bucket(store, parsed.bucket, default | fields, query)
         except FileExistsError:
@@ -50,7 +52,7 @@ class NamespaceMethods(Base):
         if checks.truth("exist_ok", exist_ok):
             self._folders.add(parsed)
         elif parsed.key:
-            directories.make(self._store, parsed)
+            self._make_directory(self._store, parsed)
         elif tree.is_directory(self._store, parsed):
             raise failure(FileExistsError, parsed, "File exists")
         else:
@@ -59,25 +61,23 @@ class NamespaceMethods(Base):
     def rmdir(self, path: PathLike) -> None:
         """Remove an empty directory, or, given a bare bucket name, that empty bucket."""
         parsed = _named(self._store.parse(path))
-        if not parsed.key:
-            directories.remove_bucket(self._store, parsed.bucket)
-        elif len(self._folders.under(parsed)) > 1:
-            raise directories.not_empty(parsed)
+        if parsed.key:
+            self._now_or_at_commit(partial(self._remove_directory, parsed))
         else:
-            try:
-                directories.remove(self._store, parsed)
-            except FileNotFoundError:
-                if parsed not in self._folders:
-                    raise
-        self._folders.remove(parsed.name)
+            self._refuse_in_transaction("Removing a bucket")
+            directories.remove_bucket(self._store, parsed.bucket)
+            self._folders.remove(parsed.name)
 
     def make_bucket_requester_pays(self, path: PathLike, state: bool = True) -> None:
-        block_on(self._store.bucket(_named(self._store.parse(path))).update({"billing": {"requesterPays": state}}))
+        self._refuse_in_transaction("make_bucket_requester_pays()")
+        billing = {"requesterPays": checks.truth("state", state)}
+        block_on(self._store.bucket(_named(self._store.parse(path))).update({"billing": billing}))
 
     def rm_file(self, path: PathLike, **kwargs: Unpack[keywords.OneObject]) -> None:
         """Delete the one object of this very name."""
         store = self._store_for("rm_file", kwargs)
-        delete.raise_first(delete.remove_names(store, [_named(store.parse(path, kwargs.get("generation")))]))
+        parsed = _named(store.parse(path, kwargs.get("generation")))
+        self._now_or_at_commit(lambda: delete.raise_first(delete.remove_names(store, [parsed])), in_bucket(store, path))
 
     def rm(
         self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Unpack[keywords.Call]
@@ -88,6 +88,10 @@ class NamespaceMethods(Base):
         for each in (given := as_list(path)):
             if not globbing.has_wildcards(each):
                 _named(store.parse(each))
+        remove = partial(self._remove, store, given, recursive, maxdepth)
+        self._now_or_at_commit(remove, in_bucket(store, *given), recursive)
+
+    def _remove(self, store: Store, given: list[Any], recursive: bool, maxdepth: int | None) -> None:
         expanding = [recursive or globbing.is_pattern(store, each) for each in given]
         names = dict.fromkeys(store.parse(each) for each, expand in zip(given, expanding, strict=True) if not expand)
         trees = [each for each, expand in zip(given, expanding, strict=True) if expand]
@@ -125,6 +129,8 @@ class NamespaceMethods(Base):
             from stitchfs.ops.namespace import restore  # programs start faster without it
 
         store, given = self._store_for("restore", kwargs), as_list(path)
+        if not (dry_run := checks.truth("dry_run", dry_run)):
+            self._refuse_in_transaction("restore()")
         for each in given:
             if not globbing.has_wildcards(each):
                 _named(store.parse(each))
@@ -144,7 +150,7 @@ class NamespaceMethods(Base):
             failures.append((ObjectPath(""), error))
 
         plan = planner.plan(given, on_error)
-        with closing(plan if checks.truth("dry_run", dry_run) else restore.restore(store, plan)) as outcomes:
+        with closing(plan if dry_run else restore.restore(store, plan)) as outcomes:
             for outcome in outcomes:
                 if outcome.error:
                     failures.append((outcome.source.path, outcome.error))
@@ -161,8 +167,27 @@ class NamespaceMethods(Base):
 
         `older_than` is in seconds or a `timedelta`. Keep it above the length of your longest upload.
         """
+        self._refuse_in_transaction("sweep()")
         age = timedelta(seconds=checks.seconds("older_than", older_than))
         return delete.sweep(self._store, _named(self._store.parse(path)), age)
+
+    def _make_directory(self, store: Store, path: ObjectPath, *, exist_ok: bool = False) -> None:
+        if not self._intrans:
+            directories.make(store, path)
+        elif not exist_ok and tree.is_directory(store, path):
+            raise failure(FileExistsError, path, "File exists")
+        else:
+            self._now_or_at_commit(partial(directories.mark, store, path))
+
+    def _remove_directory(self, path: ObjectPath) -> None:
+        if len(self._folders.under(path)) > 1:
+            raise directories.not_empty(path)
+        try:
+            directories.remove(self._store, path)
+        except FileNotFoundError:
+            if path not in self._folders:
+                raise
+        self._folders.remove(path.name)
 
     def _remove_names(self, store: Store, names: list[ObjectPath]) -> Iterator[delete.Outcome]:
         """Directories go after what they hold, deepest first. One with no marker has gone by then."""

@@ -120,7 +120,8 @@ class OpeningMethods(Base):
             raise ValueError(f"A compressed file cannot be opened in mode {mode!r}")
         if kind != "r" and codec not in (None, "gzip") and str(kwargs.get("content_encoding")).lower() == "gzip":
             raise ValueError(f"Nobody could read bytes compressed with {codec} under content_encoding='gzip'")
-        autocommit = checks.truth("autocommit", kwargs.pop("autocommit", not self._intrans))
+        transaction, asked = self._scope, kwargs.pop("autocommit", None)
+        autocommit = transaction is None if checks.is_none(asked) else checks.truth("autocommit", asked)
         callers_codec = callers.codec_to_be_applied()
         if callers_codec and kind != "r":
             kwargs["flush_interval"] = None  # half a member would spoil whatever is appended after it
@@ -135,8 +136,8 @@ class OpeningMethods(Base):
             file.discard()
             raise ValueError("A second zip archive would hide the first: to add a member, use zipfile on mode 'r+b'")
         encoded = CompressedFile(file, compr[codec]) if codec else file
-        if not autocommit:
-            self.transaction.files.append(encoded)
+        if transaction and not autocommit:
+            transaction.add(encoded)
         return encoded if binary else TextFile(encoded, mode, **text)
 
     def drain(self) -> None:
