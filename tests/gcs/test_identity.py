@@ -224,6 +224,29 @@ def test_the_command_signs_as_the_account_and_doctor_names_it(server, iam, disco
     assert "impersonating one@p.test, then two@p.test" in command("doctor", *flags).stdout
 
 
+@pytest.mark.parametrize("zonal", [False, True])
+@pytest.mark.parametrize(
+    "call",
+    [
+        ("pipe", "data/a", b"new"),
+        ("append", "data/a", b"new"),
+        ("rm", ["data/a", "data/c"]),
+        ("mv", "data/a", "data/c"),
+    ],
+    ids=str,
+)
+def test_read_only_access_holds_for_credentials_that_take_no_scope(server, zonal, call):
+    if zonal:
+        pytest.importorskip("grpc")
+    server.create_bucket("data", **{"locationType": "zone"} if zonal else {})
+    server.put("data/a", b"old", **{"finalized": False} if zonal else {})
+    server.grant("mine", "*")
+    fs = connect(token="mine", access="read_only")
+    with pytest.raises(PermissionError, match="access='read_only'"):
+        getattr(fs, call[0])(*call[1:])
+    assert (server.names("data"), fs.cat("data/a")) == (["a"], b"old")
+
+
 # Compute Engine, and other universe domains
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from datetime import UTC
 from typing import Any
 
+from stitchfs.errors import failure
 from stitchfs.gcs.credentials import CredentialsError, Found, chosen, impersonated, is_access_token, load, refresh
 from stitchfs.http.messages import Transient
 from stitchfs.options import Options
@@ -91,6 +92,11 @@ class Identity(ForkAware):
         if project := self.found().project:
             return project
         raise ValueError("requester_pays=True needs a project: pass project=, or requester_pays='PROJECT'")
+
+    def check_may_write(self, subject: object) -> None:
+        """A person's login and a bare token keep the scopes that they came with, so the service would not refuse."""
+        if self._options.access == "read_only":
+            raise failure(PermissionError, subject, "This filesystem has access='read_only'")
 
     def explain_denial(self, status: int) -> str:
         if self.access_token:

@@ -141,6 +141,7 @@ class ObjectWriter:
             stream.stall = stall
             return stream
         path, self._replies = self._to.path, deque()
+        self._client.identity.check_may_write(path)
         where = routing(path.bucket, self._token, appendable=True)
         stream = self._stream = await Stream.open(
             self._client, "BidiWriteObject", where, path, stall, self._replies.append

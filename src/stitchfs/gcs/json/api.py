@@ -93,6 +93,8 @@ class Api(Bucket):
         """Send once. Callers that can do better than resend catch `Transient` themselves."""
         client, usual = self.client, _READ_STALL if call.method == "GET" else _WRITE_STALL
         stall = retries.stall(min(client.timeout * 5 / 6, _LONGEST_STALL) if call.slow else usual)
+        if call.method != "GET":
+            client.identity.check_may_write(call.subject)
         try:
             credentials = await client.credentials(stall)
             response = await self._perform(call, credentials, stall, retries.disconnected)
