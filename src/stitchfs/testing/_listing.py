@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from email.utils import formatdate
 from itertools import groupby, islice
 
 from stitchfs.testing._glob import compile_glob
@@ -62,7 +63,11 @@ def list_objects(store: Store, request: Request) -> Reply:
         "prefixes": page.prefixes,
         "items": items,
     }
-    return json_reply({key: value for key, value in document.items() if value and key in (wanted or document)})
+    reply = json_reply({key: value for key, value in document.items() if value and key in (wanted or document)})
+    # Clients judge the objects' ages by it. Other replies keep the real time, since a client times its own requests by
+    # those, and no real clock jumps in the middle of a call as `advance` can.
+    reply.headers["Date"] = formatdate(store.now(), usegmt=True)
+    return reply
 
 
 def page_limit(store: Store, requested: int | None) -> int:

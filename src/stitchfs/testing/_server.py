@@ -8,7 +8,6 @@ import ssl
 import struct
 import sys
 import threading
-from email.utils import formatdate
 
 from stitchfs.testing._content import EMPTY, Content
 from stitchfs.testing._faults import Fault
@@ -130,8 +129,6 @@ class Server:
         self, http: web.BaseRequest, reply: Reply, record: Record, fault: Fault | None
     ) -> web.StreamResponse:
         body = EMPTY if http.method == "HEAD" else reply.body
-        if self.service.store.clock_offset:  # or the library's own header is right
-            reply.headers["Date"] = formatdate(self.service.store.now(), usegmt=True)
         pacer = Pacer(self.service.settings.bandwidth)
         pause = _interruption(fault, body.size)
         if body is reply.body and body.size <= min(_SMALL_REPLY, pacer.step) and pause is None and not reply.chunked:
