@@ -16,6 +16,16 @@ def test_another_endpoint_needs_its_own_address(server, monkeypatch):
         connect().pipe_file("bkt/f", b"1")
 
 
+def test_without_grpc_a_move_keeps_a_source_that_can_still_grow(server, monkeypatch):
+    server.put("bkt/log", b"abc", finalized=False)
+    server.put("bkt/done", b"abc")
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST_GRPC")
+    connect().mv("bkt/done", "std/done")
+    with pytest.raises(OSError, match=r"only over gRPC.*gs://bkt/log"):
+        connect().mv("bkt/log", "std/log")
+    assert server.names("bkt") == ["log"]
+
+
 def test_without_the_extra_reads_work_and_a_write_says_what_to_install(server):
     server.put("bkt/log", b"", finalized=False)
     connect().append("bkt/log", b"abc")

@@ -13,7 +13,6 @@ from stitchfs import crc32c
 from stitchfs.errors import ConflictError, ObjectChangedError, Refused, failure
 from stitchfs.gcs.bucket import Bucket, Head, OnSent, Page, Piece, Target, UploadSession
 from stitchfs.gcs.client import Client
-from stitchfs.gcs.grpc import channels
 from stitchfs.gcs.grpc.copies import Relay
 from stitchfs.gcs.grpc.ranges import RangeStream, streams
 from stitchfs.gcs.grpc.uploads import SCHEME, StagedUpload
@@ -81,7 +80,7 @@ class _RapidReads(JsonBucket):
         while seen.unfinalized and (live := await self.stat_if_exists(seen.pinned)):
             size = live.size
             try:
-                if size == seen.size and live.unfinalized and await channels.usable(self.client.endpoint):
+                if size == seen.size and live.unfinalized:
                     with closing(await self.take_over(live)) as writer:
                         if (size := writer.size) == seen.size:
                             await writer.write(Payload(), size, finalize=True)

@@ -86,13 +86,6 @@ async def channel(route: Route) -> Any:
     return _channels.get(route) or _channels.setdefault(route, await in_thread(_connect, route))
 
 
-async def usable(endpoint: Endpoint) -> bool:
-    try:
-        return bool(await channel(route_to(endpoint)))
-    except NoGrpc:
-        return False
-
-
 def retire(route: Route) -> None:
     """Its connection may be dead, so later streams get another. Those that it carries go on."""
     _channels.pop(route, None)
