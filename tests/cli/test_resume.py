@@ -93,6 +93,21 @@ def test_an_upload_in_parts_goes_on(stitchfs, server, here, number, status):
     assert (contents(server) == {"big": DATA}, stitchfs.resume_files()) == (True, [])
 
 
+def test_an_upload_that_is_resumed_for_weeks_keeps_its_parts_from_sweeps(stitchfs, server, here):
+    stop(half_an_upload(stitchfs, server, here), server)
+    (began,) = [record for record in recorded(stitchfs) if "began" in record]
+    file, weeks = stitchfs.resume_files()[0], 2 * 7 * 86400
+    file.write_text(file.read_text().replace(json.dumps(began), json.dumps({"began": began["began"] - weeks})))
+    server.advance(weeks)
+    server.inject(Fault("stall", op="compose"))
+    process = stitchfs.start(*UP)
+    eventually(lambda: len(temporaries(server)) == 6)  # five parts and a lease
+    stop(process, server)
+    assert stitchfs("sweep", "gs://bkt").lines == []
+    stitchfs(*UP)
+    assert server.get("bkt/big") == DATA
+
+
 @posix_only("file modes")
 def test_an_upload_in_a_session_goes_on_and_its_address_is_private(stitchfs, server, here):
     stop(half_a_session(stitchfs, server, here), server)

@@ -4,7 +4,8 @@ import gzip
 
 import pytest
 
-from stitchfs import ConflictError, ObjectChangedError
+from stitchfs import ConflictError, ObjectChangedError, Refused
+from stitchfs.runtime.tasks import block_on
 from tests.support import KiB, MiB, noise
 
 MODES = ["rewrite", "compose", "auto"]
@@ -147,6 +148,17 @@ def test_odd_names(fs, root, name):
     assert fs.cat(f"{root}/{name}") == b"12"
     fs.rm(f"{root}/{name}")
     assert fs.find(root) == []
+
+
+@pytest.mark.parametrize("mode", ["rewrite", "compose"])
+def test_an_append_keeps_a_private_acl(fs, root, mode):
+    try:
+        fs.pipe_file(f"{root}/f", b"1", acl="private")
+    except Refused as error:
+        pytest.skip(f"the bucket has no object ACLs: {error.strerror}")
+    fs.append(f"{root}/f", b"2", append_mode=mode)
+    path = fs._store.parse(f"{root}/f")  # no public call shows an ACL
+    assert [entry["role"] for entry in block_on(fs._store.bucket(path).stat(path)).acl] == ["OWNER"]
 
 
 def test_what_is_missing_says_so(fs, root):

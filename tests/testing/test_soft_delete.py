@@ -63,6 +63,13 @@ def test_restore(api, emu):
     assert "allUsers" in str(emu.stat("bkt/k")["acl"])
 
 
+def test_a_repeated_restore_is_carried_out_again_whatever_its_token(api):
+    old = api.upload("k").json["generation"]
+    api.delete("k")
+    api.headers["X-Goog-Gcs-Idempotency-Token"] = "same"
+    assert len({api.restore("k", generation=old).json["generation"] for _ in range(2)}) == 2
+
+
 def test_restoring_over_an_object_needs_three_permissions(api, emu):
     old, _ = (api.upload("k").json["generation"] for _ in range(2))
     statuses = []

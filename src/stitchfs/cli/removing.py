@@ -100,7 +100,7 @@ def sweep(
     session: Session,
     url: Annotated[str, Argument(metavar="URL", hidden=True)],
     older_than: Annotated[
-        str, Option(metavar="DURATION", help="Spare younger ones. Keep it above the length of your longest upload.")
+        str, Option(metavar="DURATION", help="Spare younger ones. Less than 7h can break an upload that is running.")
     ] = "1d",
 ) -> None:
     """Remove the temporary objects that killed writers left.

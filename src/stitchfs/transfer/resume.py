@@ -35,6 +35,7 @@ _LINES: list[dict[str, Any]] = [
     {"start": int, "end": int},
     {"start": int, "size": int, "part": str},
     {"session": str},
+    {"began": float},
 ]
 Undo = Callable[[list[Record]], None]
 
