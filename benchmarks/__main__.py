@@ -108,6 +108,8 @@ def _open_site(section: Section, url: str | None, scratch: Path) -> AbstractCont
         return bucket.borrow(scratch, url)
     if section.in_a_zone:
         return model.start(scratch, Zone)
+    if section.with_no_delay:
+        return model.start(scratch, model.Undelayed)
     return nginx.start(scratch) if section.over_tls else model.start(scratch)
 
 

@@ -24,6 +24,7 @@ class Row:
     baseline: Workload | None = None  # the same work at a smaller size, for stitchfs alone
     delayed: bool = True
     faults: tuple[dict[str, object], ...] = ()  # each has the fields of the local server's `Fault`
+    beside_a_busy_thread: bool = False
     signed_in: bool = False
     counts_bytes: bool = False  # whether a peer can win by this too, and not only by time
     counts_cpu: bool = False
@@ -59,5 +60,6 @@ class Section:
     table: Callable[[Sequence[Result]], Table]
     timed: bool = True  # if not, one run of each row is enough
     over_tls: bool = False
+    with_no_delay: bool = False
     in_a_zone: bool = False
     suits_a_bucket: bool = False

@@ -48,7 +48,8 @@ def _run_once(site: Site, client: type[Client], workload: Workload, place: Place
     try:
         workload.prepare(site, place)
         with site.conditions(row) as environ:
-            sample, evidence = Trial(client, workload, place, site.meter, timed).spawn(environ)
+            trial = Trial(client, workload, place, site.meter, timed, row.beside_a_busy_thread)
+            sample, evidence = trial.spawn(environ)
         workload.verify(site, place, evidence)
         return sample
     finally:

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.busy import BusyThread
 from benchmarks.clients import Client
 from benchmarks.workloads.base import Place, Workload
 
@@ -46,6 +47,7 @@ class Sample:
     requests: float
     bytes_moved: float
     faults: float = 0
+    busy_speed: float = 0  # of the busy thread, if there is one, as a share of its speed alone
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Trial:
     place: Place
     meter: Callable[[], Usage]
     timed: bool
+    beside_a_busy_thread: bool = False
 
     def spawn(self, environ: dict[str, str]) -> tuple[Sample, Any]:
         """The measurements, and the workload's evidence of what was done."""
@@ -81,9 +84,11 @@ class Trial:
         if self.timed:
             _touch_memory(2 * self.workload.footprint)
         resident, before = _status("VmRSS"), self.meter()
+        busy = BusyThread() if self.beside_a_busy_thread else None
         cpu, start = _cpu_seconds(), time.perf_counter()
         result = action()
         seconds, cpu = time.perf_counter() - start, _cpu_seconds() - cpu
+        busy_speed = busy.stop() if busy else 0
         after = self.meter()
         # Our own ru_maxrss would start at the size of the process that spawned us.
         peak = max(_status("VmHWM"), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
@@ -96,6 +101,7 @@ class Trial:
             requests=after.requests - before.requests,
             bytes_moved=after.bytes_moved - before.bytes_moved,
             faults=after.faults - before.faults,
+            busy_speed=busy_speed,
         )
         return sample, self.workload.evidence(result)
 

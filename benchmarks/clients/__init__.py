@@ -2,18 +2,19 @@
 
 from benchmarks.clients.base import Client
 from benchmarks.clients.filesystems import Gcsfs, GcsfsTuned, Stitchfs
-from benchmarks.clients.limits import Libcurl, LibcurlWithNoDelay, ZarrAlone
+from benchmarks.clients.limits import DownloadAlone, Libcurl, LibcurlWithNoDelay, ParseAlone, ZarrAlone
 from benchmarks.clients.obstore import Obstore
 from benchmarks.clients.programs import Gcloud, LibcurlCommand, Rclone, SdkCommand, StitchfsCommand
 from benchmarks.clients.sdk import Sdk
 from benchmarks.clients.zonal import ZonalSdk, ZonalStitchfs
 
-NAMES = [client.name for client in (Stitchfs, Libcurl, ZarrAlone, Gcsfs, GcsfsTuned, Sdk, Obstore, Gcloud, Rclone)]
-NAMES.append(ZonalSdk.name)
+_LIMITS = Libcurl, ZarrAlone, ParseAlone, DownloadAlone
+NAMES = [client.name for client in (Stitchfs, *_LIMITS, Gcsfs, GcsfsTuned, Sdk, Obstore, Gcloud, Rclone, ZonalSdk)]
 
 __all__ = [
     "NAMES",
     "Client",
+    "DownloadAlone",
     "Gcloud",
     "Gcsfs",
     "GcsfsTuned",
@@ -21,6 +22,7 @@ __all__ = [
     "LibcurlCommand",
     "LibcurlWithNoDelay",
     "Obstore",
+    "ParseAlone",
     "Rclone",
     "Sdk",
     "SdkCommand",

@@ -42,6 +42,9 @@ class _Filesystem(Client):
     def writer(self, path: str) -> BinaryIO:
         return self.fs.open(path, "wb", **self.writing)
 
+    def cat_small(self, path: str) -> bytes:
+        return self.fs.cat_file(path)
+
     def cat(self, paths: list[str]) -> dict[str, bytes]:
         return self.fs.cat(paths)
 
@@ -58,6 +61,9 @@ class _Filesystem(Client):
 
     def pipe(self, files: dict[str, bytes]) -> None:
         self.fs.pipe(files)
+
+    def pipe_file(self, path: str, data: bytes) -> None:
+        self.fs.pipe_file(path, data)
 
     def find(self, path: str) -> list[str]:
         return self.fs.find(path)

@@ -11,6 +11,7 @@ from typing import Any
 
 from benchmarks import environment
 from benchmarks.clients.base import WARM_UP, Client
+from benchmarks.clients.filesystems import Stitchfs
 
 
 class Libcurl(Client):
@@ -87,6 +88,16 @@ class LibcurlWithNoDelay(Libcurl):
     """Where nothing waits, more connections only cost handshakes."""
 
     streams, at_once = 4, 32
+
+
+class ParseAlone(Client):
+    name, title, package = "parse-alone", "the parse alone", "stitchfs"
+    is_limit = True
+
+
+class DownloadAlone(Stitchfs):
+    name, title = "download-alone", "the download alone"
+    is_limit = True
 
 
 class ZarrAlone(Client):

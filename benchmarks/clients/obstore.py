@@ -54,6 +54,9 @@ class Obstore(Client):
 
         self._slices(path, copy)
 
+    def cat_small(self, path: str) -> bytes:
+        return self._store.get(key_of(path)).bytes()
+
     def cat(self, paths: list[str]) -> dict[str, bytes]:
         return self.cat_from_coroutines(paths, 128)
 
@@ -64,7 +67,7 @@ class Obstore(Client):
         return self._run(from_coroutines(fetch, paths, count))
 
     def cat_from_threads(self, paths: list[str], count: int) -> dict[str, bytes]:
-        return from_threads(lambda path: self._store.get(key_of(path)).bytes(), paths, count)
+        return from_threads(self.cat_small, paths, count)
 
     def find(self, path: str) -> list[str]:
         return [f"{self._bucket}/{entry['path']}" for entry in self._store.list(key_of(path)).collect()]

@@ -1,5 +1,6 @@
 """The rows of the benchmark, and the table that each section prints."""
 
-from benchmarks.sections import cli, faults, growth, memory, throughput, tls, zonal
+from benchmarks.sections import busy, cli, faults, growth, memory, throughput, tls, zonal
 
-SECTIONS = {module.SECTION.name: module.SECTION for module in (throughput, faults, tls, memory, growth, cli, zonal)}
+_ALL = (*(each.SECTION for each in (throughput, faults, tls, memory, growth, cli, zonal)), *busy.SECTIONS)
+SECTIONS = {section.name: section for section in _ALL}

@@ -59,6 +59,12 @@ class Model(Bucket):
             yield environ
 
 
+class Undelayed(Model):
+    def __init__(self, scratch: Path, url: str) -> None:
+        super().__init__(scratch, url)
+        self.description = "the local server, with no delay"
+
+
 @contextmanager
 def start(scratch: Path, kind: type[Model] = Model) -> Iterator[Model]:
     command = [sys.executable, "-m", "stitchfs.testing", "--no-md5"]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
+import json
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from benchmarks import content
@@ -14,6 +16,50 @@ if TYPE_CHECKING:
 
 COLUMNS = 20
 WANTED_COLUMNS = (3, 14)
+
+
+@dataclass(frozen=True)
+class ParseLines(Workload):
+    """JSON lines of a KiB each, parsed by the thread that reads them."""
+
+    count: int
+
+    @property
+    def footprint(self) -> int:
+        return self.count * content.KiB
+
+    def lines(self) -> bytes:
+        start = b'{"id": %9d, "score": 0.25, "tags": ["en", "web"], "text": "'
+        line = start + (b"some words " * 100)[: content.KiB - len(start % 0) - 3] + b'"}\n'
+        return b"".join(line % number for number in range(self.count))
+
+    def seed(self, site: Site, place: Place) -> None:
+        site.put(place.input, {"lines": self.lines()})
+
+    def open(self, client: Any, place: Place) -> Action:
+        return partial(client.reader, f"{place.input}/lines")
+
+    def action(self, client: Any, place: Place) -> Action:
+        open_file = self.open(client, place)
+
+        def parse() -> int:
+            with open_file() as file:
+                return sum(json.loads(line)["id"] for line in file)
+
+        return parse
+
+    def verify(self, site: Site, place: Place, evidence: int) -> None:
+        expect(evidence, sum(range(self.count)))
+
+
+class ParseLinesAlone(ParseLines):
+    """From memory."""
+
+    def seed(self, site: Site, place: Place) -> None:
+        pass
+
+    def open(self, client: Any, place: Place) -> Action:
+        return partial(io.BytesIO, self.lines())
 
 
 @dataclass(frozen=True)

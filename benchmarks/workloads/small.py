@@ -60,6 +60,12 @@ class CatFromThreads(_Download):
         return partial(client.cat_from_threads, self.paths(place), self.at_once)
 
 
+class CatInTurn(_Download):
+    def action(self, client: Any, place: Place) -> Action:
+        paths = self.paths(place)
+        return lambda: {path: client.cat_small(path) for path in paths}
+
+
 class ReadInTurn(_Download):
     def action(self, client: Any, place: Place) -> Action:
         paths = self.paths(place)
@@ -113,6 +119,17 @@ class PipeAtOnce(_Upload):
 
     def action(self, client: Any, place: Place) -> Action:
         return partial(client.pipe, self.files(f"{place.output}/{FOLDER}"), self.at_once)
+
+
+class PipeInTurn(_Upload):
+    def action(self, client: Any, place: Place) -> Action:
+        files = self.files(f"{place.output}/{FOLDER}")
+
+        def write() -> None:
+            for path, data in files.items():
+                client.pipe_file(path, data)
+
+        return write
 
 
 class WriteInTurn(_Upload):
