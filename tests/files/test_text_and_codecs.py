@@ -1,5 +1,6 @@
 """Text, compression and archives over our files give what they give over local ones."""
 
+import bz2
 import gzip
 import io
 import tarfile
@@ -42,6 +43,7 @@ def test_pandas_writes_a_byte_order_mark(server):
 
 def test_a_file_that_streams_does_not_claim_to_seek(fs):
     with fs.open(URL, "wb") as binary, fs.open(URL + "2", "w") as text:
+        assert binary.writable()
         assert not binary.seekable()
         assert not text.seekable()
 
@@ -70,13 +72,42 @@ def test_every_codec_round_trips_or_is_refused(server, opener, codec):
     assert read() == expected
 
 
-@pytest.mark.parametrize("codec", ["gzip", "bz2", "xz"])
-def test_compressed_text_has_one_byte_order_mark(fs, codec):
-    for mode in "wa":
-        with fs.open(URL, mode, compression=codec, encoding="utf-16") as file:
+@pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_compressed_text_has_one_byte_order_mark(opener, codec, encoding):
+    modes = "w" if codec == "zip" else "wa"
+    for mode in modes:
+        with opener(URL, mode + "t", compression=codec, encoding=encoding) as file:
             file.write(mode)
-    with fs.open(URL, "rb", compression=codec) as file:
-        assert file.read() == "wa".encode("utf-16")
+    with opener(URL, "rb", compression=codec) as file:
+        assert file.read() == modes.encode(encoding)
+    with opener(URL, "rt", compression=codec, encoding=encoding) as file:
+        assert file.read() == modes
+
+
+def test_fsspecs_codecs_are_unchanged_for_other_files(server, tmp_path):
+    for url in (URL, tmp_path / "f"):
+        with fsspec.open(url, "wb", compression="bz2") as file:
+            assert isinstance(file, bz2.BZ2File) == (url != URL)
+
+
+@pytest.mark.parametrize("buffer", [lambda file: file, io.BufferedWriter])
+def test_any_text_wrapper_writes_one_byte_order_mark(fs, server, buffer):
+    for mode in "wa":
+        with io.TextIOWrapper(buffer(fs.open(URL, mode + "b")), encoding="utf-16") as file:
+            file.write(mode)
+    assert server.get("bkt/f") == "wa".encode("utf-16")
+
+
+def test_compressed_files_wait_for_their_transaction(server, opener, fs):
+    with (fs if opener == fs.open else fsspec.filesystem("gs")).transaction:
+        with opener(URL, "wt", compression="gzip") as file:
+            file.write("new")
+        unclosed = opener(URL + "2", "wb", compression="gzip").__enter__()
+        unclosed.write(b"new")
+        del unclosed
+        assert server.names("bkt") == []
+    assert [gzip.decompress(server.get(name)) for name in ("bkt/f", "bkt/f2")] == [b"new"] * 2
 
 
 def test_a_codec_must_agree_with_the_content_encoding(fs):

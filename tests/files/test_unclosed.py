@@ -1,47 +1,199 @@
+"""Files that are still open when a process ends."""
+
 import gzip
+import io
+import multiprocessing
+import subprocess
+import sys
+import tarfile
+import textwrap
+import zipfile
+
+import pyarrow.parquet as pq
+import pytest
 
 from tests.support import python
 
 WRITERS = """
-    import json, fsspec, stitchfs
+    import atexit, gzip, io, json, sys, tarfile, threading
+    atexit.register(lambda: late.write("]"))  # this runs after any hook that is registered later
+    import fsspec, stitchfs
     fs = stitchfs.GCSFileSystem(**{options})
-    json.dump([1], fs.open("bkt/collected", "w"))
-    json.dump([1], fs.open("bkt/collected.gz", "w", compression="infer"))
-    print(fs.find("bkt"))
+    late = fs.open("bkt/late", "w")
+    late.write("[1")
     kept = [
-        fs.open("bkt/kept", "w"),
+        fs.open("bkt/text", "w"),
+        fs.open("bkt/appended", "a"),
         fs.open("bkt/updated", "w+"),
-        fs.open("bkt/kept.gz", "w", compression="infer"),
-        fsspec.open("gs://bkt/wrapped", "w", **{options}).open(),
+        fs.open("bkt/text.gz", "w", compression="infer"),
+        fsspec.open("gs://bkt/wrapped", "a", **{options}).open(),
         fsspec.open("gs://bkt/wrapped.gz", "wt", compression="infer", **{options}).open(),
+        gzip.open(fs.open("bkt/own.gz", "wb"), "wt"),
     ]
     for file in kept:
         json.dump([1], file)
+    archive = fsspec.filesystem("zip", fo="gs://bkt/zip", mode="w", target_options={options})
+    archive.pipe_file("1", b"[1]")
+    def rows():
+        with fs.open("bkt/generator", "w") as file:
+            yield file.write("[1]")
+    next(suspended := rows())
+    def main():
+        local = fs.open("bkt/local", "w")
+        local.write("[1]")
+        {ending}
+    main()
 """
 
 
-def test_dropped_bytes_are_reported_by_default(server):
-    done = python(WRITERS.format(options={}))
+def contents(server):
+    return {name: server.get(f"bkt/{name}") for name in server.names("bkt")}
+
+
+@pytest.mark.parametrize("ending", ["return", "sys.exit(0)"])
+def test_a_program_that_succeeds_keeps_what_it_wrote(server, ending):
+    assert python(WRITERS.format(options={}, ending=ending)).stderr == ""
+
+    stored = contents(server)
+    assert zipfile.ZipFile(io.BytesIO(stored.pop("zip"))).read("1") == b"[1]"
+    assert [gzip.decompress(data) if name.endswith(".gz") else data for name, data in stored.items()] == [b"[1]"] * 10
+
+
+@pytest.mark.parametrize(
+    ("options", "ending"), [({}, "1 / 0"), ({}, "raise KeyboardInterrupt"), ({"unclosed": "discard"}, "return")]
+)
+def test_a_program_that_fails_or_asks_to_discard_publishes_nothing_and_says_so(server, options, ending):
+    done = python(WRITERS.format(options=options, ending=ending), check=False)
 
     assert server.names("bkt") == []
-    for name in ("collected", "kept", "updated"):
+    assert "Exception ignored" not in done.stderr
+    for name in ("local", "text", "updated"):
         assert any(f"gs://bkt/{name}'" in line and "3 bytes were dropped" in line for line in done.stderr.splitlines())
 
 
-def test_unclosed_files_are_published_if_asked(server):
-    done = python(WRITERS.format(options={"unclosed": "publish"}))
-
-    assert (done.stdout.strip(), done.stderr) == ("['bkt/collected', 'bkt/collected.gz']", "")
-    stored = {name: server.get(f"bkt/{name}") for name in server.names("bkt")}
-    assert [gzip.decompress(data) if name.endswith(".gz") else data for name, data in stored.items()] == [b"[1]"] * 7
-
-
-def test_an_exception_still_publishes_nothing(server):
+def test_writers_that_are_left_open_are_finished(server):
     code = """
-        import stitchfs
-        with stitchfs.GCSFileSystem().open("bkt/f", "w", unclosed="publish") as file:
-            file.write("half")
-            raise KeyError
+        import tarfile, stitchfs, pyarrow, pyarrow.parquet
+        fs, table = stitchfs.GCSFileSystem(), pyarrow.table({"a": [1]})
+        by_name = pyarrow.parquet.ParquetWriter("bkt/by_name", table.schema, filesystem=fs)
+        by_file = pyarrow.parquet.ParquetWriter(fs.open("bkt/by_file", "wb"), table.schema)
+        by_name.write_table(table)
+        by_file.write_table(table)
+        archive = tarfile.open(fileobj=fs.open("bkt/tar", "wb"), mode="w:gz")
+        archive.addfile(tarfile.TarInfo("1"))
     """
-    assert "KeyError" in python(code, check=False).stderr
-    assert server.names("bkt") == []
+    assert python(code).stderr == ""
+    stored = {name: io.BytesIO(data) for name, data in contents(server).items()}
+    assert [pq.read_table(stored[name]).to_pydict() for name in ("by_name", "by_file")] == [{"a": [1]}] * 2
+    with tarfile.open(fileobj=stored["tar"]) as archive:
+        assert archive.getnames() == ["1"]
+
+
+def test_work_that_did_not_finish_is_not_published_by_a_program_that_succeeds(server):
+    code = """
+        import asyncio, concurrent.futures, json, threading, fsspec, stitchfs
+        fs, written = stitchfs.GCSFileSystem(), threading.Semaphore(0)
+
+        def daemon():
+            with fsspec.open("gs://bkt/daemon", "w") as file:
+                file.write("half")
+                written.release()
+                threading.Event().wait()
+
+        async def pending():
+            async with await fs.open_async("bkt/pending", "wb") as file:
+                await file.write(b"half")
+                loop.stop()
+                await asyncio.sleep(60)
+
+        class Log:
+            def __init__(self):
+                self.file = fs.open("bkt/log", "w")
+                threading.Thread(target=self.run, daemon=True).start()
+
+            def run(self):
+                self.file.write("whole")
+                written.release()
+                threading.Event().wait()
+
+        threading.Thread(target=daemon, daemon=True).start()
+        log = Log()
+        written.acquire(), written.acquire()
+        future = concurrent.futures.ThreadPoolExecutor().submit(lambda: json.dump([object()], fs.open("bkt/task", "w")))
+        task = (loop := asyncio.new_event_loop()).create_task(pending())
+        loop.run_forever()
+    """
+    python(code)
+    assert contents(server) == {"log": b"whole"}
+
+
+def test_an_exit_hook_can_report_a_failure(server):
+    code = """
+        import atexit, stitchfs
+        fs, kept = stitchfs.GCSFileSystem(), []
+        atexit.register(lambda: fs.open("bkt/collected", "w").write("1"))
+        atexit.register(lambda: kept.append(fs.open("bkt/kept", "w")) or kept[0].write("2"))
+        1 / 0
+    """
+    python(code, check=False)
+    assert contents(server) == {"collected": b"1", "kept": b"2"}
+
+
+def test_a_failure_to_publish_is_logged(server):
+    done = python("import stitchfs; (file := stitchfs.GCSFileSystem().open('missing/f', 'w')).write('1')")
+    assert "gs://missing/f' mode='wb'> was not closed, and could not be published" in done.stderr
+
+
+@pytest.mark.parametrize("shell", [["-i"], ["-m", "code"]], ids=" ".join)
+def test_an_interactive_session_outlives_its_errors(server, shell):
+    lines = """
+        import json, stitchfs
+        fs = stitchfs.GCSFileSystem()
+        kept = fs.open("bkt/kept", "w")
+        json.dump([1, object()], fs.open("bkt/failed", "w"))
+        json.dump([1], fs.open("bkt/collected", "w"))
+        typo
+        import gc; gc.collect()
+        json.dump([1], kept)
+        json.dump([1, object()], fs.open("bkt/failed last", "w"))
+    """
+    subprocess.run([sys.executable, *shell], input=textwrap.dedent(lines), text=True, capture_output=True, check=True)
+    assert contents(server) == {"collected": b"[1]", "kept": b"[1]"}
+
+
+WORKERS = """
+    import concurrent.futures, json, multiprocessing, sys, threading, stitchfs
+
+    def work(ending):
+        global kept
+        fs = stitchfs.GCSFileSystem()
+        kept, local = fs.open(f"bkt/{ending} kept", "w"), fs.open(f"bkt/{ending} local", "w")
+        local.write("1")
+        threading.Thread(target=lambda: threading.main_thread().join() or kept.write("1")).start()
+        eval(ending)
+
+    def task(name, good):
+        json.dump(1 if good else [object()], stitchfs.GCSFileSystem().open(f"bkt/{name} {good}", "w"))
+
+    if __name__ == "__main__":
+        context = multiprocessing.get_context(sys.argv[1])
+        workers = [context.Process(target=work, args=[each]) for each in ("0", "sys.exit(0)", "sys.exit(1)", "1 % 0")]
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.join()
+        with context.Pool(1) as pool:
+            for good in (False, True):
+                pool.apply_async(task, ["pool", good]).wait()
+        with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+            for good in (False, True):
+                pool.submit(task, "executor", good)
+"""
+
+
+@pytest.mark.parametrize("method", [each for each in multiprocessing.get_all_start_methods() if each != "forkserver"])
+def test_a_worker_publishes_only_if_it_succeeds(server, tmp_path, method):
+    (script := tmp_path / "workers.py").write_text(textwrap.dedent(WORKERS))
+    subprocess.run([sys.executable, script, method], capture_output=True, check=True)
+    good = ["0 kept", "0 local", "executor True", "pool True", "sys.exit(0) kept", "sys.exit(0) local"]
+    assert contents(server) == dict.fromkeys(good, b"1")

@@ -112,12 +112,13 @@ def test_writing_while_handling_another_exception_publishes(server):
         lambda fs: fs.open("bkt/ckpt", "wb").write(BIG),
         lambda fs: fs.open("bkt/ckpt", "a").write("bad"),
         lambda fs: fs.open("bkt/ckpt", "w", compression="gzip").write("bad"),
-        lambda fs: fsspec.open("gs://bkt/ckpt", "a").open().write("bad"),
+        lambda fs: fsspec.open("gs://bkt/ckpt", "a", unclosed="discard").open().write("bad"),
         lambda fs: io.TextIOWrapper(fs.open("bkt/ckpt", "wb")).write("bad"),
     ],
     ids=["parts", "text", "compressed", "fsspec.open", "wrapped"],
 )
-def test_collection_publishes_nothing_and_warns(fs, server, abandon):
+def test_with_unclosed_discard_collection_publishes_nothing_and_warns(server, abandon):
+    fs = connect(unclosed="discard")
     server.put("bkt/ckpt", b"good")
     with pytest.warns(RuntimeWarning, match="gs://bkt/ckpt.* bytes were dropped"):  # noqa: PT031
         abandon(fs)

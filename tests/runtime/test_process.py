@@ -271,12 +271,11 @@ def test_exit_is_silent_and_waits_for_no_download(server, code):
 
 
 @pytest.mark.parametrize("parallel", [True, False])
-def test_exit_with_an_open_writer_publishes_nothing_and_only_warns(server, parallel):
+def test_exit_finishes_a_large_upload_that_was_left_open(server, parallel):
     server.put("bkt/f", b"good")
     with started(f"file = fs.open('bkt/f', 'wb', parallel_uploads={parallel}); file.write(LARGE)") as process:
         _, complaint = process.communicate(timeout=30)
-    assert (process.returncode, server.get("bkt/f")) == (0, b"good")
-    assert ["bytes were dropped" in line for line in complaint.splitlines()] == [True]
+    assert (process.returncode, complaint, server.names("bkt"), server.get("bkt/f") == LARGE) == (0, "", ["f"], True)
 
 
 def test_an_exit_hook_can_still_transfer(server):

@@ -1,15 +1,19 @@
-"""How a file that writes comes to its end: it publishes only if it is closed on purpose."""
+"""How a file that writes comes to its end: success publishes what it wrote, and failure keeps the old object."""
 
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Iterable
 from types import TracebackType
 from typing import Any, NoReturn, Protocol
 
+from fsspec import AbstractFileSystem
+
 from stitchfs.errors import failure
-from stitchfs.files import callers, unclosed
 from stitchfs.files.base import ObjectFile
 from stitchfs.files.info import Info, as_info
+from stitchfs.files.unclosed import Ending
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.paths import ObjectPath
 
@@ -27,36 +31,30 @@ class Writer(Protocol):
 
 
 class PublishingFile(ObjectFile):
-    _publishes_unclosed = False
     _ended = True  # published or dropped. A file in a transaction is closed before it ends.
-
-    # Held by the class, since a module's globals may be gone when a file is collected at exit.
-    _publish_collected, _drop_collected = staticmethod(unclosed.publish), staticmethod(unclosed.drop)
+    _outer: PublishingFile | None = None  # a compressed file that still has to write to this one, and ends it
 
     def __init__(self, fs: Any, path: ObjectPath, mode: str, block_size: int, outlet: Writer, autocommit: bool) -> None:
         super().__init__(fs, path, mode, block_size)
         self.autocommit = autocommit
+        self._path = path
         self._outlet = outlet
-        self._pid = os.getpid()
+        self._ending = Ending(self, (fs._store.options.endpoint_url, self.path), outlet)
         self._wrapper_collected = False
         self._ended = False
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if kind is None:
-            self.close()
-        else:
+        self._wrapper_collected = False
+        if kind is not None and not issubclass(kind, SystemExit | GeneratorExit):
             self.discard()
+        else:
+            self.close()  # which can tell whether those two are failures
 
     def __del__(self) -> None:
-        if self._ended or self._pid != os.getpid():
-            return
-        self.closed = self._ended = True
-        if self._publishes_unclosed:
-            self._publish_collected(self._outlet.close, repr(self))
-        else:
-            self._drop_collected(self._outlet.discard, repr(self), self._unpublished())
+        if not self._ended and self._ending.is_pending:
+            self._last = self._ending.after_collection(self._unpublished())
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"{self!r} cannot be pickled: only one process can finish a write")
@@ -74,6 +72,10 @@ class PublishingFile(ObjectFile):
     def writable(self) -> bool:
         return True
 
+    def writelines(self, lines: Iterable[Any], /) -> None:
+        # In Python, so that the traceback of an error holds the file, and shows that it failed.
+        super().writelines(lines)
+
     def sync(self) -> None:
         """Publish everything written so far, and wait. After a failure it can be called again."""
         self._check_usable()
@@ -83,45 +85,69 @@ class PublishingFile(ObjectFile):
     def close(self) -> None:
         if self._wrapper_collected:
             self._wrapper_collected = False
-        elif not self.closed:
+        elif not (self.closed or self._outer):
             self.closed = True
-            if callers.closing_after_exception():
+            if self._ending.is_failing():
                 self.discard()
             elif self.autocommit:
                 self.commit()
 
     def commit(self) -> None:
         """Close and publish. With `autocommit=False`, as in a transaction, nothing else publishes."""
+        if outer := self._take_outer():
+            outer.commit()
         if self._end():
-            self._outlet.close()
+            self._ending.publish()
 
     def discard(self) -> None:
         """Close, and drop what has not been flushed for publication."""
+        if outer := self._take_outer():
+            outer.discard()
         if self._end():
             self._outlet.discard()
 
     def _publish_if_unclosed(self) -> None:
-        self._publishes_unclosed = True
-        unclosed.close_at_exit(self)
+        self._ending.publishes = True
 
     def _unpublished(self) -> int:
         """How many bytes `discard` would drop."""
         raise NotImplementedError
 
+    def _take_outer(self) -> PublishingFile | None:
+        outer, self._outer = self._outer, None
+        return outer
+
     def _end(self) -> bool:
-        ending = not self._ended and self._pid == os.getpid()  # a forked child leaves the write to its parent
+        ending = not self._ended and self._ending.pid == os.getpid()  # a forked child leaves the write to its parent
         self.closed = self._ended = True
+        if ending:
+            self._ending.forget()
         return ending
 
     def _may_flush(self) -> bool:
         self._check_open()
-        ours = self._pid == os.getpid()
-        return ours and self.autocommit and not self._wrapper_collected and not callers.closing_after_exception()
+        ending = self._ending
+        if ending.pid != os.getpid() or ending.dropped or self._wrapper_collected:
+            return False
+        return self.autocommit and not ending.watch.fails_flush()
+
+    def _finish_archive(self) -> bool:
+        """Closing fsspec's zip filesystem only flushes the file that it opened. Returns whether this is that flush."""
+        watch = self._ending.watch
+        if not (isinstance(watch.owner, AbstractFileSystem) and watch.is_closing_owner()):
+            return False
+        if self._ending.is_failing():
+            self.discard()
+        else:
+            self.sync()
+        return True
 
     def _check_usable(self) -> None:
         self._check_open()
-        if self._pid != os.getpid():
+        if self._ending.pid != os.getpid():
             raise failure(OSError, self.full_name, "The file was opened for writing by the parent process")
+        if sys.exception() is not None:
+            self._ending.watch.note_write()
 
     def _dealloc_warn(self, wrapper: object) -> None:
         """`io`'s wrappers call this when they are collected, before they flush and close us unasked."""

@@ -1,64 +1,199 @@
-"""What becomes of a file that writes and is never closed: it is dropped with a warning, or published if asked."""
+"""What becomes of a file that writes and is never closed: it is published, unless a failure ended it."""
 
-import atexit
+from __future__ import annotations
+
 import gc
-import io
+import itertools
 import logging
+import os
 import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from stitchfs.files import failures
+from stitchfs.runtime.exiting import after_exit_hooks
+
+if TYPE_CHECKING:
+    from stitchfs.files.publishing import PublishingFile, Writer
 
 logger = logging.getLogger("stitchfs")
 
-_open_files: weakref.WeakSet[io.IOBase] = weakref.WeakSet()
+
+class _Name:
+    """Shared by the open files of one object."""
+
+    replaced_by = -1  # the number of the latest file that overwrote it
 
 
-def drop(discard: Callable[[], None], file: str, size: int) -> None:
-    with suppress(Exception):
-        _apart(discard, seconds=1)
-    if size:  # Python hides a ResourceWarning by default
-        advice = "close it, use `with`, or pass unclosed='publish'"
-        warnings.warn(f"{file} was not closed, so {size:,} bytes were dropped: {advice}", RuntimeWarning, stacklevel=3)
-    else:
-        warnings.warn(f"{file} was not closed; what was not flushed is lost", ResourceWarning, stacklevel=3)
+class Ending:
+    """The part of a file that outlives it, so that the collector leaves the writer and its temporary files alone."""
+
+    _getpid = staticmethod(os.getpid)  # a module's globals may be gone when a file is collected at exit
+
+    def __init__(self, file: PublishingFile, name: Hashable, writer: Writer) -> None:
+        self.file = weakref.ref(file)
+        self.watch = failures.Watch()
+        self.pid = os.getpid()
+        self.publishes = False
+        self.dropped = False  # nothing more may be published, whoever closes the file
+        self._writer = writer
+        self._label = repr(file)
+        self._overwrites = file.mode[0] in "wx"
+        self._number = next(_numbers)
+        self._name = _names.setdefault(name, _Name())
+        self._forgotten = False
+        _open[self] = None
+
+    @property
+    def is_pending(self) -> bool:
+        return not self._forgotten and self.pid == self._getpid()
+
+    def is_failing(self) -> bool:
+        """Ask on the thread that is closing the file. A yes is final."""
+        self.dropped = self.dropped or self.watch.fails_close()
+        return self.dropped
+
+    def forget(self) -> None:
+        self._forgotten = True
+        _open.pop(self, None)
+
+    def publish(self) -> None:
+        self._writer.close()
+        if self._overwrites:
+            self._name.replaced_by = max(self._name.replaced_by, self._number)
+
+    def reason_to_drop(self, failed: bool) -> str | None:
+        if failed:
+            return "and an exception cut it short"
+        if self._name.replaced_by > self._number:  # a failed attempt whose traceback was kept must not undo its retry
+            return "and a later file has replaced the object"
+        return None if self.publishes else "and is in a transaction or has unclosed='discard'"
+
+    def after_collection(self, size: int) -> object:
+        """The file is being collected. It ends when the result is released."""
+        reason = self.reason_to_drop(self.is_failing())
+        return _OnRelease(lambda: self._end_collected(reason, size))
+
+    def warn(self, reason: str, size: int) -> None:
+        if size:
+            message = f"{self._label} was not closed, {reason}, so {size:,} bytes were dropped"
+            try:
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
+            except RuntimeWarning:  # warnings are errors here, but there is no caller to raise it to
+                logger.error(message)
+
+    def report(self, close: Callable[[], object]) -> None:
+        try:
+            close()
+        except Exception as error:  # there is no caller to raise it to
+            self.dropped = True
+            logger.error("%s was not closed, and could not be published: %s", self._label, error)
+
+    def _end_collected(self, reason: str | None, size: int) -> None:
+        if self._forgotten:  # another finaliser has closed it
+            return
+        self.forget()
+        if reason is None:
+            _apart(lambda: self.report(self.publish), seconds=30)
+        else:
+            _apart(lambda: _quietly(self._writer.discard), seconds=1)
+            self.warn(reason, size)
 
 
-def publish(close: Callable[[], None], file: str) -> None:
-    _apart(lambda: _reporting(close, file), seconds=30)
+class _OnRelease:
+    """In a cycle, a file's finaliser can run before those of its wrappers, which still hold bytes for it.
+
+    The collector releases the file's attributes only after all the finalisers, so the file ends from one of those.
+    """
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work = work
+
+    def __del__(self) -> None:
+        self._work()
 
 
-def close_at_exit(file: io.IOBase) -> None:
+_open: dict[Ending, None] = {}  # in the order of opening
+_names: weakref.WeakValueDictionary[Hashable, _Name] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+def _end_all(failed: dict[Ending, bool] | None = None) -> None:
     """By the time that Python collects what is left, it can no longer send requests."""
-    _open_files.add(file)
-    atexit.unregister(_close_all)
-    atexit.register(_close_all)  # the last to be registered runs first, while everything else still works
+    files = {ending: file for ending in _of_this_process() if (file := ending.file()) is not None}
+    if not files:
+        return
+    objects = gc.get_objects()
+    holders, abandoned = _holders(objects), failures.held_by_failed_calls(objects)
+    in_use = failures.held_by_other_threads()
+    del objects
+
+    closing = {}
+    for ending, file in files.items():
+        layers = [ending.watch.owner, *_outermost_first(file, holders)]
+        ids = {id(layer) for layer in layers if layer is not None}
+        if not ids.isdisjoint(in_use):  # closing it would only make that thread raise
+            ending.forget()
+            ending.warn("and a daemon thread was still writing it", file._unpublished())
+            continue
+        closing[ending] = [layer for layer in layers if hasattr(type(layer), "__del__")]
+        is_failed = failed[ending] if failed and ending in failed else ending.watch.fails_exit()
+        if reason := ending.reason_to_drop(ending.dropped or is_failed or not ids.isdisjoint(abandoned)):
+            ending.dropped = True
+            ending.warn(reason, file._unpublished())
+        ending.watch.restart()
+    for ending, layers in closing.items():
+        for layer in layers:
+            (_quietly if ending.dropped else ending.report)(layer.close)
 
 
-def _close_all() -> None:
-    for file in list(_open_files):
-        if not file.closed:
-            _reporting(_outermost(file).close, repr(file))
-            _reporting(file.close, repr(file))  # a codec leaves it open
+def _of_this_process() -> list[Ending]:
+    return [ending for ending in list(_open) if ending.is_pending]
 
 
-def _outermost(file: io.IOBase) -> io.IOBase:
-    """Text wrappers and codecs hold bytes that the file beneath has yet to see."""
-    holders = gc.get_referrers(file)
-    attributes = [holder for holder in holders if type(holder) is dict]
-    for holder in holders + (gc.get_referrers(*attributes) if attributes else []):
-        if isinstance(holder, io.TextIOBase | io.BufferedIOBase) and holder is not file and not holder.closed:
-            return _outermost(holder)
-    return file
+def _holders(objects: list[Any]) -> dict[int, list[Any]]:
+    """Text wrappers, codecs and archives, by the id of what they hold. They have bytes that it has yet to see."""
+    kinds = {id(kind): kind for kind in map(type, objects)}
+    wrappers = {
+        number
+        for number, kind in kinds.items()
+        if hasattr(kind, "__aexit__") or (hasattr(kind, "__del__") and hasattr(kind, "close"))
+    }
+    holders = defaultdict(list)
+    for holder in objects:
+        if id(type(holder)) in wrappers:
+            for held in gc.get_referents(holder):
+                for each in list(held.values()) if type(held) is dict else [held]:
+                    holders[id(each)].append(holder)
+    return holders
 
 
-def _reporting(close: Callable[[], None], file: str) -> None:
-    try:
-        close()
-    except Exception as error:  # there is no caller to raise it to
-        logger.error("%s was not closed, and could not be published: %s", file, error)
+def _outermost_first(file: Any, holders: dict[int, list[Any]]) -> list[Any]:
+    """An outer layer has fewer above it. In a cycle, as of gzip and its buffer, the one nearer the file is first."""
+    return sorted(_at_or_above(file, holders), key=lambda layer: len(_at_or_above(layer, holders)))
+
+
+def _at_or_above(start: Any, holders: dict[int, list[Any]]) -> list[Any]:
+    layers, seen = [start], {id(start)}
+    for layer in layers:
+        for holder in holders[id(layer)]:
+            if id(holder) not in seen:
+                seen.add(id(holder))
+                layers.append(holder)
+    return layers
+
+
+def _quietly(work: Callable[[], object]) -> None:
+    with suppress(Exception):
+        work()
+
+
+# Where the work runs: away from a finaliser, and at the end of the process.
 
 
 def _apart(work: Callable[[], None], seconds: float) -> None:
@@ -73,3 +208,26 @@ def _apart(work: Callable[[], None], seconds: float) -> None:
         work()
     else:
         thread.join(seconds)
+
+
+def _end_worker() -> None:
+    """A forked worker runs no exit hooks, but does wait for its threads. Only now can its exit status be seen."""
+    if not (failures.is_ending_worker() and (endings := _of_this_process())):
+        return
+    failed = {ending: ending.watch.fails_exit() for ending in endings}
+    others = [each for each in threading.enumerate() if not each.daemon and each is not threading.current_thread()]
+
+    def end() -> None:
+        for thread in others:
+            thread.join()
+        _end_all(failed)
+
+    if others:
+        threading.Thread(target=end, name="stitchfs-unclosed", daemon=False).start()
+    else:
+        end()
+
+
+after_exit_hooks(_end_all)
+with suppress(RuntimeError):  # the exit has begun
+    threading._register_atexit(_end_worker)  # type: ignore[attr-defined]

@@ -6,7 +6,6 @@ import io
 import os
 from typing import Any
 
-from stitchfs.files import callers
 from stitchfs.files.base import seek_target
 from stitchfs.files.publishing import PublishingFile
 from stitchfs.http.payload import FileSpan, byte_view
@@ -84,8 +83,10 @@ class UpdatableFile(PublishingFile):
     def flush(self, force: bool = False) -> None:
         """Publishes only with `force`: the formats that update in place flush while they are inconsistent."""
         self._check_open()
-        if force or callers.closing_archive(self):
+        if force:
             self.sync()
+        else:
+            self._finish_archive()
 
     def _unpublished(self) -> int:
         return os.fstat(self._descriptor).st_size if self._staging.changed else 0

@@ -3,55 +3,47 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import TracebackType
 from typing import Any
+
+from fsspec.compression import compr
 
 from stitchfs.files import callers
 from stitchfs.files.base import read_lines
 from stitchfs.files.publishing import PublishingFile
 from stitchfs.files.random_access import RandomAccessFile
+from stitchfs.files.writable import WritableFile
+from stitchfs.gcs.resources import ObjectInfo
 
 
-class CompressedFile(io.BufferedIOBase):
+class CompressedFile(PublishingFile):
     """Python's codecs do not close the file beneath them, so on their own they would publish nothing."""
 
     def __init__(self, file: PublishingFile, codec: Callable[..., Any]) -> None:
-        self.name, self.mode = file.name, file.mode
-        self._file = file
-        self._position = file.tell()  # not 0 if there is text before ours, which then needs no byte order mark
-        self._gate = _Gate(file)
-        self._codec = codec(self._gate, mode="w")  # appending to a compressed file starts a new member
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if kind is None:
-            self.close()
-        else:
-            self.discard()
-
-    def __del__(self) -> None:
-        # The file beneath is collected next, and publishes or drops what it holds.
-        if self._file._publishes_unclosed and not self.closed:
-            self._codec.close()
-        self._gate.shut = True
-
-    @property
-    def closed(self) -> bool:
-        return self._file.closed
+        self._start = self._position = file.tell()  # not 0 after earlier text, when ours needs no byte order mark
+        self._text_probe = callers.TextProbe()
+        self._encoder = _Encoder(file, codec)
+        super().__init__(file.fs, file._path, file.mode, file.blocksize, self._encoder, file.autocommit)
+        self.name = file.name
+        self._ending.publishes = file._ending.publishes
+        file._ending.forget()  # this file ends it
+        if not file.autocommit:  # a transaction may know only the file beneath
+            file._outer = self
 
     def writable(self) -> bool:
+        self._text_probe.note_writable()
         return True
 
     def write(self, data: Any, /) -> int:
-        self._codec.write(data)
+        self._check_usable()
+        self._encoder.codec.write(data)
         self._position += (size := memoryview(data).nbytes)
         return size
 
     def seekable(self) -> bool:
-        return callers.wrapping_in_text()
+        return self._text_probe.is_wrapping()
 
     def tell(self) -> int:
         return self._position
@@ -60,22 +52,58 @@ class CompressedFile(io.BufferedIOBase):
         """Publishes nothing: half a member, left by a crash or split by another writer, would spoil the rest."""
 
     def sync(self) -> None:
+        self._encoder.sync()
+
+    def _unpublished(self) -> int:
+        return self._position - self._start
+
+
+class _Encoder:
+    """The `Writer` of a compressed file: a codec, and the file that it writes to."""
+
+    def __init__(self, file: PublishingFile, codec: Callable[..., Any]) -> None:
+        self._file = file
+        self._gate = _Gate(file)
+        self.codec = codec(self._gate, mode="w")  # appending to a compressed file starts a new member
+
+    @property
+    def info(self) -> ObjectInfo | None:
+        return self._file._outlet.info
+
+    def sync(self) -> None:
         raise io.UnsupportedOperation("A compressed file is whole, and so is published, only when it is closed")
 
     def close(self) -> None:
-        if not self.closed:
-            with self._file:
-                self._codec.close()
-
-    def commit(self) -> None:
-        self.close()
+        try:
+            self.codec.close()
+        except BaseException:
+            self.discard()
+            raise
         self._file.commit()
 
     def discard(self) -> None:
         self._gate.shut = True
         with suppress(Exception):
-            self._codec.close()
+            self.codec.close()
         self._file.discard()
+
+
+class _FsspecCodec:
+    """An entry of fsspec's table of codecs that gives a `CompressedFile` for our files, and is unchanged for others."""
+
+    def __init__(self, codec: Callable[..., Any]) -> None:
+        self._codec = codec
+
+    def __call__(self, file: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(file, WritableFile) and not args and kwargs.keys() == {"mode"}:
+            return CompressedFile(file, self._codec)
+        return self._codec(file, *args, **kwargs)
+
+
+def adopt_codec(name: str) -> None:
+    """`fsspec.open` applies a codec itself. A bare one leaves our file open, and misplaces byte order marks."""
+    if name in compr and not isinstance(compr[name], _FsspecCodec):
+        compr[name] = _FsspecCodec(compr[name])
 
 
 class _Gate(io.RawIOBase):
@@ -101,7 +129,7 @@ class _Gate(io.RawIOBase):
 class TextFile(io.TextIOWrapper):
     """It holds back no text, so the file beneath decides what is published and what is dropped."""
 
-    def __init__(self, file: PublishingFile | CompressedFile, mode: str, **text_options: Any) -> None:
+    def __init__(self, file: PublishingFile, mode: str, **text_options: Any) -> None:
         self._file = file
         self.mode = mode  # type: ignore[misc]
         super().__init__(file, write_through=True, **text_options)
@@ -112,7 +140,14 @@ class TextFile(io.TextIOWrapper):
         self._file.__exit__(kind, error, traceback)
 
     def __del__(self) -> None:
-        """Being collected is not being closed."""
+        """The file beneath is collected next, and decides how to end."""
+
+    # These two are in Python so that the traceback of an error holds the file, and shows that it failed.
+    def write(self, text: str, /) -> int:
+        return super().write(text)
+
+    def writelines(self, lines: Iterable[str], /) -> None:  # type: ignore[override]
+        super().writelines(lines)
 
     def sync(self) -> None:
         self._file.sync()

@@ -21,7 +21,7 @@ class WritableFile(PublishingFile):
     """Readers see a publication whole or not at all.
 
     `sync` and `close` publish, and `flush` follows `flush_interval`. An exception that leaves the
-    `with` block, `discard`, and garbage collection drop what was not flushed for publication.
+    `with` block, and `discard`, drop what was not flushed for publication.
     """
 
     def __init__(
@@ -39,6 +39,7 @@ class WritableFile(PublishingFile):
         self.flush_interval = flush_interval
         self._publisher = publisher
         self._assigned: Info = {}
+        self._text_probe = callers.TextProbe()
         self._position = self._flushed = publisher.start
 
     @property
@@ -72,9 +73,9 @@ class WritableFile(PublishingFile):
         `force`, as fsspec's files call it, means `sync`.
         """
         self._check_open()
-        if force or callers.closing_archive(self):
+        if force:
             self.sync()
-        elif self.flush_interval is not None and self._may_flush():
+        elif not self._finish_archive() and self.flush_interval is not None and self._may_flush():
             self._publisher.flush(self.flush_interval)
             self._flushed = self._position
 
@@ -88,8 +89,12 @@ class WritableFile(PublishingFile):
         self._check_open()
         return self._position
 
+    def writable(self) -> bool:
+        self._text_probe.note_writable()
+        return True
+
     def seekable(self) -> bool:
-        return self.mode == "ab" or callers.wrapping_in_text()
+        return self.mode == "ab" or self._text_probe.is_wrapping()
 
     def seek(self, loc: int, whence: int = io.SEEK_SET) -> int:
         if self.seekable() and seek_target(loc, whence, self.tell(), self.tell) == self._position:

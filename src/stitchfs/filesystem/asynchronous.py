@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Self, TypeVar, Unpack
 
+from stitchfs.files.publishing import PublishingFile
 from stitchfs.filesystem import keywords
 from stitchfs.filesystem.browsing import BrowsingMethods
 from stitchfs.filesystem.contents import ContentMethods
@@ -122,7 +123,15 @@ class AsyncMethods(BrowsingMethods, ContentMethods):
     async def open_async(self, path: PathLike, mode: str = "rb", **kwargs: Unpack[keywords.Text]) -> AsyncFile:
         if "b" not in mode or kwargs.get("compression"):
             raise ValueError("open_async takes binary modes, and no compression")
-        return AsyncFile(await offload(partial(self.open, path, mode, **kwargs)))
+        opener = partial(self.open, path, mode, **kwargs)
+        opened: list[Any] = []
+        try:
+            await offload(lambda: opened.append(opener()))
+        except BaseException:
+            if opened and isinstance(opened[0], PublishingFile):  # left unclosed, it would publish an empty object
+                opened[0].discard()
+            raise
+        return AsyncFile(opened[0])
 
 
 class AsyncFile:
@@ -138,12 +147,20 @@ class AsyncFile:
 
     def __init__(self, file: Any) -> None:
         self._file = file
+        if isinstance(file, PublishingFile):
+            file._ending.watch.restart()  # on the caller's stack, and not that of the thread that opened it
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self._file, name)
         if name not in self._WAITING:
             return attribute
-        return lambda *args, **kwargs: offload(partial(attribute, *args, **kwargs))
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if name == "close":
+                self._note_failure()
+            return offload(partial(attribute, *args, **kwargs))
+
+        return call
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while lines := await self.readlines(io.DEFAULT_BUFFER_SIZE * 8):
@@ -154,4 +171,10 @@ class AsyncFile:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        self._note_failure()
         await offload(partial(self._file.__exit__, *exception))
+
+    def _note_failure(self) -> None:
+        """The thread that will close the file cannot see the caller's stack, and may be cancelled before it runs."""
+        if isinstance(self._file, PublishingFile):
+            self._file._ending.is_failing()

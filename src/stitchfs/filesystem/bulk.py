@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, Unpack
 
 from fsspec.callbacks import NoOpCallback
@@ -15,6 +16,8 @@ from fsspec.utils import stringify_path
 
 from stitchfs import paths
 from stitchfs.errors import failure
+from stitchfs.files import callers
+from stitchfs.files.failures import is_closing_after_failure
 from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base, as_list, is_list, local_path
 from stitchfs.gcs.refusals import NO_BUCKET
@@ -70,6 +73,10 @@ class BulkMethods(Base):
         """Upload files, patterns or trees, with the write options of `open`. `gzip` is true, or some extensions."""
         cloud = self._cloud("put", kwargs)
         local = partial(_local, is_source=True)
+        if callers.caching_writes() and is_closing_after_failure():
+            for copy in as_list(lpath):  # the cache would serve it to later reads
+                Path(copy).unlink(missing_ok=True)
+            return
         self._transfer(local, lpath, cloud, rpath, recursive, maxdepth, {**kwargs, "callback": callback})
 
     def copy(

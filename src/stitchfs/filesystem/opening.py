@@ -14,7 +14,7 @@ from stitchfs.files.publishing import PublishingFile
 from stitchfs.files.random_access import RandomAccessFile, open_file
 from stitchfs.files.region import ReadOnlyRegion
 from stitchfs.files.updatable import UpdatableFile
-from stitchfs.files.wrappers import CompressedFile, DecodedText, NamedText, TextFile
+from stitchfs.files.wrappers import CompressedFile, DecodedText, NamedText, TextFile, adopt_codec
 from stitchfs.files.writable import WritableFile
 from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base
@@ -125,6 +125,7 @@ class OpeningMethods(Base):
         callers_codec = callers.codec_to_be_applied()
         if callers_codec and kind != "r":
             kwargs["flush_interval"] = None  # half a member would spoil whatever is appended after it
+            adopt_codec(callers_codec)
 
         file = self._open(path, mode, block_size, autocommit, **kwargs)
         if isinstance(file, RandomAccessFile) and "gzip" in (codec, callers_codec):

@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any, Protocol, Self
 
 from stitchfs.errors import ConflictError, failure
+from stitchfs.files.failures import is_failure
 from stitchfs.filesystem.inherited import Inherited
 from stitchfs.options.filesystem import USUAL_JOBS
 from stitchfs.runtime.threads import on_threads
@@ -161,7 +162,7 @@ class Transaction:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._begun:
-            self.complete(commit=error is None)
+            self.complete(commit=not is_failure(error))
 
     def start(self) -> None:
         self._begun.append(Scope(self.fs))

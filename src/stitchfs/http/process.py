@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _thread
-import atexit
 import ctypes
 import sys
 import threading
@@ -15,6 +14,7 @@ from typing import Any
 from stitchfs.http.engine import Engine
 from stitchfs.http.libcurl import running_unlocked
 from stitchfs.runtime import tasks
+from stitchfs.runtime.exiting import after_exit_hooks
 from stitchfs.runtime.forking import on_fork
 from stitchfs.runtime.futures import Future
 from stitchfs.runtime.threads import start_thread
@@ -85,20 +85,12 @@ def _abandon() -> None:
 _pause = partial(running_unlocked.acquire, timeout=_LONGEST_PAUSE)
 
 
-class _StopAtExit:
-    """A thread that is inside libcurl when that is unloaded would crash the exit.
-
-    Other exit hooks, such as logging's, still need the engine. Python lets go of a hook only after the last has run.
-    """
-
-    def __call__(self) -> None:
-        pass
-
-    def __del__(self) -> None:
-        if threading.current_thread() is threading.main_thread():
-            _pause()
+def _stop() -> None:
+    """A thread that is inside libcurl when that is unloaded would crash the exit. Exit hooks still need the engine."""
+    if threading.current_thread() is threading.main_thread():
+        _pause()
 
 
 on_fork(before=_pause, after_in_parent=running_unlocked.release, after_in_child=running_unlocked.release)
 on_fork(after_in_child=_abandon)
-atexit.register(_StopAtExit())
+after_exit_hooks(_stop, last=True)

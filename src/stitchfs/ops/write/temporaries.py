@@ -64,8 +64,10 @@ async def compose_eligibility(store: Store, for_path: ObjectPath) -> ComposeElig
         settings = await bucket.settings()
 
     async def delete() -> None:
-        if error := (await bucket.delete([Deletion(absent, private_name=True)]))[0]:
-            raise error
+        # An error that stayed in a variable would make a cycle, and so keep the caller's frames and its open file.
+        errors = [error for error in await bucket.delete([Deletion(absent, private_name=True)]) if error]
+        if errors:
+            raise errors.pop()
 
     # On a name that cannot exist, a 404 shows the permission without using it.
     _, may_read, may_delete = await gather(_is_allowed, [read_settings, lambda: bucket.stat(absent), delete], 3)
