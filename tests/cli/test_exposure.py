@@ -81,3 +81,9 @@ def test_a_download_does_not_change_another_file_through_a_link(stitchfs, fs, se
         fs.get("bkt/", f"{site}/", recursive=True)
     stitchfs("cp", "-n", "gs://bkt/inside", "site/")
     assert read_tree(site)["page"] == b"page"
+
+
+@needs_links
+def test_put_skips_links_on_request(fs, server, site):
+    fs.put(f"{site}/", "bkt/", recursive=True, ignore_symlinks=True)
+    assert server.names("bkt") == ["page"]

@@ -29,7 +29,7 @@ from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.items import as_folder
 from stitchfs.transfer.backends.local import LOCAL
-from stitchfs.transfer.job import Job
+from stitchfs.transfer.job import Job, Links
 from stitchfs.transfer.plan import fsspec_rules
 from stitchfs.transfer.plan.steps import NOT_A_FILE, Copy, Result, Status, Step, failed
 from stitchfs.transfer.run.runner import Watcher, run, with_manifest
@@ -44,7 +44,7 @@ class BulkMethods(Base):
 
     All take `callback`, `batch_size` (files at once), `mode="create"`, `on_error="ignore"` (for missing
     sources), `preserve_posix` (times, mode and owner), `skip_newer` (leave a destination that was modified later),
-    `manifest` (a CSV file that logs each file, and whose finished ones a rerun skips) and `client` (a
+    `manifest` (a CSV file that logs each file, and whose finished copies a rerun skips) and `client` (a
     `dask.distributed.Client` whose workers do the copying).
     """
 
@@ -70,7 +70,10 @@ class BulkMethods(Base):
         maxdepth: int | None = None,
         **kwargs: Unpack[keywords.Put],
     ) -> None:
-        """Upload files, patterns or trees, with the write options of `open`. `gzip` is true, or some extensions."""
+        """Upload files, patterns or trees, with the write options of `open`. `gzip` is true, or some extensions.
+
+        A link to a file is uploaded as that file, unless `ignore_symlinks`.
+        """
         cloud = self._cloud("put", kwargs)
         local = partial(_local, is_source=True)
         if callers.caching_writes() and is_closing_after_failure():
@@ -130,6 +133,7 @@ class BulkMethods(Base):
             write,
             recursive,
             maxdepth,
+            links=Links.SKIP if given.get("ignore_symlinks") else Links.FOLLOW,
             move=move,
             keep_newer=bool(given.get("skip_newer")),
             preserve_posix=bool(given.get("preserve_posix")),

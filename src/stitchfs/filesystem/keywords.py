@@ -212,6 +212,7 @@ class PutFile(_NewObject, _Buffering, _Acl): ...
 
 class Put(PutFile, _Bulk, _OnError, total=False):
     gzip: bool | str | Sequence[str] | None
+    ignore_symlinks: bool | None
 
 
 class Write(PutFile, _Callback): ...

@@ -150,6 +150,7 @@ OPTIONS: dict[str, Option] = {
     "callback": Option(_METHODS, is_left_out=_only_none),
     "client": _safeguard(_BULK, is_left_out=_only_none),
     "gzip": Option({"put"}),
+    "ignore_symlinks": _safeguard({"put"}, checks.truth),
     "manifest": Option(_BULK, is_left_out=_only_none),
     "on_error": Option(_BULK | {"find"}),
     "preserve_posix": Option(_BULK, checks.truth),
