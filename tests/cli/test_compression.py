@@ -83,5 +83,5 @@ def test_what_cannot_be_meant_is_refused(stitchfs, server, here, arguments):
 def test_a_copy_between_buckets_is_not_passed_off_as_compressed(stitchfs, fs, server):
     server.put("bkt/a", b"a")
     assert "Only uploads" in stitchfs("cp", "-Z", "gs://bkt/a", "gs://bkt/b", status=1).err
-    with pytest.warns(UserWarning, match="no option 'gzip'"):
+    with pytest.raises(TypeError, match="no option 'gzip'"):
         fs.copy("bkt/a", "bkt/b", gzip=True)
