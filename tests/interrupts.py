@@ -55,6 +55,7 @@ class Sweep:
             return on_line
 
         previous = sys.gettrace()
+        gc.disable()  # Python 3.11 crashes if a trace function raises in a collection that tracing itself set off
         try:
             sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename.startswith(_SOURCE) else None)
             call()
@@ -62,6 +63,7 @@ class Sweep:
             return True
         finally:
             sys.settrace(previous)
+            gc.enable()
         assert place is None, f"the interrupt at {place[0]}:{place[1]} was swallowed"
         return False
 

@@ -72,7 +72,7 @@ EVERY_FILE = "blocksize bucket content_type details fs full_name generation info
 @pytest.mark.parametrize(
     ("mode", "kind", "expected"),
     [
-        ("rb", "RandomAccessFile", "cache peek read_at size"),
+        ("rb", "RandomAccessFile", "cache cursor peek read_at size"),
         ("wb", "WritableFile", "autocommit commit discard flush_interval sync"),
         ("r+b", "UpdatableFile", "autocommit commit discard peek size sync"),
     ],
@@ -88,7 +88,7 @@ def test_the_files(server, fs, mode, kind, expected):
 def test_a_region(server, fs):
     server.put("bkt/a", b"a")
 
-    assert added(fs.open_region("bkt/a")) == names("close closed data path")
+    assert added(fs.open_region("bkt/a")) == names("close closed data local_path path")
 
 
 def test_the_log_handler():

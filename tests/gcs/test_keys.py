@@ -313,9 +313,11 @@ class TestSecrecy:
         put("bkt/plain", b"public", None)
         fs = connect(decryption_keys=OLD, cache_dir=tmp_path)
         assert (region(fs, "bkt/a"), region(fs, "bkt/plain")) == (b"secret", b"public")
+        assert fs.cat("bkt/a") == fs.open("bkt/a").read() == b"secret"
         assert b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()) == b"public"
-        with pytest.raises(PermissionError):
-            region(connect(cache_dir=tmp_path), "bkt/a")
+        for read in (region, lambda fs, path: fs.open(path), lambda fs, path: fs.cat(path)):
+            with pytest.raises(PermissionError):
+                read(connect(cache_dir=tmp_path), "bkt/a")
 
     def test_json_without_passwords_cannot_make_a_filesystem_that_writes_plainly(self, keyed):
         with pytest.raises(ValueError, match="encryption_key"):

@@ -1,4 +1,4 @@
-"""TensorFlow's block and stat caches, and `cache_dir`."""
+"""TensorFlow's block and stat caches."""
 
 import gzip
 import time
@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import KiB, MiB, connect, noise, ops, python
+from tests.support import KiB, MiB, connect, noise, ops
 
 BLOCKS = {"read_cache_block_size_mb": 0.25, "read_cache_max_size_mb": 1}
 BLOCK = 256 * KiB
@@ -174,74 +174,3 @@ def test_a_stale_stat_loses_no_append(server):
 
     fs.append("bkt/a", b"3")
     assert server.get("bkt/a") == b"123"
-
-
-def copies(folder):
-    return [file for file in folder.rglob("*") if file.is_file() and file.name != "lock"]
-
-
-def test_processes_share_one_download_and_one_file(server, tmp_path):
-    server.put("bkt/weights", data := noise(4 * MiB))
-    server.bandwidth = 8 * MiB  # so that the others arrive while the first still downloads
-    code = """
-        import mmap, sys, stitchfs
-        with stitchfs.GCSFileSystem(cache_dir=sys.argv[1]).open_region("bkt/weights") as region:
-            assert isinstance(region.data.obj, mmap.mmap)
-            print(region.data[-16:].hex())
-    """
-
-    with ThreadPoolExecutor(3) as pool:
-        tails = list(pool.map(lambda _: python(code, tmp_path).stdout.strip(), range(3)))
-    assert tails == [data[-16:].hex()] * 3
-    assert downloaded(server) == len(data)
-    assert [file.read_bytes() for file in copies(tmp_path)] == [data]
-
-
-def test_a_range_is_cached_once_however_it_is_spelt(server, tmp_path):
-    server.put("bkt/a", b"0123456789")
-    fs = connect(cache_dir=tmp_path)
-
-    assert [bytes(fs.open_region("bkt/a", *ends).data) for ends in [(7,), (-3,), (7, 99), (9, 2)]] == [b"789"] * 3 + [
-        b""
-    ]
-    assert (fs.metrics["region_cache_misses"], fs.metrics["region_cache_hits"]) == (2, 2)
-
-
-def test_decoded_and_stored_bytes_are_cached_apart(server, tmp_path):
-    server.put("bkt/a", stored := gzip.compress(b"text"), contentEncoding="gzip")
-    fs = connect(cache_dir=tmp_path)
-
-    assert [fs.open_region("bkt/a", raw=raw).data for raw in (False, True, False)] == [b"text", stored, b"text"]
-
-
-def test_a_new_generation_replaces_the_copy_and_spares_its_readers(server, tmp_path):
-    fs = connect(cache_dir=tmp_path)
-    server.put("bkt/a", b"old")
-    old = fs.open_region("bkt/a")
-    server.put("bkt/a", b"stale")
-    server.before("download", lambda: server.put("bkt/a", b"new"))
-
-    assert (fs.open_region("bkt/a").data, old.data) == (b"new", b"old")
-    assert [file.read_bytes() for file in copies(tmp_path)] == [b"new"]
-
-
-def test_a_copy_that_was_cut_short_is_fetched_again(server, tmp_path):
-    server.put("bkt/a", b"whole")
-    fs = connect(cache_dir=tmp_path)
-    fs.open_region("bkt/a").close()
-    copies(tmp_path)[0].write_bytes(b"who")
-
-    assert fs.open_region("bkt/a").data == b"whole"
-
-
-def test_a_copy_is_not_served_once_access_or_the_object_has_gone(server, tmp_path):
-    server.put("bkt/a", b"a")
-    fs = connect(cache_dir=tmp_path)
-    fs.open_region("bkt/a").close()
-
-    server.delete("bkt/a")
-    with pytest.raises(FileNotFoundError):
-        fs.open_region("bkt/a")
-    server.grant(None, [])
-    with pytest.raises(PermissionError):
-        fs.open_region("bkt/a")

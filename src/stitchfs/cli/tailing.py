@@ -11,6 +11,7 @@ from typer import Option
 
 from stitchfs.cli import arguments as args
 from stitchfs.cli import output
+from stitchfs.cli.cursor_file import CursorFile
 from stitchfs.cli.reading import blocks, files_named, start_of_last_lines
 from stitchfs.cli.session import Session, usage
 from stitchfs.cli.standard_streams import OutputFailed
@@ -30,14 +31,17 @@ def tail(
     session: Session,
     urls: args.Urls,
     lines: Annotated[
-        str, Option("--lines", "-n", metavar="N", help="The last N lines, or with +N, from line N.")
-    ] = "10",
+        str | None, Option("--lines", "-n", metavar="N", help="The last N lines (10), or with +N, from line N.")
+    ] = None,
     size: Annotated[str | None, Option("--bytes", "-c", metavar="N", help="The same, in bytes.")] = None,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on printing whatever is appended.")] = False,
     retry: Annotated[bool, Option("-F", help="As -f, and wait for objects that are missing or new.")] = False,
     interval: Annotated[
         float, Option("--sleep-interval", "-s", min=0.01, max=86400, metavar="SECONDS", help="Time between looks.")
     ] = 1.0,
+    cursor_file: Annotated[
+        str | None, Option(metavar="FILE", help="Print the whole lines that are new since the run that saved FILE.")
+    ] = None,
 ) -> None:
     """Print the end of objects, and with -f or -F, what is appended to them.
 
@@ -45,10 +49,16 @@ def tail(
     Examples:
       stitchfs tail -n 100 -f gs://my-bucket/train.log
       stitchfs tail -F 'gs://my-bucket/logs/*.log'
+      stitchfs tail --cursor-file seen.txt gs://my-bucket/events.log
     """
     with usage():
         names = [session.in_bucket(url) for url in urls]
-        count, from_start = args.tail_count(lines if size is None else size)
+        count, from_start = args.tail_count(next(each for each in (size, lines, "10") if each is not None))
+        if cursor_file is not None and (lines or size or len(names) > 1 or not cursor_file):
+            raise ValueError("--cursor-file takes the name of a file and one URL, and goes with neither -n nor -c")
+    if cursor_file:
+        _tail_from_cursor(session, names[0], cursor_file, interval if follow or retry else None, retry=retry)
+        return
 
     def start(reader: Reader) -> _Start:
         if from_start:
@@ -62,6 +72,14 @@ def tail(
         while tails.following:
             time.sleep(interval)
             tails.look()
+
+
+def _tail_from_cursor(session: Session, name: str, file: str, interval: float | None, *, retry: bool) -> None:
+    with session.attempting(f"gs://{name}"):
+        cloud = session.connect()
+        if cloud.is_pattern(name) or (path := cloud.parse(name)).generation is not None:
+            raise ValueError("--cursor-file follows one live object, not a pattern or a generation")
+        CursorFile(file, path).print_new_lines(session.store, interval, retry=retry)
 
 
 @dataclass

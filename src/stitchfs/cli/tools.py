@@ -18,6 +18,7 @@ from stitchfs.cli.session import Session, usage
 from stitchfs.gcs import endpoint
 from stitchfs.gcs.client import signing_in
 from stitchfs.ops.namespace import tree
+from stitchfs.ops.read.cache.space import Space
 from stitchfs.options import checks
 from stitchfs.options.keys import CustomerKey
 from stitchfs.runtime.tasks import WAKE_SECONDS
@@ -99,6 +100,13 @@ def doctor(
         held = output.counted(len(store.client.keys.held), "customer-supplied key")
         return f"new objects get {new or 'the default of their bucket'}; {held} for reading"
 
+    def cache() -> str:
+        if not store.options.cache_dir:
+            return "none (cache_dir is not set)"
+        space = Space(store.options)
+        limit = f"the limit is {output.size(space.limit)}" if space.limit else "it leaves a tenth of its disk free"
+        return f"{space.root} holds {output.size(space.used())}; {limit}"
+
     mode_is_set = os.environ.get("GCS_APPEND_MODE", "").strip()
     findings: dict[str, Callable[[], object]] = {
         "version": lambda: f"stitchfs {__version__}, Python {sys.version.split()[0]}",
@@ -108,6 +116,7 @@ def doctor(
         "append mode": lambda: f"{store.options.append_mode} ({'GCS_APPEND_MODE' if mode_is_set else 'the default'})",
         "encryption": encryption,
         "gs:// in fsspec": _serves_gs,
+        "cache": cache,
         "resume files": resume.default_folder,
         **({"access": reach} if path else {}),
     }

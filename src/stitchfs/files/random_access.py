@@ -16,8 +16,9 @@ from stitchfs.gcs.bucket import Head, Target
 from stitchfs.old_pickles import _unpickle  # noqa: F401
 from stitchfs.ops.namespace import tree
 from stitchfs.ops.read.decoding import DecodedReader
+from stitchfs.ops.read.following import Cursor, FollowingReader
 from stitchfs.ops.read.opening import open_reader, reopen_reader
-from stitchfs.ops.read.readahead import SMALLEST_FETCH
+from stitchfs.ops.read.readahead import SMALLEST_FETCH, MiB
 from stitchfs.ops.read.reader import Reader, StoredReader
 from stitchfs.ops.read.snapshot import NO_BLOCK, Block
 from stitchfs.ops.read.targets import BufferTarget, MemoryTarget
@@ -73,6 +74,11 @@ class RandomAccessFile(ObjectFile):
         snapshot = self._reader.snapshot
         return str(snapshot.path.generation or block_on(snapshot.info()).generation)
 
+    @property
+    def cursor(self) -> str:
+        """A short text from which `fs.open(path, follow=True, cursor=text)` goes on, in any process."""
+        return self._cursor_at(self._position)
+
     def info(self) -> Info:
         return as_info(block_on(self._reader.snapshot.info()))
 
@@ -100,6 +106,8 @@ class RandomAccessFile(ObjectFile):
         if offset < 0 or size < 0:
             raise ValueError(f"offset and size cannot be negative; got {offset} and {size}")
         data = self._reader.at_hand(offset, size) if size else b""
+        if data is None:
+            data = self._reader.snapshot.read_local(offset, offset + size)
         return block_on(self._reader.read_at(offset, size)) if data is None else data
 
     def read(self, length: int | None = -1) -> bytes:
@@ -153,6 +161,12 @@ class RandomAccessFile(ObjectFile):
             self.closed, self._block = True, NO_BLOCK
             self._reader.close()
 
+    def _cursor_at(self, position: int) -> str:
+        snapshot = self._reader.snapshot
+        if snapshot.gzip:
+            raise io.UnsupportedOperation("A gzip-encoded object cannot be followed, so it has no cursor")
+        return Cursor.of(snapshot, position).text(snapshot.path)
+
     def _check_held(self, size: int) -> None:
         if isinstance(self._reader, DecodedReader):
             self._reader.check_held(size)
@@ -165,6 +179,9 @@ class RandomAccessFile(ObjectFile):
         self._check_open()
         block = self._block_at(self._position, size) if size else NO_BLOCK
         skip = self._position - block.start
+        # A follower gives a line at a time, so that a text wrapper does not take the cursor past unread lines.
+        if self._follow and (line_end := block.data.find(b"\n", skip, skip + size) + 1):
+            size = line_end - skip
         return block.data[skip : skip + size]
 
     def _read_rest(self) -> bytes:
@@ -174,6 +191,9 @@ class RandomAccessFile(ObjectFile):
 
     def _read(self, size: int) -> bytes:
         snapshot = self._reader.snapshot
+        if size >= SMALLEST_FETCH and not self.cache:
+            if (data := snapshot.read_local(self._position, self._position + size)) is not None:
+                return data
         if snapshot.gzip and not self._raw and size > min(_FEW_BLOCKS, snapshot.store.options.max_decoded_size):
             return block_on(self._reader.read_at(self._position, size))  # which knows the limit on decoded bytes
         if direct := self._direct_size(size):  # joining would hold every byte twice
@@ -229,6 +249,8 @@ class RandomAccessFile(ObjectFile):
             return block
         if self.cache:
             block = Block(position, self.cache._fetch(position, position + max(wanted, io.DEFAULT_BUFFER_SIZE)))
+        elif local := self._reader.snapshot.read_local(position, position + min(max(wanted, SMALLEST_FETCH), MiB)):
+            block = Block(position, local)
         else:
             block = block_on(self._reader.block(position, wanted))
         if block.data:
@@ -236,8 +258,12 @@ class RandomAccessFile(ObjectFile):
         return block
 
 
-def open_file(store: Store, path: ObjectPath, *, raw: bool = False, follow: bool = False) -> Reader:
+def open_file(
+    store: Store, path: ObjectPath, *, raw: bool = False, follow: bool = False, cursor: Cursor | None = None
+) -> Reader:
     """A reader for a name that the user gave, and that may prove to be a directory."""
+    if cursor:
+        return block_on(FollowingReader.resume(store, path.as_file(), cursor))
     try:
         return block_on(open_reader(store, path.as_file(), raw=raw, follow=follow))
     except FileNotFoundError:

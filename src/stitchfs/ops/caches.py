@@ -5,11 +5,11 @@ Any thread may look something up. It takes no lock and keeps no count for that, 
 
 from __future__ import annotations
 
+import math
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from stitchfs import metrics
 from stitchfs.gcs.client import Client
@@ -17,7 +17,7 @@ from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.options import Options
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.forking import ForkAware
-from stitchfs.runtime.futures import Future, shield
+from stitchfs.runtime.futures import Task
 from stitchfs.runtime.threads import in_background
 
 
@@ -66,58 +66,44 @@ class StatCache:
             self._entries.pop(key, None)
 
 
-class _Block(NamedTuple):
-    data: bytes
-    fetched: float
+_Key = tuple[str, int | None, int, int]  # a name, a generation and its size, and the number of a block
 
 
 class BlockCache(ForkAware):
-    """Blocks of generations, least recently used first. Only the background thread adds and removes them."""
+    """The cache's tier in memory, least recently used first. Only the background thread adds and removes blocks."""
 
     def __init__(self, options: Options, client: Client) -> None:
         self._capacity = int(options.read_cache_max_size_mb * 2**20)
-        self._max_age = options.read_cache_max_staleness or float("inf")
+        self._max_age = options.read_cache_max_staleness or math.inf
         self.block_size = min(int(options.read_cache_block_size_mb * 2**20), self._capacity)
         self.enabled = self.block_size > 0
         self._client = client
         super().__init__()
 
     def _renew(self) -> None:
-        self._blocks: OrderedDict[tuple[str, int | None, int, int], _Block] = OrderedDict()
-        self._loads: dict[tuple[str, int | None, int, int], Future[bytes]] = {}
+        self._blocks: OrderedDict[_Key, tuple[bytes, float]] = OrderedDict()
         self._size = 0
 
-    async def get(self, path: ObjectPath, start: int, end: int, load: Callable[[], Awaitable[bytes]]) -> bytes:
-        """Callers that want the same block share one load."""
-        return await in_background(self._get, (path.name, path.generation, start, end), load)
+    def get(self, path: ObjectPath, size: int, number: int) -> bytes | None:
+        with suppress(KeyError):
+            data, expires = self._blocks[key := (path.name, path.generation, size, number)]
+            if self._client.clock.now() < expires:
+                self._blocks.move_to_end(key)
+                return data
+        return None
 
-    def forget(self, path: ObjectPath) -> None:
-        """Drop the blocks of a name, and of all that is under it."""
-        if self._blocks:
-            in_background(self._forget, path.as_directory().name)
-
-    async def _get(self, key: tuple[str, int | None, int, int], load: Callable[[], Awaitable[bytes]]) -> bytes:
-        block = self._blocks.get(key)
-        if block and self._client.clock.now() - block.fetched < self._max_age:
-            metrics.count(self._client.metrics, "block_cache_hits")
-            self._blocks.move_to_end(key)
-            return block.data
-        metrics.count(self._client.metrics, "block_cache_hits" if key in self._loads else "block_cache_misses")
-        if key not in self._loads:
-            self._loads[key] = in_background(self._load, key, load)
-        return await shield(self._loads[key])
-
-    async def _load(self, key: tuple[str, int | None, int, int], load: Callable[[], Awaitable[bytes]]) -> bytes:
-        try:
-            data = await load()
-        finally:
-            del self._loads[key]
-        self._size += len(data) - len(self._blocks.pop(key, _Block(b"", 0)).data)
-        self._blocks[key] = _Block(data, self._client.clock.now())
+    def put(self, path: ObjectPath, size: int, number: int, data: bytes) -> None:
+        key = path.name, path.generation, size, number
+        self._size += len(data) - len(self._blocks.pop(key, (b"", 0))[0])
+        self._blocks[key] = data, self._client.clock.now() + self._max_age
         while self._size > self._capacity:
-            self._size -= len(self._blocks.popitem(last=False)[1].data)
-        return data
+            self._size -= len(self._blocks.popitem(last=False)[1][0])
+
+    def forget(self, path: ObjectPath) -> Task[None]:
+        """Drop the blocks of a name, and of all that is under it."""
+        return in_background(self._forget, path.as_directory().name)
 
     async def _forget(self, prefix: str) -> None:
-        for key in [key for key in self._blocks if f"{key[0]}/".startswith(prefix)]:
-            self._size -= len(self._blocks.pop(key).data)
+        for key in list(self._blocks):
+            if f"{key[0]}/".startswith(prefix):
+                self._size -= len(self._blocks.pop(key)[0])

@@ -14,7 +14,7 @@ from stitchfs.gcs.grpc.bucket import connect
 from stitchfs.gcs.resources import Json, ObjectInfo
 from stitchfs.ops import pending
 from stitchfs.ops.caches import BlockCache, StatCache
-from stitchfs.ops.sampling import SampledFolders
+from stitchfs.ops.hints import Hints
 from stitchfs.options import Options, checks
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import block_on
@@ -28,11 +28,16 @@ class Store:
         self.client = Client(options)
         self.stats = StatCache(options, self.client)
         self.blocks = BlockCache(options, self.client)
-        self.sampled = SampledFolders()
-        self.last_footer: tuple[ObjectPath, bytes, int] | None = None  # of a generation of that size, for one opening
+        self.sampled = Hints()  # folders whose last file was opened only to take a piece from its middle
+        self.large = Hints()  # kinds of file of which the last did not fit in the first reply
+        self.last_footer: tuple[ObjectInfo, bytes] | None = None  # for one more opening
         self.rewritten: dict[ObjectPath, int] = {}  # bytes that appends have replaced, for a few recent objects
         self._layouts: dict[str, Json] = {}
         self._said: dict[str, object] = {}
+
+    @property
+    def caches_blocks(self) -> bool:
+        return self.blocks.enabled or bool(self.options.cache_dir)
 
     def tuned(self, timeout: Any = None, concurrency: Any = None) -> Store:
         """This store, with one call's own settings."""
@@ -64,6 +69,8 @@ class Store:
 
     def without_caches(self) -> Store:
         """For a read on which a write or a delete depends. It asks the service for everything."""
+        if not self.caches_blocks:
+            return self
         twin = copy.copy(self)
         twin.options = dataclasses.replace(self.options, cache_dir=None, read_cache_max_size_mb=0)
         twin.blocks = BlockCache(twin.options, self.client)
@@ -113,7 +120,7 @@ class Store:
     def forget(self, path: ObjectPath) -> None:
         """Drop what is cached about an object, or about everything under a directory."""
         self.stats.forget(path)
-        if path.is_directory:  # blocks are never stale, so a write need not look for them
+        if path.is_directory and self.blocks.enabled:  # blocks are never stale, so a write need not look for them
             self.blocks.forget(path)
         if not path.bucket:
             self._layouts.clear()

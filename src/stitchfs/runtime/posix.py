@@ -10,8 +10,7 @@ import socket
 import stat
 import sys
 import termios
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from stitchfs.crc32c import Bytes
 
@@ -56,14 +55,26 @@ def unlock(descriptor: int) -> None:
     fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
-@contextmanager
-def locked(descriptor: int) -> Iterator[None]:
-    """Wait for the file's lock."""
-    fcntl.flock(descriptor, fcntl.LOCK_EX)
+def try_lock_range(descriptor: int, start: int, count: int) -> bool:
+    """Lock some bytes against other processes, until this one closes any descriptor of the file."""
     try:
-        yield
-    finally:
-        unlock(descriptor)
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, count, start)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def unlock_range(descriptor: int, start: int, count: int) -> None:
+    fcntl.lockf(descriptor, fcntl.LOCK_UN, count, start)
+
+
+def set_sparse_size(descriptor: int, size: int) -> None:
+    """Bytes that are never written take no room."""
+    os.ftruncate(descriptor, size)
+
+
+def allocated_size(path: str, found: os.stat_result) -> int:
+    return found.st_blocks * 512
 
 
 def set_times(descriptor: int, atime_ns: int, mtime_ns: int) -> None:

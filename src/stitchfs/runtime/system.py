@@ -14,7 +14,10 @@ read_at = _native.read_at
 write_at = _native.write_at
 try_lock = _native.try_lock
 unlock = _native.unlock
-locked = _native.locked
+try_lock_range = _native.try_lock_range
+unlock_range = _native.unlock_range
+set_sparse_size = _native.set_sparse_size
+allocated_size = _native.allocated_size
 set_mode = _native.set_mode
 set_times = _native.set_times
 set_owner = _native.set_owner
@@ -54,6 +57,11 @@ def most_open_files() -> int:
 def most_threads() -> int:
     """Each may hold a file."""
     return _descriptor_share(512, 1 / 4)
+
+
+def has_spare_descriptors(newest: int) -> bool:
+    """Whether a descriptor may be kept for long. It got the lowest free number, which shows how many are open."""
+    return newest < _descriptor_share(16384, 1 / 4)
 
 
 def _descriptor_share(wanted: int, share: float) -> int:

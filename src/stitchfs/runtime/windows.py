@@ -22,6 +22,7 @@ _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 
 _FAIL_IMMEDIATELY, _EXCLUSIVE = 1, 2
 _ERROR_LOCK_VIOLATION = 33
+_FSCTL_SET_SPARSE, _END_OF_FILE_INFO = 0x900C4, 6
 _LOCKED_BYTE = 2**62  # a lock here keeps out reads and writes too, so it is on a byte that no file has
 _TICKS_BEFORE_1970 = 116_444_736_000_000_000  # of 100 ns, since 1601
 _PAUSES_FOR_RENAME = (0.01, 0.04, 0.15, 0.3)
@@ -58,28 +59,39 @@ def write_at(descriptor: int, data: Bytes, offset: int) -> None:
 
 
 def try_lock(descriptor: int, *, shared: bool = False) -> None:
-    flags = _FAIL_IMMEDIATELY | (0 if shared else _EXCLUSIVE)
-    if not _kernel.LockFileEx(_handle(descriptor), flags, 0, 1, 0, ctypes.byref(_Overlapped(offset=_LOCKED_BYTE))):
-        if (code := ctypes.get_last_error()) == _ERROR_LOCK_VIOLATION:
-            raise BlockingIOError(errno.EAGAIN, "The file is locked")
-        raise ctypes.WinError(code)
+    if not try_lock_range(descriptor, _LOCKED_BYTE, 1, shared=shared):
+        raise BlockingIOError(errno.EAGAIN, "The file is locked")
 
 
 def unlock(descriptor: int) -> None:
-    _kernel.UnlockFileEx(_handle(descriptor), 0, 1, 0, ctypes.byref(_Overlapped(offset=_LOCKED_BYTE)))
+    unlock_range(descriptor, _LOCKED_BYTE, 1)
 
 
-@contextmanager
-def locked(descriptor: int) -> Iterator[None]:
-    while True:
-        with suppress(BlockingIOError):
-            try_lock(descriptor)
-            break
-        time.sleep(0.02)  # the system's own wait is deaf to Ctrl-C
-    try:
-        yield
-    finally:
-        unlock(descriptor)
+def try_lock_range(descriptor: int, start: int, count: int, *, shared: bool = False) -> bool:
+    flags = _FAIL_IMMEDIATELY | (0 if shared else _EXCLUSIVE)
+    if _kernel.LockFileEx(_handle(descriptor), flags, 0, count, 0, ctypes.byref(_Overlapped(offset=start))):
+        return True
+    if (code := ctypes.get_last_error()) == _ERROR_LOCK_VIOLATION:
+        return False
+    raise ctypes.WinError(code)
+
+
+def unlock_range(descriptor: int, start: int, count: int) -> None:
+    _kernel.UnlockFileEx(_handle(descriptor), 0, count, 0, ctypes.byref(_Overlapped(offset=start)))
+
+
+def set_sparse_size(descriptor: int, size: int) -> None:
+    """`os.ftruncate` would write the zeros."""
+    handle, end = _handle(descriptor), ctypes.c_int64(size)
+    _kernel.DeviceIoControl(handle, _FSCTL_SET_SPARSE, None, 0, None, 0, ctypes.byref(wintypes.DWORD()), None)
+    if not _kernel.SetFileInformationByHandle(handle, _END_OF_FILE_INFO, ctypes.byref(end), ctypes.sizeof(end)):
+        raise ctypes.WinError(ctypes.get_last_error())
+
+
+def allocated_size(path: str, found: os.stat_result) -> int:
+    high = wintypes.DWORD()
+    low: int = _kernel.GetCompressedFileSizeW(path, ctypes.byref(high))
+    return found.st_size if low == -1 else high.value << 32 | low & 0xFFFFFFFF
 
 
 def set_mode(descriptor: int, mode: int) -> None:

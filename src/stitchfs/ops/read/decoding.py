@@ -10,8 +10,9 @@ import zlib
 from typing import IO, Any
 
 from stitchfs.errors import ChecksumError, failure
+from stitchfs.ops.read.readahead import MiB
 from stitchfs.ops.read.reader import Reader, StoredReader
-from stitchfs.ops.read.snapshot import NO_BLOCK, Block, MiB, Snapshot
+from stitchfs.ops.read.snapshot import NO_BLOCK, Block, Snapshot
 from stitchfs.runtime import system
 from stitchfs.runtime.threads import run_blocking
 

@@ -1,21 +1,38 @@
-"""Reading an object that others append to."""
+"""Reading an object that others append to, and the cursor from which another process goes on."""
 
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import TypeVar
+from __future__ import annotations
 
-from stitchfs.errors import ObjectChangedError, failure
-from stitchfs.gcs.bucket import Target, changed
-from stitchfs.http.messages import Transient
-from stitchfs.ops.read.growth import added_bytes
+import hashlib
+import re
+from typing import NamedTuple
+
+from stitchfs import crc32c
+from stitchfs.gcs.bucket import Head
+from stitchfs.ops.read.growth import PrefixSnapshot
 from stitchfs.ops.read.reader import StoredReader
-from stitchfs.ops.read.snapshot import NO_BLOCK, Block, Snapshot
+from stitchfs.ops.read.snapshot import Block, Snapshot
+from stitchfs.ops.store import Store
+from stitchfs.paths import ObjectPath
 
-_Result = TypeVar("_Result")
+_CURSOR = re.compile(
+    r"(v1\.([0-9a-f]{16})\.([0-9]{1,20})\.([0-9]{1,20})\.([0-9a-f]{8}|-)\.([0-9]{1,80}))\.([0-9a-f]{8})"
+)
+_NO_PASS = (-1, 0)
+_WITH_DECODER_STATE = 2**64  # as `TextIOWrapper.tell` packs it
 
 
 class FollowingReader(StoredReader):
-    """Moves on whenever its generation grows, or a newer one is the old one with more bytes at its end."""
+    """At its end, it looks whether the object has grown, and goes on if so."""
+
+    snapshot: PrefixSnapshot
+
+    @classmethod
+    async def resume(cls, store: Store, path: ObjectPath, cursor: Cursor) -> FollowingReader:
+        reader = cls(PrefixSnapshot(store, path, Head(cursor.generation or None, cursor.size, 0, 0, cursor.crc)))
+        if cursor.crc is not None:
+            reader._checked = cursor.size, cursor.crc  # so what was added is checked like the end of a whole pass
+        await reader._catch_up()
+        return reader
 
     async def size(self) -> int:
         await self._catch_up()
@@ -25,52 +42,65 @@ class FollowingReader(StoredReader):
         return super().at_hand(offset, size) if offset + size <= self.snapshot.size else None
 
     async def block(self, offset: int, wanted: int) -> Block:
-        return await self._following(offset + 1, partial(super().block, offset, wanted))
+        if offset >= self.snapshot.size:
+            await self._catch_up()
+        return await super().block(offset, wanted)
 
     async def read_at(self, offset: int, size: int) -> bytes:
-        read = super().read_at
-        return await self._following(
-            offset + size, lambda: read(offset, max(min(size, self.snapshot.size - offset), 0))
-        )
-
-    async def read_into(self, offset: int, size: int, target: Target) -> None:
-        await self._following(offset + size, partial(super().read_into, offset, size, target))
-
-    async def _following(self, end: int, read: Callable[[], Awaitable[_Result]]) -> _Result:
-        if end > self.snapshot.size:
+        if offset + size > self.snapshot.size:
             await self._catch_up()
-        while True:
-            tried = self.snapshot
-            try:
-                return await read()
-            except ObjectChangedError:
-                await self._catch_up()
-                if self.snapshot is tried:
-                    raise
+        return await super().read_at(offset, min(size, self.snapshot.size - offset))
 
     async def _catch_up(self) -> None:
         old = self.snapshot
-        retries = old.store.client.retries(old.path)
-        while True:
-            info = await old.store.bucket(old.path).stat_if_exists(old.path.at(None))
-            if info is None:
-                raise changed(old.path)
-            if info.generation == old.path.generation:
-                if info.size <= old.size:
-                    return
-                # A generation only grows, so it needs no proof, and its checksum may lag.
-                new = Snapshot.of(old.store, info.at_size(info.size, None) if info.unfinalized else info)
-                held: Block | None = NO_BLOCK
-                break
-            new = Snapshot.of(old.store, info)
-            try:
-                held = await added_bytes(old, new)
-                break
-            except ObjectChangedError:
-                await retries.wait(Transient("the object changes faster than it can be read"))
-        if held is None:
-            raise failure(ObjectChangedError, old.path, "The object was replaced, not appended to")
-        if new.size >= self.snapshot.size:  # another thread may have got further
-            self._stop_reading_ahead()
-            self.snapshot = new
-            self._hold(held)
+        new, tail = await old.latest()
+        if new.head == old.head or new.size < self.snapshot.size:  # another thread may have got further
+            return
+        if new.path == old.path:  # it grew in place, and its checksum may lag
+            self._checked = _NO_PASS
+        self._stop_reading_ahead()
+        self.snapshot = new
+        self._hold(tail)
+
+
+class Cursor(NamedTuple):
+    """A position in a log, and the size and CRC32C that the log had then. Its text is a stored format:
+
+    `v1.NAME.GENERATION.SIZE.CRC.POSITION.CHECK`, as `docs/files.md` describes.
+    """
+
+    generation: int  # 0 if it is not known, as for an empty object
+    size: int
+    crc: int | None
+    position: int
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, position: int) -> Cursor:
+        return cls(snapshot.path.generation or 0, snapshot.size, snapshot.known_crc, position)
+
+    def text(self, path: ObjectPath) -> str:
+        crc = "-" if self.crc is None else f"{self.crc:08x}"
+        fields = f"v1.{_name_hash(path)}.{self.generation}.{self.size}.{crc}.{self.position}"
+        return f"{fields}.{_check(fields)}"
+
+    @classmethod
+    def parse(cls, text: str | bytes, path: ObjectPath, *, binary: bool) -> Cursor:
+        text = text.decode(errors="replace") if isinstance(text, bytes) else text
+        text = text.removeprefix("\ufeff").strip().lower()
+        if not (found := _CURSOR.fullmatch(text)) or found[7] != _check(found[1]):
+            newer = re.match(r"v([2-9]|[1-9][0-9]+)\.", text)
+            problem = "was made by a newer stitchfs" if newer else "is damaged" if text else "is empty"
+            raise ValueError(f"The cursor for {str(path)!r} {problem}")
+        if found[2] != _name_hash(path):
+            raise ValueError(f"The cursor belongs to another object than {str(path)!r}")
+        if binary and int(found[6]) >= _WITH_DECODER_STATE:
+            raise ValueError(f"The cursor for {str(path)!r} holds a decoder's state, so it works only in text mode")
+        return cls(int(found[3]), int(found[4]), None if found[5] == "-" else int(found[5], 16), int(found[6]))
+
+
+def _name_hash(path: ObjectPath) -> str:
+    return hashlib.sha256(path.name.encode()).hexdigest()[:16]
+
+
+def _check(fields: str) -> str:
+    return f"{crc32c.extend(0, fields.encode()):08x}"

@@ -1,76 +1,117 @@
-"""The first request of a read. Its one reply brings size, generation, encoding and the first bytes."""
+"""How a read begins: with a stat if there is a cache, and else with a request that brings the first bytes too."""
 
 from __future__ import annotations
 
 import errno
-from typing import IO
+import posixpath
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import IO, TypeVar
 
-from stitchfs import crc32c
+from stitchfs import crc32c, metrics
 from stitchfs.errors import ObjectChangedError, failure
-from stitchfs.gcs.bucket import Head, Target, changed
+from stitchfs.gcs.bucket import Head, Target
+from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.read import readahead
+from stitchfs.ops.read.cache.blocks import CachedSnapshot
 from stitchfs.ops.read.decoding import DecodedReader
 from stitchfs.ops.read.following import FollowingReader
+from stitchfs.ops.read.growth import PrefixSnapshot
+from stitchfs.ops.read.readahead import MiB
 from stitchfs.ops.read.reader import Reader, StoredReader
-from stitchfs.ops.read.snapshot import NO_BLOCK, Block, MiB, Snapshot, always_decoded
+from stitchfs.ops.read.snapshot import NO_BLOCK, AlwaysDecoded, Block, Snapshot, always_decoded
 from stitchfs.ops.read.targets import MemoryTarget, TemporaryTarget
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime import budget
+from stitchfs.runtime.threads import in_background
 
-# How often a read that has handed nothing over starts again because the object changed under it.
-RESTARTS = 8
+_Result = TypeVar("_Result")
 
+_RESTARTS = 8
 _HEAD = MiB  # adds about a quarter to the time of the smallest request
 _FOOTER = (-64 * 1024, None)
 _LAST_BYTE = (-1, None)
 _READ_FROM_THE_END = (".parquet", ".parq", ".pq", ".orc", ".zip", ".npz")
 
 
-async def open_reader(store: Store, path: ObjectPath, *, raw: bool = False, follow: bool = False) -> Reader:
-    for _ in range(RESTARTS):
+async def restarting(store: Store, read: Callable[[], Awaitable[_Result]]) -> _Result:
+    """A read that has handed nothing over starts again if the object is replaced under it."""
+    for _ in range(_RESTARTS):
         try:
-            return await _open(store, path, raw, follow)
+            return await read()
         except ObjectChangedError:
-            continue
-    return await _open(store, path, raw, follow)
+            metrics.count(store.client.metrics, "retries")
+    return await read()
+
+
+async def look_up(store: Store, path: ObjectPath) -> Snapshot:
+    """The generation that `path` means now. It is read through the cache, if there is one."""
+    info = await store.stat(path)
+    if info.unfinalized and path.generation and store.stats.enabled:  # a move must copy all that it saw
+        info = await store.bucket(path).stat(path)
+    store.client.keys.require(info)
+    # The disk would give an object with a customer-supplied key to processes that lack the key.
+    on_disk = bool(store.options.cache_dir) and not info.key_sha256
+    if on_disk or store.blocks.enabled:
+        return CachedSnapshot.open(store, info, on_disk=on_disk, live=path.generation is None)
+    return PrefixSnapshot.of(store, info)
+
+
+async def open_reader(store: Store, path: ObjectPath, *, raw: bool = False, follow: bool = False) -> Reader:
+    return await restarting(store, lambda: _open(store, path, raw, follow))
 
 
 async def reopen_reader(store: Store, path: ObjectPath, head: Head, *, raw: bool, follow: bool) -> Reader:
     """Go on with a generation that another process opened."""
-    if raw or not head.gzip:
-        snapshot = Snapshot(store, path, head)
-        return await _follower(snapshot, NO_BLOCK) if follow else StoredReader(snapshot)
-    try:
-        return await open_reader(store, path.at(head.generation))
-    except FileNotFoundError:
-        raise changed(path) from None
+    decodes = head.gzip and not raw
+    if not follow and (decodes or store.caches_blocks):
+        try:
+            reader = await open_reader(store, path.at(head.generation), raw=raw)
+            if reader.snapshot.size == head.size:
+                return reader
+            reader.close()
+        except FileNotFoundError:
+            pass  # it may only have been appended to
+    snapshot = PrefixSnapshot(store, path, head)
+    if not follow:
+        return DecodedReader(snapshot, StoredReader(snapshot)) if decodes else StoredReader(snapshot)
+    await snapshot.crc()
+    return FollowingReader(snapshot)
 
 
 async def _open(store: Store, path: ObjectPath, raw: bool, follow: bool) -> Reader:
-    if store.blocks.enabled and not follow and not (info := await store.stat(path)).gzip:
-        return StoredReader(Snapshot.of(store, info, cached=True))
+    if store.caches_blocks and not follow:  # each append would leave another copy of a log in the cache
+        with suppress(AlwaysDecoded):
+            return await _open_cached(store, path, raw)
     opening = Opening(store, path, raw=raw)
     from_the_end = path.key.lower().endswith(_READ_FROM_THE_END)
     if from_the_end and not follow:
         return await _open_at_the_end(store, path, opening)
-    start, end = _FOOTER if from_the_end else (0, _head_size(store, path))
-    await store.bucket(path).read(path, start, end, opening.begin)
+    await opening.request(*(_FOOTER if from_the_end else (0, _head_size(store, path))))
     if not follow:
         return await opening.reader()
     if opening.snapshot.gzip:
         raise failure(OSError, path, "A gzip-encoded object cannot be followed", errno.ENOTSUP)
-    return await _follower(opening.snapshot, await opening.held())
+    return FollowingReader(opening.snapshot, await opening.held())
 
 
-async def _follower(snapshot: Snapshot, held: Block) -> Reader:
-    await snapshot.crc()  # once the generation is gone, so is its checksum
-    return FollowingReader(snapshot, held)
+async def _open_cached(store: Store, path: ObjectPath, raw: bool) -> Reader:
+    snapshot = await look_up(store, path)
+    decodes, held = snapshot.gzip and not raw, NO_BLOCK
+    if snapshot.size <= _head_size(store, path):
+        held = Block(0, await snapshot.read(0, snapshot.size))
+    elif decodes:  # which shows whether the service gives the stored bytes
+        held = await snapshot.read_block(0, readahead.SMALLEST_FETCH)
+    elif isinstance(snapshot, CachedSnapshot):
+        await snapshot.keep_open()
+    reader = StoredReader(snapshot, held)
+    return DecodedReader(snapshot, reader) if decodes else reader
 
 
 def _head_size(store: Store, path: ObjectPath) -> int:
     """Less where it has been going to waste, or where open files hold much already."""
-    if path in store.sampled:
+    if not store.caches_blocks and posixpath.dirname(path.name) in store.sampled:
         return readahead.SAMPLE
     return readahead.SMALLEST_FETCH if budget.is_crowded() else _HEAD
 
@@ -79,22 +120,22 @@ async def _open_at_the_end(store: Store, path: ObjectPath, opening: Opening) -> 
     """pyarrow opens a file twice running. The second time, it is enough to learn that it is the same generation."""
     last, store.last_footer = store.last_footer, None
     again = last is not None and last[0].name == path.name
-    await store.bucket(path).read(path, *(_LAST_BYTE if again else _FOOTER), opening.begin)
+    await opening.request(*(_LAST_BYTE if again else _FOOTER), known=last[0] if last and again else None)
     snapshot = opening.snapshot
     if snapshot.gzip:
         return await opening.reader()
-    if last and last[0] == snapshot.path and last[2] == snapshot.size:
+    if last and last[0].pinned == snapshot.path and last[0].size == snapshot.size:
         return StoredReader(snapshot, Block(snapshot.size - len(last[1]), last[1]))
     held = await opening.held()
-    if held.start and not again:
-        store.last_footer = snapshot.path, held.data[:], snapshot.size
+    if held.start and not again and (info := await snapshot.info()).size == snapshot.size:
+        store.last_footer = info, held.data[:]
     return StoredReader(snapshot, held)
 
 
 class Opening:
     """Keeps what the first reply brings, for the reader that goes on from there."""
 
-    snapshot: Snapshot
+    snapshot: PrefixSnapshot
 
     def __init__(self, store: Store, path: ObjectPath, *, raw: bool) -> None:
         self._store = store
@@ -102,15 +143,40 @@ class Opening:
         self._raw = raw
         self._transcoded: IO[bytes] | None = None
 
+    async def request(self, start: int, end: int | None, known: ObjectInfo | None = None) -> None:
+        """Fetch the first bytes, and have the CRC32C by which the reader can later tell an append from an overwrite.
+
+        Only a reply that holds the whole object brings that. For any other it takes a stat, which goes out with the
+        request if the last file of this kind needed one too.
+        """
+        bucket, kind = self._store.bucket(self._path), f"{self._path.bucket}/*{posixpath.splitext(self._path.key)[1]}"
+        stat = in_background(bucket.stat_if_exists, self._path) if kind in self._store.large and not known else None
+
+        def begin(head: Head) -> Target:
+            target = self.begin(head)
+            if known:
+                self.snapshot.learn(known)
+            if not (stat or head.transcoded):
+                self.snapshot.ask_for_crc()
+            return target
+
+        await bucket.read(self._path, start, end, begin)
+        if self._transcoded:
+            return
+        self._store.large.note(kind, (large := self._start > 0 or self._end < self.snapshot.size))
+        if large and stat and (info := await stat):
+            self.snapshot.learn(info)
+        await self.snapshot.crc()
+
     def begin(self, head: Head) -> Target:
-        self.snapshot = Snapshot(self._store, self._path, head)
+        self.snapshot = PrefixSnapshot(self._store, self._path, head)
         if head.transcoded:
             if self._raw:
                 raise always_decoded(self._path)
             target = TemporaryTarget()
             self._transcoded = target.file  # the reader closes it
             return target
-        self._start, self._first = head.start, MemoryTarget(head.start, head.end)
+        self._start, self._end, self._first = head.start, head.end, MemoryTarget(head.start, head.end)
         return self._first
 
     async def held(self) -> Block:

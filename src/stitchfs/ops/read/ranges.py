@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stitchfs.gcs.bucket import changed
-from stitchfs.ops.read.download import read_bytes
+from stitchfs.ops.read.download import download_from, read_bytes
+from stitchfs.ops.read.opening import look_up, restarting
+from stitchfs.ops.read.targets import MemoryTarget
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import gather
@@ -50,43 +51,59 @@ def merge(ranges: Sequence[Range], max_gap: int) -> list[Merged]:
 async def read_ranges(
     store: Store, ranges: Sequence[Range], *, max_gap: int, limit: int, raw: bool, keep_going: bool
 ) -> list[bytes | Exception]:
-    """All the ranges of one object are from one generation."""
-    results: list[bytes | Exception] = [b""] * len(ranges)
-    requests = merge(ranges, max_gap)
+    """All the ranges of one object are from one generation.
 
-    async def read(merged: Merged, generation: int | None = None) -> int | None:
-        """Returns the generation that it read."""
-        data: bytes | Exception
-        path = merged.path.at(generation) if generation else merged.path
-        try:
-            data, snapshot = await read_bytes(store, path.as_file(), merged.start, merged.end, raw=raw)
-            generation = snapshot.path.generation or 0  # an empty object's is not told
-        except Exception as error:
-            data = changed(path) if generation and isinstance(error, FileNotFoundError) else error
-            if not keep_going:
-                raise data from data.__cause__
+    An object's requests go out at once if they can, and nearly always meet the same generation. If they do not, or
+    are too many, or there is a cache, a stat chooses the generation first.
+    """
+    results: list[bytes | Exception] = [b""] * len(ranges)
+    requests: dict[ObjectPath, list[Merged]] = {}
+    for merged in merge(ranges, max_gap):
+        requests.setdefault(merged.path, []).append(merged)
+    generations: dict[ObjectPath, set[int | None]] = {path: set() for path in requests}
+
+    def deliver(merged: Merged, data: bytes | Exception) -> None:
+        if isinstance(data, Exception) and not keep_going:
+            raise data
         for index in merged.members:
             _, start, end = ranges[index]
             if isinstance(data, bytes) and len(merged.members) > 1:
                 results[index] = data[(start or 0) - merged.start : (end or 0) - merged.start]
             else:
                 results[index] = data
-        return generation
 
-    pinned: dict[ObjectPath, int | None] = {}
+    async def read_alone(merged: Merged) -> None:
+        try:
+            data, snapshot = await read_bytes(store, merged.path.as_file(), merged.start, merged.end, raw=raw)
+        except Exception as error:
+            deliver(merged, error)
+        else:
+            generations[merged.path].add(snapshot.path.generation)
+            deliver(merged, data)
 
-    async def read_sharing(merged: Merged) -> int | None:
-        """Ranges that name their generation can share a stream, where the bucket has such a thing."""
-        generation = await read(merged, pinned.get(merged.path))
-        if store.bucket(merged.path).state.rapid:
-            pinned.setdefault(merged.path, generation)
-        return generation
+    async def read_together(path: ObjectPath) -> None:
+        snapshot = await look_up(store, path.as_file())
 
-    generations = await gather(read_sharing, requests, limit)
-    seen = [each for each in zip(requests, generations, strict=True) if each[1] is not None]
-    newest: dict[ObjectPath, int] = {}
-    for merged, generation in seen:
-        newest[merged.path] = max(newest.get(merged.path, 0), generation or 0)
-    behind = [merged for merged, generation in seen if generation != newest[merged.path]]
-    await gather(lambda merged: read(merged, newest[merged.path]), behind, limit)
+        async def read(merged: Merged) -> None:
+            await download_from(snapshot, target := MemoryTarget(), merged.start, merged.end, raw=raw)
+            deliver(merged, target.take())
+
+        await gather(read, requests[path], max(limit * len(requests[path]) // total, 1))
+
+    async def read_object(path: ObjectPath) -> None:
+        try:
+            await restarting(store, lambda: read_together(path))
+        except Exception as error:
+            for merged in requests[path]:
+                deliver(merged, error)
+
+    few = [] if store.caches_blocks else [each for found in requests.values() if len(found) <= limit for each in found]
+    await gather(read_alone, few, limit)
+    rest = [
+        path
+        for path, found in requests.items()
+        if store.caches_blocks or len(found) > limit or len(generations[path]) > 1
+    ]
+    total = sum(len(requests[path]) for path in rest)
+    await gather(read_object, rest, limit)
     return results

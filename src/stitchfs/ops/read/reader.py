@@ -6,6 +6,7 @@ interrupt nor a second thread can make it give a wrong byte.
 
 from __future__ import annotations
 
+import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import closing
@@ -72,7 +73,6 @@ class StoredReader(Reader, ForkAware):
     def _renew(self) -> None:
         self._ahead: dict[int, _Fetch] = {}  # in order, by start. Whoever pops one may wait for it or cancel it
         self._account = Account()
-        self.snapshot.forget_lookup()
 
     async def size(self) -> int:
         return self.snapshot.size
@@ -131,7 +131,7 @@ class StoredReader(Reader, ForkAware):
         if not position <= checked < end:
             await snapshot.fetch([(position, end)], target)
             return
-        snapshot.expect_to_verify()
+        snapshot.ask_for_crc()
         pieces = await snapshot.fetch([(position, checked), (checked, end)], target)
         rest = joined_crc(piece for piece in pieces if piece.start >= checked)
         await self._advance_check(end, crc32c.combine(crc, rest, end - checked))
@@ -139,6 +139,7 @@ class StoredReader(Reader, ForkAware):
     def close(self) -> None:
         self._stop_reading_ahead()
         self._hold(NO_BLOCK)
+        self.snapshot.close()
 
     def _hold(self, block: Block) -> None:
         """Keep what came with the first reply."""
@@ -165,7 +166,7 @@ class StoredReader(Reader, ForkAware):
         fetched, self._fetched = self._fetched, True
         if fetched or self._held.start or not self._held.data:
             return False
-        self.snapshot.store.sampled.note(self.snapshot.path, jumped := offset > self._held.end)
+        self.snapshot.store.sampled.note(posixpath.dirname(self.snapshot.path.name), jumped := offset > self._held.end)
         return jumped
 
     def _plan(self, offset: int, needed_to: int) -> list[Span]:
@@ -180,13 +181,13 @@ class StoredReader(Reader, ForkAware):
         step = readahead.block_size(horizon - offset, streams)
         if not window:
             step = max(step, 2 * MiB)
-        if self._run.start == 0 and (window or horizon == size):
-            self.snapshot.expect_to_verify()
+        self.snapshot.ask_for_crc()
 
         spans = [fetch[:2] for fetch in list(self._ahead.values())]
         started, position = len(spans), spans[-1][1] if spans else offset
         while position < horizon:
             end = min(position + step, size if window and horizon > needed_to else horizon)
+            end = min(end + -end % self.snapshot.alignment, size)
             if spans and (len(spans) >= 2 * streams or end - spans[0][0] > limit):
                 break
             spans.append((position, end))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from mmap import mmap
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from stitchfs import crc32c, metrics
 from stitchfs.errors import ChecksumError, failure
@@ -14,20 +15,20 @@ from stitchfs.gcs.bucket import Head, Piece, Target, changed
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.http.messages import Transient
 from stitchfs.http.retry import CHECKSUM_ATTEMPTS
+from stitchfs.ops.read.readahead import LARGEST_BLOCK, MiB
 from stitchfs.ops.read.targets import BufferTarget, MemoryTarget, NoTarget
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime import system
-from stitchfs.runtime.futures import Task
-from stitchfs.runtime.tasks import gather
+from stitchfs.runtime.futures import Task, shield
+from stitchfs.runtime.tasks import Work, gather
 from stitchfs.runtime.threads import in_background
 
-MiB = 2**20
 Span = tuple[int, int]
+Job = Callable[[], Work[None]]
 
 _WORTH_MAPPING = 256 * 1024
 _SMALLEST_SLICE = 2 * MiB
-_LARGEST_SLICE = 64 * MiB
 
 
 class Block(NamedTuple):
@@ -46,13 +47,8 @@ class Block(NamedTuple):
 NO_BLOCK = Block()
 
 
-def slices(spans: Iterable[Span], streams: int) -> list[Span]:
-    """Cut spans so that every stream has equal work, in requests large enough to be worth their latency."""
-    spans = [(start, end) for start, end in spans if start < end]
-    total = sum(end - start for start, end in spans)
-    rounds = -(-total // (streams * _LARGEST_SLICE)) or 1
-    step = max(-(-total // (streams * rounds)), _SMALLEST_SLICE)
-    return [(at, min(at + step, end)) for start, end in spans for at in range(start, end, step)]
+class AlwaysDecoded(OSError):
+    """The service will not send an object's stored bytes."""
 
 
 def gaps(pieces: Iterable[Piece], size: int) -> list[Span]:
@@ -69,77 +65,85 @@ def joined_crc(pieces: Iterable[Piece]) -> int:
 
 
 class Snapshot:
-    """One generation of an object. Every read of it gives those stored bytes, or `ObjectChangedError`."""
+    """One generation of an object. Every read of it gives those stored bytes, or `ObjectChangedError`.
 
-    def __init__(self, store: Store, path: ObjectPath, head: Head, *, cached: bool = False) -> None:
+    This class asks the service for that very generation, as writers need. Its subclasses get the same bytes from a
+    later generation or from the cache, each by its own `fetch_slice`. Any thread may use one.
+    """
+
+    alignment = 1  # slices that begin and end at multiples of this waste nothing
+    largest_slice = 64 * MiB
+
+    _info: ObjectInfo | None = None
+
+    def __init__(self, store: Store, path: ObjectPath, head: Head) -> None:
         self.store = store
         self.path = path.at(head.generation)
         self.size = head.size
         self.gzip = head.gzip
         self._crc = head.crc
-        self._cached = cached
-        self._info: ObjectInfo | None = None
-        self._lookup: Task[ObjectInfo] | None = None
+        self._jobs: dict[str, tuple[int, Task[None]]] = {}
 
     @classmethod
-    def of(cls, store: Store, info: ObjectInfo, *, cached: bool = False) -> Snapshot:
-        head = Head(info.generation, info.size, 0, 0, info.crc, info.gzip)
-        snapshot = cls(store, info.path, head, cached=cached)
+    def of(cls, store: Store, info: ObjectInfo) -> Self:
+        snapshot = cls(store, info.path, Head(info.generation, info.size, 0, 0, info.crc, info.gzip))
         if info.crc is not None or info.unfinalized:  # under a KMS key, a listing gives none, but a stat does
             snapshot._info = info
         return snapshot
 
     @property
     def head(self) -> Head:
-        crc = self._info.crc if self._info and self._info.size == self.size else self._crc
-        return Head(self.path.generation, self.size, 0, 0, crc, self.gzip)
+        return Head(self.path.generation, self.size, 0, 0, self.known_crc, self.gzip)
+
+    @property
+    def known_crc(self) -> int | None:
+        info = self._info
+        if self._crc is not None or info is None:
+            return self._crc
+        return None if info.rapid and info.size != self.size else info.crc  # it may have grown
 
     async def info(self) -> ObjectInfo:
         if self._info is None:
-            lookup, self._lookup = self._lookup, None
-            self._info = await (lookup or self._stat())
+            await shield(self._shared(self._look_up))
+        assert self._info is not None
         return self._info
 
     async def crc(self) -> int | None:
-        if self._crc is not None:
-            return self._crc
-        info = await self.info()
-        return None if info.rapid and info.size != self.size else info.crc  # it may have grown
+        if self._crc is None:
+            await self.info()
+        return self.known_crc
 
-    def expect_to_verify(self) -> None:
+    def ask_for_crc(self, start: Callable[[Job], Task[None]] = in_background) -> Task[None] | None:
         """A partial range comes with no checksum, so ask for it while the data is on its way."""
-        if self._crc is None and self._info is None and self._lookup is None:
-            self._lookup = in_background(self._stat)
+        return self._shared(self._look_up, start) if self._crc is None and self._info is None else None
 
-    def forget_lookup(self) -> None:
-        self._lookup = None
+    def learn(self, info: ObjectInfo) -> None:
+        """Take a stat of the name, if it is of this generation."""
+        if info.generation == self.path.generation:
+            self._info = info
 
     async def matches(self, crc: int) -> bool:
         if await self.crc() in (None, crc):
             return True
-        self.store.blocks.forget(self.path)
+        await self.discard_copies()
         if self.store.bucket(self.path).state.rapid and await self._matches_despite_lag(crc):
             self._crc = crc
             return True
         return False
 
-    async def _matches_despite_lag(self, crc: int) -> bool:
-        """Until an object is finalised its checksum may lag, and the same bytes twice over are the better proof."""
-        info = await self.info()
-        if not info.unfinalized and info.size == self.size:
-            return info.crc == crc
-        return crc == joined_crc(await self.fetch([(0, self.size)], NoTarget()))
+    async def discard_copies(self) -> None:
+        """The bytes failed their check, so they must not come from a cache again."""
 
     def corrupt(self) -> ChecksumError:
         return failure(ChecksumError, self.path, "The downloaded bytes do not match the object's CRC32C")
 
     async def fetch(self, spans: Iterable[Span], target: Target) -> list[Piece]:
         streams = self.store.options.concurrency
-        return await gather(partial(self._fetch, target), slices(spans, streams), streams)
+        return await gather(partial(self.fetch_slice, target), self._slices(spans, streams), streams)
 
     async def fill(self, target: Target, have: Sequence[Piece] = ()) -> None:
         """Write all of the object that is not in `have`, and check the whole."""
-        self.expect_to_verify()
+        self.ask_for_crc()
         await self.verify(target, [*have, *await self.fetch(gaps(have, self.size), target)])
 
     async def verify(self, target: Target, pieces: Sequence[Piece]) -> None:
@@ -160,18 +164,23 @@ class Snapshot:
         return target.take()
 
     async def read_block(self, start: int, end: int) -> Block:
-        """For read-ahead, which does its own splitting."""
+        """A block that holds at least these bytes. It is for read-ahead and the cache, which do their own splitting."""
         end = min(end, self.size)
-        if end - start < _WORTH_MAPPING or end - start == self.size:
+        if not _WORTH_MAPPING <= end - start <= LARGEST_BLOCK:
             return Block(start, await self.read(start, end))
         memory = system.private_memory(end - start)
-        piece = await self._fetch(BufferTarget(memoryview(memory), start), (start, end))
-        return Block(start, memory, piece.crc)
+        target = BufferTarget(memoryview(memory), start)
+        piece = await self.fetch_slice(target, (start, end))
+        if end - start < self.size:
+            return Block(start, memory, piece.crc)
+        await self.verify(target, [piece])
+        return Block(start, memory)
 
-    async def _fetch(self, target: Target, span: Span) -> Piece:
-        if self._cached:
-            return await self._fetch_from_cache(target, *span)
+    def read_local(self, start: int, end: int) -> bytes | None:
+        """The bytes, if a verified copy of the object is open on this machine. It blocks, so it is for plain code."""
+        return None
 
+    async def fetch_slice(self, target: Target, span: Span) -> Piece:
         def begin(head: Head) -> Target:
             if head.transcoded:
                 raise always_decoded(self.path)
@@ -187,23 +196,41 @@ class Snapshot:
         except FileNotFoundError:
             raise self._gone() from None
 
-    async def _fetch_from_cache(self, target: Target, start: int, end: int) -> Piece:
-        cache, crc = self.store.blocks, 0
-        direct = Snapshot.of(self.store, await self.info())
+    def close(self) -> None:
+        """Let go of any local file. The snapshot can still be read."""
 
-        for first in range(start - start % cache.block_size, end, cache.block_size):
-            last = min(first + cache.block_size, self.size)
-            block = await cache.get(self.path, first, last, partial(direct.read, first, last))
-            wanted = memoryview(block)[max(start - first, 0) : end - first]
-            target.write(max(start, first), wanted)
-            crc = crc32c.extend(crc, wanted)
-        return Piece(start, end, crc)
+    def _slices(self, spans: Iterable[Span], streams: int) -> list[Span]:
+        """Cut spans so that every stream has equal work, in requests large enough to be worth their latency."""
+        spans = [(start, end) for start, end in spans if start < end]
+        total = sum(end - start for start, end in spans)
+        rounds = -(-total // (streams * self.largest_slice)) or 1
+        step = max(-(-total // (streams * rounds)), _SMALLEST_SLICE)
+        step += -step % self.alignment
+        return [
+            (max(at, start), min(at + step, end))
+            for start, end in spans
+            for at in range(start - start % self.alignment, end, step)
+        ]
 
-    async def _stat(self) -> ObjectInfo:
+    def _shared(self, job: Job, start: Callable[[Job], Task[None]] = in_background) -> Task[None]:
+        """The task that is running `job`, or a new one. Those that wait for it must use `shield`."""
+        process, task = self._jobs.get(job.__name__, (0, None))
+        if task is None or task.done or process != os.getpid():
+            self._jobs[job.__name__] = os.getpid(), (task := start(job))
+        return task
+
+    async def _look_up(self) -> None:
         try:
-            return await self.store.bucket(self.path).stat(self.path)
+            self._info = await self.store.bucket(self.path).stat(self.path)
         except FileNotFoundError:
             raise self._gone() from None
+
+    async def _matches_despite_lag(self, crc: int) -> bool:
+        """Until an object is finalised its checksum may lag, and the same bytes twice over are the better proof."""
+        info = await self.info()
+        if not info.unfinalized and info.size == self.size:
+            return info.crc == crc
+        return crc == joined_crc(await self.fetch([(0, self.size)], NoTarget()))
 
     def _gone(self) -> OSError:
         self.store.stats.forget(self.path)
@@ -215,4 +242,4 @@ def always_decoded(path: ObjectPath) -> OSError:
         "The service will not send the stored bytes of a gzip-encoded object whose type is "
         "application/gzip too, unless its Cache-Control has no-transform"
     )
-    return failure(OSError, path, cause, errno.ENOTSUP)
+    return failure(AlwaysDecoded, path, cause, errno.ENOTSUP)

@@ -14,6 +14,7 @@ from stitchfs.ops import local_files
 from stitchfs.ops.journal import Journal
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.read.download import TooLarge
+from stitchfs.ops.read.growth import PrefixSnapshot
 from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import temporaries
@@ -38,7 +39,8 @@ def source_of(job: Job, item: Item) -> ObjectPath:
 
 
 async def download(job: Job, cloud: Cloud, step: Copy, attributes: Attributes, progress: Progress) -> None:
-    store, journals, how = cloud.store, job.journals, rename_options(job, attributes)
+    store = cloud.store.without_caches() if job.move else cloud.store
+    journals, how = job.journals, rename_options(job, attributes)
     item, local, path = step.item, step.name, source_of(job, step.item)
 
     async def without_journal(limit: int | None = None) -> None:
@@ -50,8 +52,8 @@ async def download(job: Job, cloud: Cloud, step: Copy, attributes: Attributes, p
     def transfer() -> list[str]:
         return [store.client.url, str(path), os.path.abspath(local)]
 
-    if item.info and item.info.size > WORTH_RESUMING:
-        snapshot = Snapshot.of(store, item.info)
+    if item.info and item.info.size > WORTH_RESUMING and not store.caches_blocks:
+        snapshot: Snapshot = PrefixSnapshot.of(store, item.info)
     else:
         try:
             await without_journal(limit=WORTH_RESUMING)

@@ -1,13 +1,12 @@
 """`cache_dir` with a size limit."""
 
-import gzip
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import KiB, MiB, connect, noise, ops, python
+from tests.ops.read.cache.helpers import downloaded, files
+from tests.support import KiB, MiB, connect, noise
 
 SIZE = 256 * KiB
 
@@ -30,13 +29,9 @@ def use(fs, names):
         time.sleep(0.02)  # files' times are only as fine as the kernel's tick
 
 
-def files(cache):
-    return [file for file in cache.glob("*/*") if file.name != "lock"]
-
-
 def kept(cache, data):
     names = {content: name for name, content in data.items()}
-    return "".join(sorted(names[file.read_bytes()] for file in files(cache)))
+    return "".join(sorted(names.get(file.read_bytes(), "?") for file in files(cache)))
 
 
 def test_the_least_recently_used_region_goes(tmp_path, data):
@@ -71,22 +66,41 @@ def test_a_region_that_has_no_room_is_read_all_the_same_and_evicts_nothing(serve
     assert kept(tmp_path, data) == "ab"
 
 
-@pytest.mark.parametrize(("regions", "downloads"), [(1, 1), (0.5, 2)])
-def test_a_decoded_region_counts_at_its_decoded_size(server, tmp_path, regions, downloads):
-    server.put("bkt/z", gzip.compress(bytes(SIZE)), contentEncoding="gzip")
-    fs = holding(tmp_path, regions)
+def test_any_read_counts_as_a_use(tmp_path, data):
+    fs = holding(tmp_path, 3)
+    use(fs, "abc")
+    fs.cat_file("bkt/a", 0, 1)
+    fs.open("bkt/b").close()
+    use(fs, "d")
+    assert kept(tmp_path, data) == "abd"
 
-    assert fs.open_region("bkt/z").data == fs.open_region("bkt/z").data == bytes(SIZE)
-    assert (ops(server).count("download"), len(files(tmp_path))) == (downloads, 2 - downloads)
 
-
-def test_a_download_under_way_has_its_room(server, tmp_path, data):
-    fs = holding(tmp_path, 2)
+def test_a_partial_file_counts_only_its_blocks_and_goes_with_its_index(server, tmp_path, data):
+    server.put("bkt/huge", huge := noise(8 * MiB))
+    fs = holding(tmp_path, 6)
     use(fs, "a")
-    server.before("download", lambda: use(holding(tmp_path, 2), "cd"))
+    assert fs.cat_file("bkt/huge", 5 * MiB, 5 * MiB + 8) == huge[5 * MiB :][:8]
+    use(fs, "ba")
+    assert len(files(tmp_path)) == 4
+    use(fs, "c")
+    assert kept(tmp_path, data) == "abc"
 
-    assert fs.open_region("bkt/b").data == data["b"]
-    assert kept(tmp_path, data) == "bd"
+
+def test_of_an_object_larger_than_the_limit_a_part_stays(server, tmp_path):
+    server.put("bkt/huge", huge := noise(5 * MiB))
+    fs = connect(cache_dir=tmp_path, cache_dir_max_size_mb=2)
+    for _ in range(2):
+        assert b"".join(fs.cat_file("bkt/huge", at, at + MiB) for at in range(0, len(huge), MiB)) == huge
+    assert downloaded(server) == 8 * MiB
+
+
+def test_a_full_cache_of_small_objects_frees_a_tenth_at_a_time(server, tmp_path):
+    fs, counts = connect(cache_dir=tmp_path, cache_dir_max_size_mb=40 * 4 / 1024), []
+    for number in range(50):
+        server.put(f"bkt/{number}", b"small")
+        assert fs.cat(f"bkt/{number}") == b"small"
+        counts.append(len(files(tmp_path)))
+    assert counts[39:] == [40, 36, 37, 38, 39, 40, 36, 37, 38, 39, 40]
 
 
 def test_a_limit_trims_an_older_cache_and_spares_files_that_are_not_its_own(tmp_path, data):
@@ -101,17 +115,3 @@ def test_a_limit_trims_an_older_cache_and_spares_files_that_are_not_its_own(tmp_
     use(holding(tmp_path, 2), "e")
     assert kept(tmp_path, data) == "deff"
     assert [os.listdir(stranger.parent) for stranger in strangers] == [["1.0_5"], ["1.txt"]]
-
-
-def test_processes_that_evict_each_other_read_the_right_bytes(tmp_path, data):
-    code = """
-        import random, sys, stitchfs
-        fs = stitchfs.GCSFileSystem(cache_dir=sys.argv[1], cache_dir_max_size_mb=0.75)
-        for seed in random.Random(sys.argv[2]).choices(range(6), k=60):
-            with fs.open_region("bkt/" + "abcdef"[seed]) as region:
-                assert region.data == random.Random(seed).randbytes(2**18)
-    """
-
-    with ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda seed: python(code, tmp_path, seed), range(3)))
-    assert 0 < len(kept(tmp_path, data)) <= 3
