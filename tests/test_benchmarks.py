@@ -40,6 +40,8 @@ def bench(*arguments):
     [
         ("throughput", "get_file,write,find", "| `find`, 50 objects in 25 folders | "),
         ("memory", "open_files,rm", "| `rm`, 250 objects | "),
+        ("cache", "epoch_get,warm", "| its requests, and their bytes | 1, 0.0 MiB |"),
+        ("cache_growth", "regions,objects", "| 10 and 100 cached objects of 4 KiB, with eviction | "),
         ("growth", "append", "| compose append of 1 KiB, to 1.024 KiB and 1.024 MiB | "),
         ("cli", "upload_many", "| upload 1 files of 4 KiB | "),
         ("cli", "download_signed_in", "| signed in, download 262.1 KiB | "),
