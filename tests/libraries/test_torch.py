@@ -2,13 +2,14 @@ import sys
 
 import fsspec
 import pytest
+import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint._fsspec_filesystem import FsspecWriter
 from torch.utils.data import DataLoader, StackDataset
 
-from tests.libraries.workers import Objects, Records, save_as_rank
-from tests.support import noise
+from tests.libraries.workers import Objects, Records, Shards, save_as_rank
+from tests.support import MiB, connect, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 
@@ -69,3 +70,29 @@ def test_workers_share_a_filesystem_and_an_open_file(server, fs, start):
         for _epoch in range(2):
             assert list(loader) == [(record, record) for record in records]
         assert file.read() == b"".join(records)
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_three_epochs_fetch_each_shard_once(server, tmp_path, start):
+    shards = [noise(seed * MiB + 1000, seed) for seed in range(6)]
+    for number, shard in enumerate(shards):
+        server.put(f"bkt/shards/{number}", shard)
+
+    samples = Shards(connect(cache_dir=tmp_path / "cache"), "bkt/shards")
+    loader = DataLoader(samples, None, shuffle=True, num_workers=2, multiprocessing_context=start)
+    for _epoch in range(3):
+        assert sorted(loader, key=len) == shards
+    assert sum(request.bytes_out for request in server.requests if request.op == "download") == sum(map(len, shards))
+
+
+@pytest.mark.parametrize("cache_dir", ["cache", None])
+def test_weights_are_mapped_from_a_local_path(server, cache_dir):
+    fs, saved = connect(cache_dir=cache_dir), weights()
+    fs.pipe("bkt/model.safetensors", safetensors.torch.save(saved))
+    with fs.open("bkt/model.pt", "wb") as file:
+        torch.save(saved, file)
+
+    with fs.open_region("bkt/model.safetensors") as first, fs.open_region("bkt/model.pt") as second:
+        loaded = safetensors.torch.load_file(first.local_path), torch.load(second.local_path, mmap=True)
+    for each in loaded:  # the tensors outlive the regions
+        torch.testing.assert_close(each, saved, rtol=0, atol=0)

@@ -15,6 +15,12 @@ class Objects(torch.utils.data.Dataset):
         return self.fs.cat_file(self.names[index])
 
 
+class Shards(Objects):
+    def __getitem__(self, index):
+        with self.fs.open(self.names[index]) as file:
+            return file.read(8) + file.read()
+
+
 class Records(torch.utils.data.Dataset):
     def __init__(self, file, size):
         self.file, self.size = file, size
