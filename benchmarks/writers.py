@@ -23,7 +23,7 @@ from benchmarks.report import page, tables
 from benchmarks.sites import model
 from benchmarks.sites.meters import control, server_usage
 from stitchfs.http.payload import Payload
-from stitchfs.ops.write.group.tail import QueuedTail
+from stitchfs.ops.append.group.tail import QueuedTail
 from stitchfs.options import WriteOptions
 from stitchfs.runtime.tasks import block_on, gather
 

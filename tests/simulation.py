@@ -20,9 +20,9 @@ from stitchfs import ConflictError, UnknownOutcomeError, crc32c
 from stitchfs.gcs.bucket import Page
 from stitchfs.gcs.resources import Attempts, ObjectInfo
 from stitchfs.http.payload import Payload
+from stitchfs.ops.append.group import policy, tail
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import commits
-from stitchfs.ops.write.group import policy, tail
 from stitchfs.options import Options, WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.futures import Future
@@ -132,7 +132,7 @@ class Process(Store):
         while world.rng.random() < world.loss:
             world.happened["lost reply"] += 1
             world.after(world.rng.choice([0, world.rng.uniform(0, 10)]), partial(arrive, Future()))
-            attempts.maybe_committed = True
+            attempts.record(0)
             await self.sleep(world.delay())
             if world.rng.random() < 0.1:
                 raise TimeoutError

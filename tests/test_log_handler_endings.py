@@ -49,10 +49,9 @@ def test_it_says_how_many_records_it_could_not_publish(server, call):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_the_documented_line_makes_sigterm_publish_the_rest(server):
+def test_a_handler_of_the_programs_that_exits_publishes_the_rest(server):
     logged("""
         import signal, time
-        assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         for number in range(50):
             logging.info("record %d", number)

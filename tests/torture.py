@@ -19,7 +19,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stitchfs import UnknownOutcomeError
-from stitchfs.ops.write import batching, outcome
+from stitchfs.ops.append import queue
+from stitchfs.ops.write import outcome
 from stitchfs.testing import Emulator, Fault
 from tests.support import connect
 
@@ -55,7 +56,7 @@ def write(name, notes, mode, threads, without_commit_list):
     if without_commit_list:  # a client with preconditions alone sends its bytes again after every refusal
         outcome.decide = lambda *_: outcome.Outcome.NOT_YET
         mode = "compose"  # the service may recognise a resent upload, but never a compose
-    batching._LONGEST_WAIT *= 10  # the clock is faster, but the machine is not
+    queue._LONGEST_WAIT *= 10  # the clock is faster, but the machine is not
     threading.excepthook = lambda failure: (sys.excepthook(*failure[:3]), os._exit(1))
     fs, descriptor = connect(speed=10, timeout=1200), os.open(notes, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     for thread in range(threads):

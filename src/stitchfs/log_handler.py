@@ -4,28 +4,35 @@ from __future__ import annotations
 
 import logging
 import sys
-import threading
+from collections import deque
 from contextlib import suppress
 from typing import Any
 
 from stitchfs.filesystem import GCSFileSystem
-from stitchfs.ops.write.append import Appender
-from stitchfs.ops.write.append_log import AppendLog
-from stitchfs.ops.write.backlog import THREAD_NAME, exiting
-from stitchfs.options import checks
-from stitchfs.paths import PathLike
+from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.ops.append import last_try
+from stitchfs.ops.append.appender import LogAppender
+from stitchfs.ops.append.queue import queue_of
+from stitchfs.ops.store import Store
+from stitchfs.ops.write import committing
+from stitchfs.options import WriteOptions, checks
+from stitchfs.paths import ObjectPath, PathLike
+from stitchfs.runtime.exiting import is_in_exit_hooks
 from stitchfs.runtime.forking import ForkAware
+from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.threads import defer, hand_over, in_background
 
 _TIMEOUT = 10.0  # for one attempt, and so for how long a dead network can delay the exit
+_MOST_IN_INBOX = 4 * 2**20
 
 
 class LogHandler(logging.Handler, ForkAware):
     """Appends records to one object, which any number of processes may share.
 
-    Logging a record never waits for the network. Records go out together, at most every `flush_interval`
-    seconds, and the rest at exit, however long other writers make them queue. While `max_backlog` bytes are
-    waiting, further records are dropped: `dropped` counts them, and the log says so. Standard error says how many
-    could not be published in the end. Give either `fs` or options for a `GCSFileSystem`.
+    Logging a record never waits for the network. Records go out together, at most every `flush_interval` seconds, and
+    the rest at exit or on SIGTERM. Those that wait spill to the temporary folder. Past `max_backlog` bytes, further
+    records are dropped, and the log says so. `dropped` counts every record that is not stored. Give either `fs` or
+    options for a `GCSFileSystem`.
     """
 
     def __init__(
@@ -34,30 +41,33 @@ class LogHandler(logging.Handler, ForkAware):
         level: int | str = logging.NOTSET,
         *,
         flush_interval: float = 1.0,
-        max_backlog: int = 16 * 2**20,
+        max_backlog: int = 2**30,
         append_mode: str | None = None,
         fs: GCSFileSystem | None = None,
         **storage_options: Any,
     ) -> None:
         if fs is not None and storage_options:
             raise TypeError(f"LogHandler takes either fs or its options; got {', '.join(storage_options)} too")
-        self._fs = fs or GCSFileSystem(**{"timeout": _TIMEOUT, **storage_options})
-        self._path = self._fs._file(path)
-        self._interval = checks.seconds("flush_interval", flush_interval)
-        self._max_backlog = checks.integer("max_backlog", max_backlog, positive=True)
-        self._options = self._fs._write_options({"append_mode": append_mode or None})
+        fs = fs or GCSFileSystem(**{"timeout": _TIMEOUT, **storage_options})
+        self._settings = (
+            fs._store,
+            fs._file(path),
+            fs._write_options({"append_mode": append_mode or None}),
+            checks.seconds("flush_interval", flush_interval),
+            checks.integer("max_backlog", max_backlog, positive=True),
+        )
+        last_try.prepare()
         ForkAware.__init__(self)
         logging.Handler.__init__(self, level)
 
     def _renew(self) -> None:
         """A forked child starts with nothing: the parent publishes what it had logged."""
-        self.dropped = 0
-        self._unreported = 0  # dropped, and not yet owned up to in the log
-        self._said_lost = 0
-        self._failing = False
-        self._state = threading.RLock()
-        self._appender = Appender(self._fs._store, self._path, self._options)
-        self._log = AppendLog(self._fs._store.client.clock, self._on_attempt, self._say_lost)
+        self._log = _Log(*self._settings)
+
+    @property
+    def dropped(self) -> int:
+        block_on(hand_over(self._log.forward))
+        return self._log.dropped
 
     def handle(self, record: logging.LogRecord) -> bool:
         # Without the handler's lock, which `logging.shutdown` holds while it waits for the network.
@@ -67,63 +77,123 @@ class LogHandler(logging.Handler, ForkAware):
         return bool(passed)
 
     def emit(self, record: logging.LogRecord) -> None:
-        ours = record.name == "stitchfs" or record.threadName == THREAD_NAME
         # A publication must not log the need for another. So the library's warnings only go along with the next.
+        ours, log = record.name == "stitchfs", self._log
         if ours and record.levelno < logging.WARNING:
             return
         try:
             line = f"{self.format(record)}\n".encode(errors="backslashreplace")
-            with self._state:
-                fits = self._log.size + len(line) <= self._max_backlog
-                self.dropped += not fits
-                self._unreported += not fits
-                if fits or self._log.is_empty:
-                    self._report_drops()
-                if fits:
-                    self._log.write(self._appender, line, records=1)
-            if not ours:
-                self._log.schedule(self._interval)  # if Python is shutting down, it will call `close`
         except Exception:
             self.handleError(record)
+            return
+        last_try.prepare()
+        log.unforwarded += len(line)
+        log.inbox.append(line)
+        if ours:
+            return
+        if last_try.has_begun():
+            block_on(hand_over(log.finish))
+        elif log.unforwarded > _MOST_IN_INBOX:
+            block_on(hand_over(log.forward))
+        elif log.asked_at != (forwards := log.forwards):  # else one that has yet to begin will take this record too
+            in_background(log.forward)
+            log.asked_at = forwards
 
     def flush(self) -> None:
         """Publish what is waiting, and wait for it. After a failure, the records are kept for the next try."""
-        if not (self._said_lost and self._failing and exiting()):  # the background has just had its last try
-            with suppress(Exception):  # `_on_attempt` has reported it
-                self._log.drain()
-                if self.dropped:  # the notice of it had to wait for room
-                    self._log.drain()
+        block_on(hand_over(self._log.finish if is_in_exit_hooks() else self._log.flush))
 
     def close(self) -> None:
-        self.flush()
-        if self._failing:
-            self._say_lost()
-            self.dropped += self._log.records
-            self._log.clear()
-            self._said_lost = self._unreported = 0
+        block_on(hand_over(self._log.finish))
         super().close()
 
-    def _on_attempt(self, error: Exception | None) -> None:
-        if error is None:
-            self._said_lost = 0
-            if self._report_drops():
-                self._log.schedule(self._interval)
-        elif not self._failing and logging.raiseExceptions:
-            _say(f"cannot publish: {error}")
-        self._failing = error is not None
 
-    def _report_drops(self) -> bool:
-        with self._state:
-            if count := self._unreported:
-                notice = b"stitchfs.LogHandler dropped %d records: its backlog was full\n" % count
-                self._log.write(self._appender, notice, records=count)
+class _Log(LogAppender):
+    """The handler's records. Its callers only append to `inbox`, and the methods run on the background thread."""
+
+    def __init__(self, store: Store, path: ObjectPath, options: WriteOptions, interval: float, limit: int) -> None:
+        super().__init__(store, path, options)
+        self.inbox: deque[bytes] = deque()
+        self.unforwarded = 0  # about how many bytes are in it
+        self.forwards = 0  # how many have begun
+        self.asked_at = -1  # that number, when a caller last asked for another
+        self.dropped = 0
+        self._interval = interval
+        self._limit = limit
+        self._unreported = 0  # dropped, and not yet owned up to in the log
+        self._said_lost = 0
+        self._failing = self._abandoned = False
+
+    async def forward(self) -> None:
+        """Move the inbox's records to the object's queue."""
+        self.forwards, self.unforwarded = self.forwards + 1, 0
+        # Once a last try has failed, each further record would delay the exit as long again.
+        room = 0 if self._abandoned else self._limit
+        room -= sum(ticket.data.size for ticket in queue_of(self).tickets(self))
+        lines: list[bytes] = []
+        for _ in range(len(self.inbox)):
+            if len(line := self.inbox.popleft()) > room:
+                self._keep(lines)
+                self._drop(1)
+            else:
+                room -= len(line)
+                lines.append(line)
+        self._keep(lines)
+
+    async def flush(self) -> None:
+        await self.forward()
+        self._report_drops()
+        with suppress(Exception):  # `failed` has reported it
+            await (line := queue_of(self)).wait(line.tickets(self))
+            await line.wait_for_clean_ups()
+
+    async def finish(self) -> None:
+        await self.forward()
+        if self._abandoned:
+            self._say_lost()
+        else:
+            self._report_drops()
+            await queue_of(self).finish(self)
+
+    def committed(self, info: ObjectInfo, counter: str | None) -> None:
+        super().committed(info, counter)
+        self._failing = False
+        self._report_drops()
+
+    def failed(self, error: Exception, *, unheard: bool) -> None:
+        if not self._failing and logging.raiseExceptions:
+            defer(_say, f"cannot publish: {error}")
+        self._failing = True
+
+    def lost(self, records: int, size: int, error: Exception) -> None:
+        self.dropped += records
+        self._abandoned = not committing.is_unknowable(error)
+        self._say_lost()
+
+    def _keep(self, lines: list[bytes]) -> None:
+        if lines:
+            self._report_drops()
+            try:
+                queue_of(self).extend(self, b"".join(lines), self._interval, len(lines))
+            except OSError:  # the temporary folder is full
+                self._drop(len(lines))
+            lines.clear()
+
+    def _drop(self, count: int) -> None:
+        self.dropped += count
+        self._unreported += count
+
+    def _report_drops(self) -> None:
+        if self._unreported:
+            notice = b"stitchfs.LogHandler dropped %d records: its backlog was full\n" % self._unreported
+            with suppress(OSError):
+                queue_of(self).extend(self, notice, self._interval)
                 self._unreported = 0
-            return bool(count)
 
-    def _say_lost(self, error: Exception | None = None) -> None:
-        if (count := self._log.records + self._unreported) > self._said_lost:
-            self._said_lost = count
-            _say(f"could not publish {count} records to {self._path}")
+    def _say_lost(self) -> None:
+        if count := self.dropped - self._said_lost:
+            defer(_say, f"could not publish {count} records to {self.path}")
+        self._said_lost, self._unreported = self.dropped, 0
 
 
 def _say(message: str) -> None:

@@ -9,20 +9,27 @@ import fsspec
 import pytest
 
 from stitchfs import UnknownOutcomeError
-from stitchfs.ops import pending
-from stitchfs.ops.write import write_behind
+from stitchfs.gcs import barriers
+from stitchfs.ops.append import queue, write_behind
+from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.threads import hand_over
 from stitchfs.testing import Fault
 from tests.platforms import posix_only
 from tests.support import connect, eventually, ops, python, temporaries
+
+
+async def forget_everything():
+    for line in list(queue._queues.values()):
+        await line.withdraw(line.tickets())
+    write_behind._appenders.clear()
+    barriers.barriers.clear()
 
 
 @pytest.fixture(autouse=True)
 def _as_a_new_process(server):
     yield
     server.clear_faults()
-    for log in pending.logs.under(server.url):
-        log.clear()
-    pending.logs._renew()
+    block_on(hand_over(forget_everything))
 
 
 def add(fs, data, name="bkt/d/log", **options):

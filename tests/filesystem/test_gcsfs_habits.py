@@ -7,7 +7,7 @@ import pickle
 import pytest
 
 from stitchfs import GCSFileSystem
-from stitchfs.ops.write.streaming import ONE_REQUEST_SIZE
+from stitchfs.ops.write.upload import ONE_REQUEST_SIZE
 from tests.support import connect
 
 

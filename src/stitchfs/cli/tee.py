@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 from typing import Annotated
 
 from typer import Argument, Option
@@ -11,14 +10,16 @@ from stitchfs.cli import arguments as args
 from stitchfs.cli import interruption, output
 from stitchfs.cli.session import Session, usage
 from stitchfs.cli.standard_streams import OutputFailed
-from stitchfs.ops.write import destinations
-from stitchfs.ops.write.append import Appender
-from stitchfs.ops.write.append_log import AppendLog
-from stitchfs.ops.write.backlog import is_final
-from stitchfs.ops.write.drafts import Start
+from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.ops.append.appender import LogAppender
+from stitchfs.ops.append.queue import queue_of
+from stitchfs.ops.store import Store
+from stitchfs.ops.write import committing, destinations
+from stitchfs.ops.write.upload import Upload
 from stitchfs.options import WriteOptions, checks
+from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import block_on
-from stitchfs.runtime.threads import in_thread
+from stitchfs.runtime.threads import defer, hand_over, in_thread
 
 _READ_SIZE = 2**20
 _LONGEST_LINE = 8 * 2**20  # a longer one is published in pieces
@@ -42,26 +43,29 @@ def tee(
         store, path = session.store, destinations.writable(session.connect().parse(session.in_bucket(url)))
         options = WriteOptions.parse(store.options, {"append_mode": append_mode, "content_type": content_type})
         interval = checks.seconds("--flush-interval", flush_interval)
-    lines = _Lines(session, Appender(store, path, options), interval, replace=not append)
+    lines = _Lines(store, path, options, interval, replaces=not append)
     interruption.take_time()
     try:
         try:
             # A signal interrupts only the main thread, so it cannot come between reading bytes and keeping them.
             block_on(in_thread(_pass_through, lines))
         except OSError:
-            lines.finish()
+            block_on(hand_over(lines.finish))
             raise
-        lines.finish()
+        block_on(hand_over(lines.finish))
     except interruption.Interrupted:
-        lines.finish()
+        block_on(hand_over(lines.finish))
         raise
     finally:
-        lines.report()
+        lines.report(session)
 
 
 def _pass_through(lines: "_Lines") -> None:
     """Unbuffered: a thread that is blocked in a buffered stream would hold its lock at exit."""
-    while (data := os.read(sys.stdin.fileno(), _READ_SIZE)) and lines.take(data):
+    while data := os.read(sys.stdin.fileno(), _READ_SIZE):
+        block_on(hand_over(lines.take, data))
+        if lines.finished:
+            return
         rest = memoryview(data)
         try:
             while rest:
@@ -70,66 +74,74 @@ def _pass_through(lines: "_Lines") -> None:
             raise OutputFailed(error.errno, error.strerror, "standard output") from None
 
 
-class _Lines:
-    """Cuts a stream at line ends, so that no other writer's bytes land inside a line. It never stops the pipe."""
+class _Lines(LogAppender):
+    """Cuts a stream at line ends, so that no other writer's bytes land inside a line. It never stops the pipe.
 
-    def __init__(self, session: Session, appender: Appender, interval: float, *, replace: bool) -> None:
-        self._session = session
-        self._appender = appender
+    All but `report` runs on the background thread.
+    """
+
+    def __init__(self, store: Store, path: ObjectPath, options: WriteOptions, interval: float, *, replaces: bool):
+        super().__init__(store, path, options, replaces=replaces)
+        self.finished = False
         self._interval = interval
-        self._log = AppendLog(appender.store.client.clock, self._on_attempt, on_abandon=lambda error: None)
-        self._lock = threading.Lock()
+        self._start = Upload(store, destinations.plan(path, options), False) if replaces else None
         self._held = bytearray()  # the start of a line
         self._dropped = 0
-        self._finished = False
+        self._unknown = 0  # publications that were given up, and have been reported
+        self._unpublished: int | None = None  # once the input has ended
         self._error: Exception | None = None
-        if replace:
-            self._log.add(Start(appender, destinations.plan(appender.path, appender.options)))
 
-    def take(self, data: bytes) -> bool:
-        """False once the command is ending."""
-        with self._lock:
-            if self._finished:
-                return False
-            end = data.rfind(b"\n") + 1
-            if not end and len(self._held) + len(data) > _LONGEST_LINE:
-                end = len(data)
-            if end:
-                self._keep(self._held + data[:end])
-                self._held.clear()
-            self._held += data[end:]
-            return True
+    async def take(self, data: bytes) -> None:
+        if self.finished:
+            return
+        end = data.rfind(b"\n") + 1
+        if not end and len(self._held) + len(data) > _LONGEST_LINE:
+            end = len(data)
+        if end:
+            self._keep(self._held + data[:end])
+            self._held.clear()
+        self._held += data[end:]
 
-    def finish(self) -> None:
+    async def finish(self) -> None:
         """Take no more, and wait for the rest to be published. It can be called again."""
-        block_on(in_thread(self._end_input))
-        self._log.wait()
+        if not self.finished:
+            self.finished = True
+            self._keep(self._held)  # even nothing, which creates the object
+        if tickets := queue_of(self).tickets(self):
+            self._unpublished = sum(ticket.data.size for ticket in tickets)
+            await queue_of(self).finish(self)
+        if not self._error:
+            self._unpublished = None
 
-    def report(self) -> None:
+    def report(self, session: Session) -> None:
+        session.failures += self._unknown
         if self._dropped:
-            self._session.fail(OSError(None, f"{output.counted(self._dropped, 'byte')} could not be kept in TMPDIR"))
-        if not self._log.is_empty:
+            session.fail(OSError(None, f"{output.counted(self._dropped, 'byte')} could not be kept in TMPDIR"))
+        if self._unpublished is not None:
             if self._error:
-                self._session.fail(self._error, str(self._appender.path))
+                session.fail(self._error, str(self.path))
             fate = "could not be published" if self._error else "may be lost"
-            output.say(f"error: the last {output.counted(self._log.size, 'byte')} {fate}")
+            output.say(f"error: the last {output.counted(self._unpublished, 'byte')} {fate}")
 
-    def _end_input(self) -> None:
-        with self._lock:
-            if not self._finished:
-                self._keep(self._held)  # even nothing, which creates the object
-                self._finished = True
+    def committed(self, info: ObjectInfo, counter: str | None) -> None:
+        super().committed(info, counter)
+        self._error = None
+
+    def failed(self, error: Exception, *, unheard: bool) -> None:
+        if not (self._error or self.finished or committing.is_unknowable(error)):
+            defer(output.say, f"warning: {output.explain(error, str(self.path))}; keeping the lines to try again")
+        self._error = error
+
+    def lost(self, records: int, size: int, error: Exception) -> None:
+        if committing.is_unknowable(error) and not self.finished:
+            super().lost(records, size, error)
+            self._unknown, self._error = self._unknown + 1, None
 
     def _keep(self, data: bytearray) -> None:
+        if start := self._start:
+            self._start = None
+            queue_of(self).put(self, start)
         try:
-            self._log.write(self._appender, data)
+            queue_of(self).extend(self, bytes(data), self._interval)
         except OSError:  # the disk is full
             self._dropped += len(data)
-        self._log.schedule(self._interval)
-
-    def _on_attempt(self, error: Exception | None) -> None:
-        if is_final(error):  # the log has said what it gave up
-            self._session.failures += 1
-        elif error and not self._error:
-            output.say(f"warning: {output.explain(error, str(self._appender.path))}; keeping the lines to try again")
-        self._error = error

@@ -22,7 +22,8 @@ from types import CoroutineType, FrameType, TracebackType
 from typing import Any, ClassVar
 
 _EXITS = ("__exit__", "__aexit__")
-_CLOSERS = ("close", "__del__", *_EXITS)
+_FINALISERS = ("__del__", "_finalise")  # the second is our files' own
+_CLOSERS = ("close", *_FINALISERS, *_EXITS)
 
 
 class Watch:
@@ -222,7 +223,7 @@ def _is_finaliser(frame: FrameType) -> bool:
     """A generator's finaliser has no frame, and shows only as the exception that it throws."""
     name = frame.f_code.co_name
     error = _passed_error(frame) if name in _EXITS else sys.exception() if _is_at_exit_call(frame) else None
-    return name == "__del__" or isinstance(error, GeneratorExit)
+    return name in _FINALISERS or isinstance(error, GeneratorExit)
 
 
 def _releaser() -> FrameType | None:
@@ -240,7 +241,7 @@ def _releaser() -> FrameType | None:
 
 def _is_collecting_cycle(frame: FrameType) -> bool:
     """The collector of cycles marks an object before its finaliser runs. A count that falls to zero marks it after."""
-    return frame.f_code.co_name == "__del__" and gc.is_finalized(_self(frame))
+    return frame.f_code.co_name in _FINALISERS and gc.is_finalized(_self(frame))
 
 
 def _ending_handlers() -> Iterator[Hashable]:

@@ -18,23 +18,26 @@ class MarkerWriter:
         self._store, self._path, self._exclusive = store, path, exclusive
         self._pending = True
 
-    def write(self, data: Any, /) -> None:
+    def offer(self, data: Any, /) -> bool:
+        return not data
+
+    async def write(self, data: Any, /) -> None:
         if data:
-            self.discard()
+            await self.discard()
             raise failure(
                 IsADirectoryError, self._path, "A name that ends in a slash is a directory's, and holds no bytes"
             )
 
-    def flush(self, interval: float, /) -> None:
-        self.sync()
+    async def flush(self, interval: float, /) -> None:
+        await self.sync()
 
-    def sync(self) -> None:
+    async def sync(self) -> None:
         if self._pending:
             (directories.make if self._exclusive else directories.mark)(self._store, self._path)
             self._pending = False
 
-    def close(self) -> None:
-        self.sync()
+    async def close(self) -> None:
+        await self.sync()
 
-    def discard(self) -> None:
+    async def discard(self) -> None:
         self._pending = False

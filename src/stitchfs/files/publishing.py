@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable
+from operator import attrgetter
 from types import TracebackType
 from typing import Any, NoReturn, Protocol
 
@@ -16,6 +17,7 @@ from stitchfs.files.info import Info, as_info
 from stitchfs.files.unclosed import Ending
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import block_on
 
 
 class Writer(Protocol):
@@ -28,6 +30,37 @@ class Writer(Protocol):
         """Publish the rest, and let go of everything even if that fails."""
 
     def discard(self) -> None: ...
+
+
+class AsyncWriter(Protocol):
+    @property
+    def info(self) -> ObjectInfo | None: ...
+
+    async def sync(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    async def discard(self) -> None: ...
+
+
+class Blocking:
+    """One of the operations' writers, for plain code."""
+
+    def __init__(self, writer: AsyncWriter) -> None:
+        self._writer = writer
+
+    @property
+    def info(self) -> ObjectInfo | None:
+        return self._writer.info
+
+    def sync(self) -> None:
+        block_on(self._writer.sync())
+
+    def close(self) -> None:
+        block_on(self._writer.close())
+
+    def discard(self) -> None:
+        block_on(self._writer.discard())
 
 
 class PublishingFile(ObjectFile):
@@ -49,10 +82,18 @@ class PublishingFile(ObjectFile):
         self._wrapper_collected = False
         if kind is not None and not issubclass(kind, SystemExit | GeneratorExit):
             self.discard()
-        else:
+            return
+        try:
             self.close()  # which can tell whether those two are failures
+        except BaseException:
+            self.discard()
+            raise
 
-    def __del__(self) -> None:
+    # Python swallows a signal that lands in a finaliser. So this one is looked up on each file, and once the file has
+    # ended it is a function of C's that does nothing.
+    __del__: Any = property(attrgetter("_finalise"))
+
+    def _finalise(self) -> None:
         if not self._ended and self._ending.is_pending:
             self._last = self._ending.after_collection(self._unpublished())
 
@@ -86,25 +127,32 @@ class PublishingFile(ObjectFile):
         if self._wrapper_collected:
             self._wrapper_collected = False
         elif not (self.closed or self._outer):
-            self.closed = True
             if self._ending.is_failing():
                 self.discard()
             elif self.autocommit:
                 self.commit()
+            self.closed = True
 
     def commit(self) -> None:
         """Close and publish. With `autocommit=False`, as in a transaction, nothing else publishes."""
         if outer := self._take_outer():
             outer.commit()
-        if self._end():
-            self._ending.publish()
+        try:
+            if self._is_ours():
+                self._ending.publish()
+        except Exception:
+            self.discard()
+            raise
+        self._end()  # not after an interrupt, so that the call can be made again
 
     def discard(self) -> None:
         """Close, and drop what has not been flushed for publication."""
         if outer := self._take_outer():
             outer.discard()
-        if self._end():
+        self._ending.dropped = True
+        if self._is_ours():
             self._outlet.discard()
+        self._end()
 
     def _publish_if_unclosed(self) -> None:
         self._ending.publishes = True
@@ -117,12 +165,13 @@ class PublishingFile(ObjectFile):
         outer, self._outer = self._outer, None
         return outer
 
-    def _end(self) -> bool:
-        ending = not self._ended and self._ending.pid == os.getpid()  # a forked child leaves the write to its parent
+    def _is_ours(self) -> bool:
+        return not self._ended and self._ending.pid == os.getpid()  # a forked child leaves the write to its parent
+
+    def _end(self) -> None:
+        self._ending.forget()
         self.closed = self._ended = True
-        if ending:
-            self._ending.forget()
-        return ending
+        vars(self)["_finalise"] = int
 
     def _may_flush(self) -> bool:
         self._check_open()

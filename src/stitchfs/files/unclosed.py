@@ -6,17 +6,17 @@ import gc
 import itertools
 import logging
 import os
-import sys
-import threading
 import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stitchfs.files import failures
-from stitchfs.runtime.exiting import after_exit_hooks
+from stitchfs.runtime.exiting import after_exit_hooks, when_worker_returns
+from stitchfs.runtime.threads import finalising
 
 if TYPE_CHECKING:
     from stitchfs.files.publishing import PublishingFile, Writer
@@ -41,12 +41,14 @@ class Ending:
         self.pid = os.getpid()
         self.publishes = False
         self.dropped = False  # nothing more may be published, whoever closes the file
+        self.failed_at_exit: bool | None = None  # in a worker, noted while that can still be seen
         self._writer = writer
         self._label = repr(file)
         self._overwrites = file.mode[0] in "wx"
         self._number = next(_numbers)
-        self._name = _names.setdefault(name, _Name())
-        self._forgotten = False
+        self._name = _names.get(name, _DEAD)() or _Name()
+        _names[name] = weakref.ref(self._name, partial(_names.pop, name))  # a callback in Python could swallow a signal
+        self._forgotten = self._closing = False
         _open[self] = None
 
     @property
@@ -63,12 +65,13 @@ class Ending:
         _open.pop(self, None)
 
     def publish(self) -> None:
+        self._closing = True
         self._writer.close()
         if self._overwrites:
             self._name.replaced_by = max(self._name.replaced_by, self._number)
 
     def reason_to_drop(self, failed: bool) -> str | None:
-        if failed:
+        if failed or self._closing:  # a close that was interrupted must not take effect much later
             return "and an exception cut it short"
         if self._name.replaced_by > self._number:  # a failed attempt whose traceback was kept must not undo its retry
             return "and a later file has replaced the object"
@@ -80,7 +83,7 @@ class Ending:
         return _OnRelease(lambda: self._end_collected(reason, size))
 
     def warn(self, reason: str, size: int) -> None:
-        if size:
+        if size and not self._closing:
             message = f"{self._label} was not closed, {reason}, so {size:,} bytes were dropped"
             try:
                 warnings.warn(message, RuntimeWarning, stacklevel=4)
@@ -98,10 +101,13 @@ class Ending:
         if self._forgotten:  # another finaliser has closed it
             return
         self.forget()
-        if reason is None:
-            _apart(lambda: self.report(self.publish), seconds=30)
-        else:
-            _apart(lambda: _quietly(self._writer.discard), seconds=1)
+        with finalising():
+            try:
+                if reason is None:
+                    self.report(self.publish)
+            finally:
+                _quietly(self._writer.discard)
+        if reason:
             self.warn(reason, size)
 
 
@@ -119,11 +125,12 @@ class _OnRelease:
 
 
 _open: dict[Ending, None] = {}  # in the order of opening
-_names: weakref.WeakValueDictionary[Hashable, _Name] = weakref.WeakValueDictionary()
+_names: dict[Hashable, weakref.ref[_Name]] = {}
+_DEAD = weakref.ref(_Name())
 _numbers = itertools.count()
 
 
-def _end_all(failed: dict[Ending, bool] | None = None) -> None:
+def _end_all() -> None:
     """By the time that Python collects what is left, it can no longer send requests."""
     files = {ending: file for ending in _of_this_process() if (file := ending.file()) is not None}
     if not files:
@@ -142,7 +149,7 @@ def _end_all(failed: dict[Ending, bool] | None = None) -> None:
             ending.warn("and a daemon thread was still writing it", file._unpublished())
             continue
         closing[ending] = [layer for layer in layers if hasattr(type(layer), "__del__")]
-        is_failed = failed[ending] if failed and ending in failed else ending.watch.fails_exit()
+        is_failed = ending.watch.fails_exit() if ending.failed_at_exit is None else ending.failed_at_exit
         if reason := ending.reason_to_drop(ending.dropped or is_failed or not ids.isdisjoint(abandoned)):
             ending.dropped = True
             ending.warn(reason, file._unpublished())
@@ -193,41 +200,11 @@ def _quietly(work: Callable[[], object]) -> None:
         work()
 
 
-# Where the work runs: away from a finaliser, and at the end of the process.
-
-
-def _apart(work: Callable[[], None], seconds: float) -> None:
-    """The collector may have interrupted the very code that the work needs, so the wait for it is bounded."""
-    if sys.is_finalizing():
-        work()
-        return
-    thread = threading.Thread(target=work, name="stitchfs-unclosed", daemon=False)
-    try:
-        thread.start()
-    except RuntimeError:  # Python starts no threads while it shuts down
-        work()
-    else:
-        thread.join(seconds)
-
-
-def _end_worker() -> None:
-    """A forked worker runs no exit hooks, but does wait for its threads. Only now can its exit status be seen."""
-    if not (failures.is_ending_worker() and (endings := _of_this_process())):
-        return
-    failed = {ending: ending.watch.fails_exit() for ending in endings}
-    others = [each for each in threading.enumerate() if not each.daemon and each is not threading.current_thread()]
-
-    def end() -> None:
-        for thread in others:
-            thread.join()
-        _end_all(failed)
-
-    if others:
-        threading.Thread(target=end, name="stitchfs-unclosed", daemon=False).start()
-    else:
-        end()
+def _note_failures() -> None:
+    if failures.is_ending_worker():
+        for ending in _of_this_process():
+            ending.failed_at_exit = ending.watch.fails_exit()
 
 
 after_exit_hooks(_end_all)
-with suppress(RuntimeError):  # the exit has begun
-    threading._register_atexit(_end_worker)  # type: ignore[attr-defined]
+when_worker_returns(_note_failures)

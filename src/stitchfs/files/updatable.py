@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from stitchfs.files.base import seek_target
-from stitchfs.files.publishing import PublishingFile
+from stitchfs.files.publishing import Blocking, PublishingFile
 from stitchfs.http.payload import FileSpan, byte_view
 from stitchfs.ops.write.updates import Staging
 from stitchfs.paths import ObjectPath
@@ -24,7 +24,7 @@ class UpdatableFile(PublishingFile):
     def __init__(
         self, fs: Any, path: ObjectPath, mode: str, block_size: int, staging: Staging, *, autocommit: bool
     ) -> None:
-        super().__init__(fs, path, mode, block_size, staging, autocommit)
+        super().__init__(fs, path, mode, block_size, Blocking(staging), autocommit)
         self._staging = staging
         # Positional I/O only: a forked child shares the descriptor's own offset.
         self._descriptor = staging.file.fileno()

@@ -139,8 +139,7 @@ class TextFile(io.TextIOWrapper):
     ) -> None:
         self._file.__exit__(kind, error, traceback)
 
-    def __del__(self) -> None:
-        """The file beneath is collected next, and decides how to end."""
+    __del__: Any = int  # it does nothing: the file beneath is collected next, and decides how to end
 
     # These two are in Python so that the traceback of an error holds the file, and shows that it failed.
     def write(self, text: str, /) -> int:

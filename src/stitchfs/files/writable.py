@@ -10,11 +10,12 @@ from stitchfs.files import callers
 from stitchfs.files.base import seek_target
 from stitchfs.files.info import Info
 from stitchfs.files.marker import MarkerWriter
-from stitchfs.files.publishing import PublishingFile
+from stitchfs.files.publishing import Blocking, PublishingFile
 from stitchfs.http.payload import byte_view
-from stitchfs.ops.write.publisher import Publisher
+from stitchfs.ops.append.writer import Writer
 from stitchfs.options.writing import custom_metadata, fixed_fields
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import block_on
 
 
 class WritableFile(PublishingFile):
@@ -30,17 +31,17 @@ class WritableFile(PublishingFile):
         path: ObjectPath,
         mode: str,
         block_size: int,
-        publisher: Publisher | MarkerWriter,
+        writer: Writer | MarkerWriter,
         *,
         autocommit: bool,
         flush_interval: float | None,
     ) -> None:
-        super().__init__(fs, path, mode, block_size, publisher, autocommit)
+        super().__init__(fs, path, mode, block_size, Blocking(writer), autocommit)
         self.flush_interval = flush_interval
-        self._publisher = publisher
+        self._writer = writer
         self._assigned: Info = {}
         self._text_probe = callers.TextProbe()
-        self._position = self._flushed = publisher.start
+        self._position = self._flushed = writer.start
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -63,7 +64,8 @@ class WritableFile(PublishingFile):
     def write(self, data: Any, /) -> int:
         self._check_usable()
         flat = data if type(data) is bytes else byte_view(data)
-        self._publisher.write(flat)
+        if not self._writer.offer(flat):
+            block_on(self._writer.write(flat))
         self._position += len(flat)
         return len(flat)
 
@@ -76,7 +78,7 @@ class WritableFile(PublishingFile):
         if force:
             self.sync()
         elif not self._finish_archive() and self.flush_interval is not None and self._may_flush():
-            self._publisher.flush(self.flush_interval)
+            block_on(self._writer.flush(self.flush_interval))
             self._flushed = self._position
 
     def sync(self) -> None:
@@ -103,7 +105,7 @@ class WritableFile(PublishingFile):
 
     def _assign(self, fields: Info) -> None:
         self._check_usable()
-        if isinstance(self._publisher, MarkerWriter) or not self._publisher.set_fields(fields):
+        if isinstance(self._writer, MarkerWriter) or not self._writer.set_fields(fields):
             cause = "only a new file's fields can be assigned, before its upload begins: pass them to open()"
             raise io.UnsupportedOperation(f"{self!r}: {cause}")
         self._assigned |= fields

@@ -18,13 +18,14 @@ from stitchfs.filesystem.base import as_list, in_bucket, is_list, local_path
 from stitchfs.filesystem.opening import OpeningMethods
 from stitchfs.http.payload import Payload, byte_view
 from stitchfs.ops import local_files
+from stitchfs.ops.append.writer import append
 from stitchfs.ops.namespace import directories, globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory
 from stitchfs.ops.progress import CallbackGuard
 from stitchfs.ops.read import ranges
 from stitchfs.ops.read.download import read_bytes
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import append, copy, destinations, upload
+from stitchfs.ops.write import copy, destinations, upload
 from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import Work, block_on, gather
@@ -140,7 +141,7 @@ class ContentMethods(OpeningMethods):
         if self._intrans:
             self._write_as_file(path, "ab", flat, kwargs)
         else:
-            append.append(store, self._file(path), self._write_options(kwargs), Payload([flat]))
+            block_on(append(store, self._file(path), self._write_options(kwargs), Payload([flat])))
 
     def touch(self, path: PathLike, truncate: bool = True, **kwargs: Unpack[keywords.Pipe]) -> None:
         """Make an empty file, or a `dir/` marker. With `truncate=False`, a file only has its modification time set."""

@@ -18,10 +18,10 @@ from stitchfs.files.wrappers import CompressedFile, DecodedText, NamedText, Text
 from stitchfs.files.writable import WritableFile
 from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base
+from stitchfs.ops.append import write_behind
+from stitchfs.ops.append.writer import BehindWriter, Writer
 from stitchfs.ops.read import regions
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import write_behind
-from stitchfs.ops.write.publisher import Publisher
 from stitchfs.ops.write.updates import Staging
 from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike
@@ -143,7 +143,7 @@ class OpeningMethods(Base):
 
     def drain(self) -> None:
         """Publish all that `write_behind` holds in this process. If that fails, it is kept for another try."""
-        write_behind.drain(self._store)
+        block_on(write_behind.drain(self._store))
 
     def open_region(
         self, path: PathLike, start: int = 0, end: int | None = None, **kwargs: Unpack[keywords.Read]
@@ -177,18 +177,16 @@ class OpeningMethods(Base):
         interval = None if interval is None else checks.seconds("flush_interval", interval)
         file: PublishingFile
         if updating:
-            staging = Staging(store, parsed, options, kind)
+            staging = block_on(Staging.open(store, parsed, options, kind))
             file = UpdatableFile(self, parsed, f"{kind}+b", block_size, staging, autocommit=autocommit)
         else:
-            publisher = (
+            writer = (
                 MarkerWriter(store, parsed, exclusive=options.if_generation_match == 0)
                 if marker
-                else write_behind.WriteBehind(store, parsed, options)
-                if behind
-                else Publisher.open(store, parsed, options, appending=kind == "a")
+                else block_on((BehindWriter if behind else Writer).open(store, parsed, options, appending=kind == "a"))
             )
             file = WritableFile(
-                self, parsed, f"{kind}b", block_size, publisher, autocommit=autocommit, flush_interval=interval
+                self, parsed, f"{kind}b", block_size, writer, autocommit=autocommit, flush_interval=interval
             )
         if unclosed == "publish" and autocommit:
             file._publish_if_unclosed()

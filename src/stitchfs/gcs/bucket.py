@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ObjectChangedError, failure
+from stitchfs.gcs import barriers
 from stitchfs.gcs.client import Client
 from stitchfs.gcs.resources import Attempts, Destination, Json, ObjectInfo
 from stitchfs.http.payload import Payload
@@ -75,6 +76,10 @@ class Deletion:
         return bool(self.path.generation or self.if_generation or self.private_name)
 
 
+class CannotCopy(Exception):
+    """The service does not copy into or out of a zonal bucket, so the bytes must pass through this machine."""
+
+
 class SessionLost(OSError):
     """The service has forgotten an upload session, and the bytes that it held."""
 
@@ -120,6 +125,11 @@ class Bucket(ABC):
         self.name = name
         self.state = client.state_of(name)
 
+    async def wait_for_appends(self, *paths: ObjectPath, under: ObjectPath | None = None, lists: bool = False) -> None:
+        """A call on live objects comes after the appends that this process is holding back from them."""
+        if barriers.barriers:
+            await barriers.wait(self.client.endpoint_url, paths, under, lists=lists)
+
     @abstractmethod
     async def read(self, path: ObjectPath, start: int, end: int | None, begin: Callable[[Head], Target]) -> Piece:
         """Read the stored bytes `[start, end)`, or the last `-start`, all from one generation.
@@ -164,7 +174,10 @@ class Bucket(ABC):
 
     @abstractmethod
     async def rewrite(self, source: ObjectPath, to: Destination) -> ObjectInfo:
-        """Copy into this bucket. With no `fields`, the source's are kept; with any, all are replaced."""
+        """Copy into this bucket. With no `fields`, the source's are kept; with any, all are replaced.
+
+        Raises `CannotCopy`.
+        """
 
     @abstractmethod
     async def move(self, source: ObjectInfo, to: Destination) -> ObjectInfo:

@@ -37,6 +37,7 @@ class Client:
     """Credentials, keys, endpoint, timeout and metrics, whichever protocol a bucket speaks. Making one is local."""
 
     def __init__(self, options: Options) -> None:
+        self.endpoint_url = options.endpoint_url  # as it was given. `url` may have to sign in first
         self.timeout = options.timeout
         self.requester_pays = bool(options.requester_pays)
         self.temp_prefix = options.temp_prefix

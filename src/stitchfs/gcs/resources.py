@@ -148,12 +148,31 @@ class ObjectInfo:
 
 @dataclass(slots=True)
 class Attempts:
-    """What is known of the requests sent so far for one write. `ops.write.outcome` draws the conclusions."""
+    """The requests sent so far for one write. It alone knows whether that may have been committed.
 
-    maybe_committed: bool = False  # one of them may have taken effect without our hearing so
+    Whoever sends a request tells it how that ended. `ops.write.outcome` settles the doubt by looking at the object.
+    """
+
     started: float | None = None  # before the first, by the client's clock
     content: Content | None = None  # of the object that it would make
     key_sha256: str | None = None  # and of that object's customer-supplied key
+    _unclear: bool = False
+
+    @property
+    def maybe_committed(self) -> bool:
+        return self._unclear
+
+    def record(self, status: int) -> None:
+        """A request reached the service, and ended with this HTTP status. 0 stands for no reply."""
+        if status in (0, 408) or (status >= 500 and status != 501):
+            self.record_unclear()
+
+    def record_unclear(self) -> None:
+        self._unclear = True
+
+    def rule_out(self) -> None:
+        """It has been shown that none of the requests took effect, or ever will."""
+        self._unclear = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from stitchfs.crc32c import Bytes
@@ -17,7 +18,7 @@ from stitchfs.gcs.bucket import Piece
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.http.payload import FileSpan, Payload
 from stitchfs.ops.journal import Journal
-from stitchfs.ops.progress import Progress
+from stitchfs.ops.progress import Progress, Report
 from stitchfs.ops.read.download import download
 from stitchfs.ops.read.opening import open_reader
 from stitchfs.ops.read.snapshot import Snapshot
@@ -178,7 +179,7 @@ async def put_file(
         before = os.fstat(file.fileno())
         # Pipes and the files of /proc have no size to go by.
         if not stat.S_ISREG(before.st_mode) or (not before.st_size and system.read_at(file.fileno(), 1, 0)):
-            return upload.from_stream(store, path, options, file.read, report)
+            return await upload.from_stream(store, path, options, partial(_pump, file.read, report))
 
         def check_unchanged() -> None:
             now = os.fstat(file.fileno())
@@ -189,6 +190,13 @@ async def put_file(
             progress.set_size(before.st_size)
         payload = Payload([FileSpan(file.fileno(), local, 0, before.st_size)])
         return await upload.from_payload(store, path, options, payload, report, journal, check_unchanged)
+
+
+async def _pump(read: Callable[[int], bytes], report: Report | None, out: upload.Upload) -> None:
+    while data := await in_thread(read, 2**20):
+        await out.write(data)
+        if report:
+            report(len(data))
 
 
 def typed_like(local: str, path: ObjectPath, options: WriteOptions) -> WriteOptions:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from typing import Any, cast
+from typing import Any
 
 from stitchfs import paths
 from stitchfs.errors import Refused
@@ -12,7 +12,6 @@ from stitchfs.gcs.bucket import Bucket
 from stitchfs.gcs.client import Client
 from stitchfs.gcs.grpc.bucket import connect
 from stitchfs.gcs.resources import Json, ObjectInfo
-from stitchfs.ops import pending
 from stitchfs.ops.caches import BlockCache, StatCache
 from stitchfs.ops.hints import Hints
 from stitchfs.options import Options, checks
@@ -61,12 +60,6 @@ class Store:
         """For a request that is not worth the whole timeout."""
         return self.tuned(timeout=min(self.client.timeout, seconds))
 
-    def without_pending(self) -> Store:
-        """For publishing what `write_behind` holds, which must not wait for itself."""
-        twin = copy.copy(self)
-        twin.options = dataclasses.replace(self.options, after_pending=False)
-        return twin
-
     def without_caches(self) -> Store:
         """For a read on which a write or a delete depends. It asks the service for everything."""
         if not self.caches_blocks:
@@ -77,12 +70,6 @@ class Store:
         return twin
 
     def bucket(self, path: ObjectPath) -> Bucket:
-        """The one that holds `path`. Its calls come after what this process has appended under `write_behind`."""
-        if pending.logs.in_use and self.options.after_pending:
-            return cast(Bucket, pending.AfterPending(self._bucket(path), self.options.endpoint_url))
-        return self._bucket(path)
-
-    def _bucket(self, path: ObjectPath) -> Bucket:
         return connect(self.client, path.bucket)
 
     def parse(self, path: PathLike, generation: Any = None) -> ObjectPath:

@@ -38,7 +38,6 @@ class Options:
     append_mode: AppendMode = AppendMode.REWRITE
     flush_interval: float | Literal["by mode"] | None = "by mode"
     write_behind: float = 0
-    after_pending: bool = True  # ours: false only for the requests that publish what `write_behind` holds
     parallel_uploads: ParallelUploads = True
     keep_versions: bool = False
     temp_prefix: str = ""

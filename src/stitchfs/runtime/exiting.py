@@ -1,15 +1,34 @@
-"""Work that must follow every exit hook of the program, whichever was registered first."""
+"""Work for the very end of a process: after every exit hook of the program, or in a worker that runs no hooks."""
 
 import atexit
+import sys
+import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 _work: list[Callable[[], None]] = []
+_shut_down: list[Callable[[], None]] = []
+_when_worker_returns: list[Callable[[], None]] = []
 
 
 def after_exit_hooks(work: Callable[[], None], *, last: bool = False) -> None:
-    """`last` is for stopping what the other work needs."""
-    _work.insert(0 if last else len(_work), work)
+    """By then the program's other threads have ended too. `last` is for stopping what the other work needs."""
+    (_shut_down if last else _work).append(work)
+
+
+def when_worker_returns(note: Callable[[], None]) -> None:
+    """In a worker, `note` runs on the main thread while the exit status can still be seen."""
+    _when_worker_returns.append(note)
+
+
+def is_in_exit_hooks() -> bool:
+    return threading.current_thread() is threading.main_thread() and not threading.main_thread().is_alive()
+
+
+def _run(work: list[Callable[[], None]]) -> None:
+    with ExitStack() as stack:  # in reverse, and each even if another fails
+        for each in work:
+            stack.callback(each)
 
 
 class _LastHook:
@@ -22,9 +41,29 @@ class _LastHook:
 
     def __del__(self) -> None:
         if self._called:
-            with ExitStack() as stack:  # in reverse, and each even if another fails
-                for work in _work:
-                    stack.callback(work)
+            _run([*_shut_down, *_work])
+
+
+def _end_worker() -> None:
+    """A worker of `multiprocessing` may leave by `os._exit`, but it first waits for its threads."""
+    process = sys.modules.get("multiprocessing.process")
+    if not (process and process.parent_process()):
+        return
+    _run(_when_worker_returns)
+    others = [each for each in threading.enumerate() if not each.daemon and each is not threading.current_thread()]
+
+    def end() -> None:
+        for thread in others:
+            thread.join()
+        _run(_work)
+
+    if others:
+        with suppress(RuntimeError):  # early releases of Python 3.12 start no thread now
+            threading.Thread(target=end, name="stitchfs-exit", daemon=False).start()
+            return
+    _run(_work)
 
 
 atexit.register(_LastHook())
+with suppress(RuntimeError):  # the exit has begun
+    threading._register_atexit(_end_worker)  # type: ignore[attr-defined]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import queue
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
 from contextlib import suppress
@@ -28,8 +29,8 @@ WAKE_SECONDS = 0.1
 # Threads that others rely on, and how each gives up its job if a finaliser makes it wait after all.
 before_blocking: dict[int, Callable[[], None]] = {}
 
-# Threads that have a scheduler of their own to keep going, even while they wait for something else.
-also_run: dict[int, Scheduler] = {}
+# Threads that have a scheduler of their own to keep going, once they have waited that many seconds for something else.
+also_run: dict[int, tuple[Scheduler, float]] = {}
 _POLL_SECONDS = 0.001
 
 _scheduler: ContextVar[Scheduler] = ContextVar("stitchfs_scheduler")
@@ -106,12 +107,14 @@ class Scheduler:
             if not self._ready.empty() and (task := self._ready.get()):
                 task.resume()
 
-    def run_forever(self) -> None:
-        while True:
-            if task := self._ready.get():
-                with suppress(BaseException):  # it is the task's outcome
-                    task.resume()
-            del task  # or its result would stay in memory while this thread is idle
+    def run_next(self, timeout: float | None) -> None:
+        """Wait that long for a coroutine to be ready, and run it."""
+        try:
+            task = self._ready.get(timeout=timeout)
+        except queue.Empty:
+            return
+        if task:
+            task.resume()
 
     def run_until(self, future: Future[Any]) -> None:
         if future not in self.tasks:
@@ -121,6 +124,7 @@ class Scheduler:
             give_up()
         # Hundreds of waiting threads that each woke would keep a core busy.
         other = also_run.get(me)
+        others_turn = other and time.monotonic() + other[1]
         timeout = _POLL_SECONDS if other else WAKE_SECONDS if me == threading.main_thread().ident else None
         if waiter := current_task.get():
             wake, waiter.wake = waiter.wake, self._look_again
@@ -129,17 +133,12 @@ class Scheduler:
             while not future.done:
                 if not cancelled and (cancelled := bool(waiter and waiter.cancelled)):
                     future.cancel()
-                if other:
-                    other.run_ready()
+                if other and others_turn and time.monotonic() >= others_turn:
+                    other[0].run_ready()
                 if sys.is_finalizing() and self._ready.empty():  # Python has stopped the other threads for good
                     future.finish(error=ConnectionError("Python is shutting down"))
                     return
-                try:
-                    task = self._ready.get(timeout=timeout)
-                except queue.Empty:
-                    continue
-                if task:
-                    task.resume()
+                self.run_next(timeout)
         finally:
             if waiter:
                 waiter.wake = wake
@@ -174,6 +173,10 @@ def wait_briefly(future: Future[Any], seconds: float) -> None:
     done = threading.Event()
     future.add_done_callback(lambda _: done.set())
     done.wait(seconds)
+
+
+def current_scheduler() -> Scheduler:
+    return _scheduler.get()
 
 
 def spawn(work: Work[_Result]) -> Task[_Result]:

@@ -8,27 +8,35 @@ from __future__ import annotations
 
 import _thread
 import ctypes
+import heapq
+import itertools
+import logging
 import queue
 import sys
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from contextvars import Context, copy_context
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
 from stitchfs.runtime import tasks
-from stitchfs.runtime.forking import ForkAware
-from stitchfs.runtime.futures import Cancelled, Task, current_task
+from stitchfs.runtime.forking import ForkAware, on_fork
+from stitchfs.runtime.futures import Cancelled, Future, Task, current_task
 from stitchfs.runtime.system import most_threads
 from stitchfs.runtime.tasks import Scheduler, Work, block_on, gather
+
+logger = logging.getLogger("stitchfs")
 
 _Arguments = ParamSpec("_Arguments")
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _IDLE_SECONDS = 30
+_DEFERRED_SECONDS = 0.1
+_FINALISER_SECONDS = 1.0
 
 
 def start_thread(name: str, target: Callable[[], object]) -> bool:
@@ -46,36 +54,62 @@ def start_thread(name: str, target: Callable[[], object]) -> bool:
     return False
 
 
-class _Background(ForkAware):
-    """The thread that owns what files and filesystems share, such as the append queues. It never blocks."""
+class _Background(Scheduler):
+    """The thread that owns what files and filesystems share, such as the append queues. It waits for no other."""
 
-    def _renew(self) -> None:
-        self.scheduler = Scheduler()
+    def __init__(self) -> None:
+        super().__init__()
+        self.timers: list[tuple[float, int, Callable[[], object]]] = []
+        self.deferred: deque[Callable[[], object]] = deque()
+        self.unawaited: set[Task[None]] = set()
         self._claims: dict[str, int] = {}
-        self._started = False
-        tasks.also_run.clear()
+        self._started = self.is_used = False
         # Collecting its coroutines, at exit or in a forked child, would run their clean-up.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.scheduler))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     @property
     def is_current(self) -> bool:
         return self._claims.get("thread") == threading.get_ident()
 
-    def start(self) -> None:
+    def start_thread(self) -> None:
         if not self._started:
+            self.is_used = True
             self._started = start_thread("stitchfs-background", self._run)
             if not self._started:  # so this caller runs the coroutines while it waits
-                tasks.also_run[threading.get_ident()] = self.scheduler
+                tasks.also_run[threading.get_ident()] = self, 0
+
+    def run_ready(self) -> None:
+        super().run_ready()
+        while self.timers and self.timers[0][0] <= time.monotonic():
+            heapq.heappop(self.timers)[2]()
 
     def _run(self) -> None:
         # Racing or interrupted callers may start several threads. The first to get here is the one.
-        if self._claims.setdefault("thread", me := threading.get_ident()) == me:
-            # The collector can run anybody's finaliser on this thread, and that may wait for one of the coroutines.
-            tasks.also_run[me] = self.scheduler
-            self.scheduler.run_forever()
+        if self._claims.setdefault("thread", me := threading.get_ident()) != me:
+            return
+        # The collector can run anybody's finaliser here, and that may wait for one of the coroutines. They go on only
+        # if it seems to, since the one that it interrupted may be halfway through a change.
+        tasks.also_run[me] = self, _FINALISER_SECONDS
+        while True:
+            try:
+                self.run_next(max(self.timers[0][0] - time.monotonic(), 0) if self.timers else None)
+                self.run_ready()
+            except BaseException:
+                logger.exception("The background thread has met an error, and goes on")
 
 
 _background = _Background()
+_serial = itertools.count()
+_in_finaliser = ContextVar("stitchfs_in_finaliser", default=False)
+
+
+def _renew_background() -> None:
+    global _background
+    _background = _Background()
+    tasks.also_run.clear()
+
+
+on_fork(after_in_child=_renew_background)
 
 
 def in_background(
@@ -85,12 +119,97 @@ def in_background(
 
     It is cancelled with its caller only while the caller waits for it.
     """
-    _background.start()
-    return _background.scheduler.submit(partial(work, *args, **kwargs), Context())
+    _background.start_thread()
+    return _background.submit(partial(work, *args, **kwargs), Context())
+
+
+async def hand_over(
+    work: Callable[_Arguments, Work[None]], *args: _Arguments.args, **kwargs: _Arguments.kwargs
+) -> None:
+    """Run a coroutine function on the background thread, and wait for it. A finaliser on our own threads cannot."""
+    task = in_background(work, *args, **kwargs)
+    if _in_finaliser.get() or (_background.is_current and tasks.current_scheduler() is not _background):
+        _background.unawaited.add(task)
+        task.add_done_callback(_report_unawaited)
+        return
+    try:
+        await task
+    finally:
+        run_deferred()
+
+
+def _report_unawaited(task: Task[None]) -> None:
+    _background.unawaited.discard(task)
+    if task.error:
+        logger.error("A write that a finaliser made has failed: %s", task.error)
+
+
+async def wait_for_unawaited() -> None:
+    while _background.unawaited:
+        with suppress(Exception):
+            await list(_background.unawaited).pop()
+
+
+@contextmanager
+def finalising() -> Iterator[None]:
+    """For a finaliser of ours. On one of our own threads it may have interrupted the work that it would wait for."""
+    token = _in_finaliser.set(threading.current_thread().name.startswith("stitchfs-"))
+    try:
+        yield
+    finally:
+        _in_finaliser.reset(token)
+
+
+def finish_in_background(work: Callable[[], Work[None]], seconds: float | None) -> None:
+    """As the process ends: run `work` there, if there has been any, and wait that long at most."""
+
+    async def run() -> None:
+        if seconds:
+            call_later(seconds, done.finish)
+        try:
+            await work()
+        finally:
+            done.finish()
+
+    if _background.is_used:
+        done: Future[None] = Future()
+        in_background(run)
+        block_on(done)
+        run_deferred()
 
 
 def on_background_thread() -> bool:
     return _background.is_current
+
+
+def call_later(seconds: float, call: Callable[[], object]) -> None:
+    """From the background thread, and on it. The call comes after the coroutines that are ready to run."""
+    heapq.heappush(_background.timers, (time.monotonic() + max(seconds, 0), next(_serial), call))
+
+
+def defer(call: Callable[..., object], *arguments: object) -> None:
+    """From the background thread: have another thread run code of the user's, which may block or wait for this one.
+
+    That is the next caller to stop waiting, so that a warning comes before its call returns, or else the pool.
+    """
+    _background.deferred.append(partial(call, *arguments))
+    call_later(_DEFERRED_SECONDS, lambda: _background.deferred and in_thread(run_deferred))
+
+
+def run_deferred() -> None:
+    while _background.deferred and not _background.is_current:
+        with suppress(IndexError):
+            _background.deferred.popleft()()
+
+
+def _log_elsewhere(record: logging.LogRecord) -> bool:
+    """A handler may be writing to one of our files, and so hold its lock while it waits for the background thread."""
+    if _background.is_current:
+        defer(logger.handle, record)
+    return not _background.is_current
+
+
+logger.addFilter(_log_elsewhere)
 
 
 class _Call(Task[_Result]):

@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from stitchfs.gcs.resources import ObjectInfo
-from stitchfs.ops.write.append_policy import MTIME_KEY
+from stitchfs.ops.write.destinations import MTIME_KEY
 from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.job import Job
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from stitchfs.ops.write.append_policy import MTIME_KEY
+from stitchfs.ops.write.destinations import MTIME_KEY
 from stitchfs.runtime import system
 from stitchfs.runtime.attributes import NO_ATTRIBUTES, Attributes
 from stitchfs.transfer import mtimes

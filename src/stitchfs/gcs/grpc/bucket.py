@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
-from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
 
 from stitchfs import crc32c
 from stitchfs.errors import ConflictError, ObjectChangedError, Refused, failure
-from stitchfs.gcs.bucket import Bucket, Head, OnSent, Page, Piece, Target, UploadSession
+from stitchfs.gcs.bucket import Bucket, CannotCopy, Head, OnSent, Page, Piece, Target, UploadSession
 from stitchfs.gcs.client import Client
-from stitchfs.gcs.grpc.copies import Relay
 from stitchfs.gcs.grpc.ranges import RangeStream, streams
 from stitchfs.gcs.grpc.uploads import SCHEME, StagedUpload
 from stitchfs.gcs.grpc.writer import ObjectWriter
@@ -126,12 +124,8 @@ class ZonalBucket(_RapidReads):
     async def open_session(self, to: Destination, url: str | None = None) -> UploadSession:
         return StagedUpload(self, to, url)
 
-    async def compose(self, to: Destination, sources: Sequence[ObjectInfo], *, delete_sources: bool) -> ObjectInfo:
-        """The sources stay, as they do on any server that ignores the request to delete them."""
-        return await Relay(self, to, sources).run()
-
     async def rewrite(self, source: ObjectPath, to: Destination) -> ObjectInfo:
-        return await _copy_through(self, source, to)
+        raise CannotCopy
 
 
 class AnyBucket(_RapidReads):
@@ -145,14 +139,8 @@ class AnyBucket(_RapidReads):
             return StagedUpload(self, to, url)
         return await self._as_its_kind(to, lambda bucket: bucket.open_session(to, url))
 
-    async def compose(self, to: Destination, sources: Sequence[ObjectInfo], *, delete_sources: bool) -> ObjectInfo:
-        if any(source.rapid for source in sources):
-            return await Relay(self, to, sources).run()
-        return await super().compose(to, sources, delete_sources=delete_sources)
-
     async def rewrite(self, source: ObjectPath, to: Destination) -> ObjectInfo:
         if not self.client.state_of(source.bucket).zonal:
-            doubted = to.attempts.maybe_committed
             try:
                 return await super().rewrite(source, to)
             except Refused as error:  # it does not say which end is zonal
@@ -162,19 +150,18 @@ class AnyBucket(_RapidReads):
                     or await AnyBucket(self.client, source.bucket)._is_zonal(error)
                 ):
                     raise
-            to.attempts.maybe_committed = doubted
-        return await _copy_through(self, source, to)
+            to.attempts.rule_out()
+        raise CannotCopy
 
     async def _as_its_kind(self, to: Destination, write: Callable[[Bucket], Awaitable[_Result]]) -> _Result:
         if not self.state.zonal:
-            doubted = to.attempts.maybe_committed
             try:
                 return await write(JsonBucket(self.client, self.name))
             except Refused as error:
                 if not (_ZONAL_REFUSAL.search(str(error.strerror)) or await self._is_zonal(error)):
                     raise
             self.state.rapid = self.state.zonal = True
-            to.attempts.maybe_committed = doubted  # such a bucket took none of those requests
+            to.attempts.rule_out()  # such a bucket took none of those requests
         return await write(ZonalBucket(self.client, self.name))
 
     async def _is_zonal(self, error: Refused) -> bool:
@@ -183,18 +170,6 @@ class AnyBucket(_RapidReads):
             with suppress(PermissionError, FileNotFoundError, Refused):
                 return str((await self.layout()).get("locationType")).lower() == "zone"
         return False
-
-
-async def _copy_through(bucket: Bucket, source: ObjectPath, to: Destination) -> ObjectInfo:
-    info = await connect(bucket.client, source.bucket).stat(source)
-    if info.rapid and to.attempts.content and to.attempts.content[0] < info.size:
-        info = info.at_size(*to.attempts.content)  # it has grown since the caller looked
-    if info.path == to.path:
-        await bucket.freeze(info)
-    keys = bucket.client.keys
-    encryption = to.encryption or keys.default or keys.require(info)
-    kept = {name: value for name, value in info.settable_fields().items() if name != "storageClass"}
-    return await Relay(bucket, replace(to, fields=to.fields or kept, encryption=encryption), [info]).run()
 
 
 class _HeadArrived(Exception):

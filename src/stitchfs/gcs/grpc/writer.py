@@ -94,8 +94,6 @@ class ObjectWriter:
             self._stream.close()
         self._stream = None
 
-    __del__ = close
-
     async def _attempt(
         self,
         payload: Payload,
@@ -120,10 +118,9 @@ class ObjectWriter:
                 self._absorb()
         except BaseException as error:
             # Only an outright refusal shows that a message had no effect, and it says nothing of earlier ones.
-            refused = isinstance(error, Ended) and error.status != 500 and self._sent <= MESSAGE_SIZE
             if attempts and self._sent:
                 attempts.started = attempts.started or self._client.clock.now()
-                attempts.maybe_committed |= not refused
+                attempts.record(error.status if isinstance(error, Ended) and self._sent <= MESSAGE_SIZE else 0)
             if self._stream:
                 self._stream.cancel()
                 self._absorb()

@@ -161,8 +161,8 @@ class Api(Bucket):
             return response
         finally:
             seconds = time.perf_counter() - started
-            if call.attempts and request.reached_server and is_inconclusive(status):
-                call.attempts.maybe_committed = True
+            if call.attempts and request.reached_server:
+                call.attempts.record(status)
             if request.hedged:
                 metrics.count(client.metrics, "hedges")
             metrics.record_request(client.metrics, call.operation, seconds, request.sent, request.received)
@@ -176,11 +176,6 @@ def parse_json(response: Response, subject: object) -> Json:
     except ValueError:
         raise failure(OSError, subject, "The reply is not JSON: is the endpoint Cloud Storage?") from None
     return parsed
-
-
-def is_inconclusive(status: int) -> bool:
-    """Whether a write that ended so may have been committed all the same. 0 stands for no reply."""
-    return status in (0, 408) or (status >= 500 and status != 501)
 
 
 def once() -> tuple[str]:

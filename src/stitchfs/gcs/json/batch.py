@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from stitchfs.errors import UnknownOutcomeError, failure
 from stitchfs.gcs.bucket import Deletion
-from stitchfs.gcs.json.api import Api, Call, is_inconclusive, object_route, once
+from stitchfs.gcs.json.api import Api, Call, object_route, once
 from stitchfs.gcs.resources import Attempts, Json
 from stitchfs.http.messages import Headers, Response, Transient
 from stitchfs.http.payload import Payload
@@ -18,6 +18,7 @@ _PART = re.compile(rb"^HTTP/1\.[01] (\d{3}).*?(?:\r?\n\r?\n(.*))?\Z", re.MULTILI
 
 class DeleteCalls(Api):
     async def delete(self, deletions: Sequence[Deletion]) -> list[OSError | None]:
+        await self.wait_for_appends(*(deletion.path for deletion in deletions))
         if len(deletions) == 1:
             return [await self._delete_one(deletions[0])]
 
@@ -33,13 +34,13 @@ class DeleteCalls(Api):
                         errors[index] = await self._delete_one(deletion)
                     break
                 if len(replies := _replies(response)) != len(pending):
-                    whole.maybe_committed = True
+                    whole.record_unclear()
                     raise Transient(f"a batch of {len(pending)} calls got {len(replies)} replies")
                 for index, reply in zip(list(pending), replies, strict=True):
                     refusal = self.refusal(reply, pending[index].path) if reply.status >= 300 else None
                     if isinstance(refusal, Transient):
                         fault = refusal
-                        pending[index].attempts.maybe_committed |= is_inconclusive(reply.status)
+                        pending[index].attempts.record(reply.status)
                     # A token can expire in the middle of a batch. The rest, sent by themselves, have it replaced.
                     elif reply.status != 401 or _all_rejected(response):
                         errors[index] = refusal if isinstance(refusal, OSError) else None
@@ -49,7 +50,8 @@ class DeleteCalls(Api):
             except Transient as transient:
                 fault = transient
             for index, deletion in list(pending.items()):
-                deletion.attempts.maybe_committed |= whole.maybe_committed
+                if whole.maybe_committed:
+                    deletion.attempts.record_unclear()
                 if deletion.attempts.maybe_committed and not deletion.repeatable:
                     errors[index] = failure(UnknownOutcomeError, pending.pop(index).path, str(fault))
             if fault and pending:

@@ -49,6 +49,8 @@ class BucketCalls(Api):
         await self._remove(Call(operation, "DELETE", self._folder_route(folder, managed), folder))
 
     async def rename_folder(self, source: ObjectPath, target: ObjectPath, attempts: Attempts) -> None:
+        await self.wait_for_appends(under=source)
+        await self.wait_for_appends(under=target)
         route = f"{self._folder_route(source)}/renameTo/folders/{escape(target.key)}"
         operation = await self.json(Call("rename_folder", "POST", route, source, body=Payload(), attempts=attempts))
         route = f"{bucket_route(self.name)}/operations/{escape(operation['name'].rpartition('/')[2])}"

@@ -64,6 +64,7 @@ class KeyedCalls(Api):
         return await self._stat(path, None)
 
     async def _stat(self, path: ObjectPath, key: CustomerKey | None) -> tuple[ObjectInfo, Response]:
+        await self.wait_for_appends(path)
         query = {"generation": path.generation, "projection": "full"}
         response = await self.send(Call("stat", "GET", object_route(path), path, query, key=key))
         return ObjectInfo(path.bucket, parse_json(response, path)), response

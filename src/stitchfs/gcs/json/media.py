@@ -27,6 +27,7 @@ _ENDLESS = 2**63
 
 class MediaCalls(ObjectCalls):
     async def read(self, path: ObjectPath, start: int, end: int | None, begin: Callable[[Head], Target]) -> Piece:
+        await self.wait_for_appends(path)
         return await self.decrypting(path, lambda key: _Read(self, path, start, end, begin).run(key))
 
     def media_url(self, path: ObjectPath) -> str:

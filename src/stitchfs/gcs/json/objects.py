@@ -25,6 +25,7 @@ class ObjectCalls(KeyedCalls):
         return info, reply_time(response.headers.get("date", ""))
 
     async def list_page(self, prefix: ObjectPath, query: Json) -> Page:
+        await self.wait_for_appends(under=prefix, lists=True)
         query = {"prefix": prefix.key or None, "prettyPrint": False, **query}
         if query.get("versions") or query.get("softDeleted"):
             query["projection"] = "full"
@@ -34,10 +35,12 @@ class ObjectCalls(KeyedCalls):
         return Page(items, page.get("prefixes") or [], page.get("nextPageToken") or None, date)
 
     async def patch(self, path: ObjectPath, fields: Json) -> ObjectInfo:
+        await self.wait_for_appends(path)
         query = {"generation": path.generation}
         return await self._object(Call("patch", "PATCH", object_route(path), path, query, fields, once()))
 
     async def compose(self, to: Destination, sources: Sequence[ObjectInfo], *, delete_sources: bool) -> ObjectInfo:
+        await self.wait_for_appends(to.path)
         body: Json = {
             "destination": _without_contexts(to),
             "sourceObjects": [{"name": source.key, "generation": source.generation} for source in sources],
@@ -49,6 +52,7 @@ class ObjectCalls(KeyedCalls):
         return self.client.keys.note(to.result(await self.json(self.encrypting(call, to))))
 
     async def rewrite(self, source: ObjectPath, to: Destination) -> ObjectInfo:
+        await self.wait_for_appends(source, to.path)
         route = f"{object_route(source)}/rewriteTo/b/{self.name}/o/{escape(to.path.key)}"
         query = to.query(acl="destinationPredefinedAcl")
         query |= {"sourceGeneration": source.generation, "maxBytesRewrittenPerCall": _BYTES_PER_REWRITE}
@@ -66,6 +70,7 @@ class ObjectCalls(KeyedCalls):
         return await self.decrypting(source, send)
 
     async def move(self, source: ObjectInfo, to: Destination) -> ObjectInfo:
+        await self.wait_for_appends(source.path, to.path)
         route = f"{object_route(source.path)}/moveTo/o/{escape(to.path.key)}"
         query: Json = {"ifSourceGenerationMatch": source.generation, "ifGenerationMatch": to.if_generation}
         query["ifMetagenerationMatch"] = to.if_metageneration

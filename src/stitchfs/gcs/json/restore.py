@@ -8,6 +8,7 @@ from stitchfs.http.payload import Payload
 
 class RestoreCalls(Api):
     async def restore(self, source: ObjectInfo, to: Destination) -> ObjectInfo:
+        await self.wait_for_appends(to.path)
         query = {
             "generation": source.generation,
             "restoreToken": source.resource.get("restoreToken"),  # in a hierarchical bucket, the two can be ambiguous

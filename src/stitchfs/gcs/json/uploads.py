@@ -21,6 +21,7 @@ from stitchfs.runtime.futures import shielded
 
 class UploadCalls(KeyedCalls):
     async def insert(self, to: Destination, payload: Payload, on_sent: OnSent | None = None) -> ObjectInfo:
+        await self.wait_for_appends(to.path)
         boundary, crc = unique_hex(), await payload.checksum()
         to.attempts.content = payload.size, crc
         resource = json.dumps({**to.resource(), "name": to.path.key, "crc32c": crc32c.encode(crc)})
@@ -76,6 +77,7 @@ class _Session:
         await self._persist(payload, start, None, on_sent)
 
     async def finish(self, payload: Payload, start: int, crc: int, on_sent: OnSent | None = None) -> ObjectInfo:
+        await self._api.wait_for_appends(self._to.path)
         await self._persist(payload, start, crc, on_sent)
         assert self._result is not None
         return self._result

@@ -76,7 +76,7 @@ def is_committed(
     if decided is Outcome.UNKNOWN and to.attempts.maybe_committed:
         raise unknown(to.path, "the object does not show whether it was", error) from error
     if decided is Outcome.LOST_RACE:
-        to.attempts.maybe_committed = False
+        to.attempts.rule_out()
     return decided is Outcome.COMMITTED
 
 
@@ -101,6 +101,11 @@ async def verify(store: Store, result: ObjectInfo, content: Content, path: Objec
 def unknown(path: ObjectPath, why: str, last: OSError | None) -> OSError:
     cause = f"A request got no clear reply and may have taken effect, but {why}"
     return failure(UnknownOutcomeError, path, f"{cause}. Last error: {last.strerror}" if last else cause)
+
+
+def is_unknowable(error: Exception | None) -> bool:
+    """Whether no later look can tell if the write was committed."""
+    return isinstance(error, UnknownOutcomeError) and not error.__cause__
 
 
 def conflict(to: Destination) -> OSError:

@@ -5,31 +5,22 @@ from __future__ import annotations
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
-from stitchfs.errors import ConflictError, ObjectChangedError, UnknownOutcomeError, failure
+from stitchfs.errors import ObjectChangedError, UnknownOutcomeError, failure
 from stitchfs.gcs.bucket import MAX_COMPOSE_SOURCES, OnSent
 from stitchfs.gcs.resources import Destination, ObjectInfo, joined
 from stitchfs.http.congestion import StreamLimit
 from stitchfs.http.payload import Payload
-from stitchfs.ops.journal import Journal
-from stitchfs.ops.progress import Meter
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing
-from stitchfs.ops.write.temporaries import Temporaries, is_reserved
+from stitchfs.ops.write.temporaries import Temporaries
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import gather
-
-PART_SIZE = 8 * 2**20
-_LARGEST_PART = 64 * 2**20
-
-
-def part_size(total: int) -> int:
-    """Few enough parts for one compose, as long as a failed one is cheap to send again."""
-    return max(PART_SIZE, min(-(-total // MAX_COMPOSE_SOURCES), _LARGEST_PART))
 
 
 async def compose(store: Store, to: Destination, sources: Sequence[ObjectInfo], *, consume: bool) -> ObjectInfo:
     content = to.attempts.content = joined(sources)
     result = await store.bucket(to.path).compose(to, sources, delete_sources=consume)
+    to.attempts.record_unclear()  # should the check be cut short, the caller will not hear that it was committed
     return await committing.verify(store, result, content, to.path, "its parts")
 
 
@@ -45,41 +36,13 @@ class Parts:
         self._streams = StreamLimit()
         self._result = result
 
-    async def upload(
-        self, payload: Payload, path: ObjectPath | None = None, on_sent: OnSent | None = None
-    ) -> ObjectInfo:
-        to = self._destination(path or self.temporaries.new())
+    async def upload(self, payload: Payload, path: ObjectPath, on_sent: OnSent | None) -> ObjectInfo:
+        to = self._destination(path)
         try:
             return await self._create(to, self._bucket.insert(to, payload, on_sent))
         except PermissionError as error:
             advice = f"it was for the temporary object {to.path.key!r}, which temp_prefix= can move"
             raise failure(PermissionError, to.path, f"{error.strerror}; {advice}") from None
-
-    async def upload_all(self, payload: Payload, meter: Meter, journal: Journal | None = None) -> list[ObjectInfo]:
-        step = part_size(payload.size)
-        earlier = {
-            record["start"]: record["part"]
-            for record in (journal.records if journal else ())
-            if record.get("size") == step and is_reserved(record.get("part", ""))
-        }
-
-        async def send(start: int) -> ObjectInfo:
-            part, on_sent = payload.slice(start, start + step), meter.stream(start)
-            if start in earlier:
-                path = self.temporaries.adopt(earlier[start])
-                found = await self._bucket.stat_if_exists(path)
-                if found and found.holds(part.size, await part.checksum()):
-                    if on_sent:
-                        on_sent(part.size)
-                    return self.temporaries.created(found)
-                if not found:
-                    return await self.upload(part, path, on_sent)
-            path = self.temporaries.new()
-            if journal:
-                journal.record(start=start, size=step, part=path.key)
-            return await self.upload(part, path, on_sent)
-
-        return await gather(send, range(0, payload.size, step), self._store.options.concurrency)
 
     async def fold(self, parts: list[ObjectInfo], at_most: int) -> None:
         """Join neighbours until few enough are left. After a failure, the list still holds every byte."""
@@ -113,8 +76,6 @@ class Parts:
         try:
             info = await sending
         except OSError as error:
-            # Nobody else knows the name, so whatever has it is from an earlier call of ours.
-            to.attempts.maybe_committed |= isinstance(error, ConflictError)
             try:
                 ours = await committing.recover(self._store, to, error)
             except UnknownOutcomeError as unknown:  # of a part only: the user's object is untouched

@@ -8,11 +8,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, Refused, failure
-from stitchfs.gcs.bucket import changed
+from stitchfs.gcs.bucket import CannotCopy, changed
 from stitchfs.gcs.keyring import can_compose
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import append_policy, commits, committing, deleting, destinations, outcome
+from stitchfs.ops.write import commits, committing, deleting, destinations, outcome, upload
 from stitchfs.ops.write.composite import Parts
 from stitchfs.ops.write.outcome import Outcome, Write
 from stitchfs.options import WriteOptions
@@ -51,7 +51,7 @@ async def copy(
         if listed and same_object:
             to = destinations.inheriting(to, listed, store.client.keys)
         to.attempts.content = (listed.size, listed.crc) if listed else None
-        result = await committing.commit(store, to, store.bucket(target).rewrite(path, to))
+        result = await committing.commit(store, to, _rewrite(store, path, to))
     except FileNotFoundError:
         if isinstance(source, ObjectInfo) and not await store.bucket(path).stat_if_exists(path):
             raise changed(path) from None
@@ -59,6 +59,20 @@ async def copy(
     if not listed or listed.unfinalized:  # whose checksum may lag. Its bytes were checked on their way through
         return result
     return await committing.verify(store, result, (listed.size, listed.crc), target, str(path))
+
+
+async def _rewrite(store: Store, source: ObjectPath, to: Destination) -> ObjectInfo:
+    """As `Bucket.rewrite`, or through this machine if either bucket is zonal."""
+    with suppress(CannotCopy):
+        return await store.bucket(to.path).rewrite(source, to)
+    info = await store.bucket(source).stat(source)
+    if info.rapid and to.attempts.content and to.attempts.content[0] < info.size:
+        info = info.at_size(*to.attempts.content)  # it has grown since the caller looked
+    if info.path == to.path:
+        await store.bucket(source).freeze(info)
+    encryption = to.encryption or store.client.keys.default or store.client.keys.require(info)
+    kept = {name: value for name, value in info.settable_fields().items() if name != "storageClass"}
+    return await upload.concatenate(store, replace(to, fields=to.fields or kept, encryption=encryption), [info])
 
 
 async def move(store: Store, source: ObjectInfo, target: ObjectPath, options: WriteOptions) -> ObjectInfo:
@@ -116,7 +130,7 @@ async def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, opt
         # Merging an object into itself must not happen twice, nor undo another writer's change.
         if options.if_generation_match not in (None, own.generation):
             raise committing.conflict(Destination(target, if_generation=options.if_generation_match))
-        kept = append_policy.carried_over(own, dict(options.fields), datetime.now(UTC))
+        kept = destinations.carried_over(own, dict(options.fields), datetime.now(UTC))
         kept.pop("contentEncoding", None)  # which depends on all the sources
         options = replace(
             options,
@@ -136,7 +150,9 @@ async def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, opt
         to = destinations.inheriting(to, own, store.client.keys)
     parts = Parts(store, replace(to, fields={"storageClass": infos[0].storage_class}), consume=False)
     try:
-        return await committing.commit(store, to, parts.commit(to, infos))
+        # A zonal bucket has no compose.
+        joining = upload.concatenate(store, to, infos) if infos[0].rapid else parts.commit(to, infos)
+        return await committing.commit(store, to, joining)
     except ObjectChangedError:
         if own:  # compose reports a replaced source before it tests the precondition
             raise failure(ConflictError, target, "A source of the merge has changed since it was read") from None

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import mimetypes
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from stitchfs.gcs.keyring import Keyring
 from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.ops.write import commits
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
+
+MTIME_KEY = "goog-reserved-file-mtime"
 
 _UNKNOWN = "application/octet-stream"
 _COMPRESSED = {"gzip": "application/gzip", "bzip2": "application/x-bzip2", "xz": "application/x-xz"}
@@ -53,3 +56,11 @@ def inheriting(to: Destination, base: ObjectInfo, keys: Keyring) -> Destination:
     """
     fields = {"storageClass": base.storage_class, **to.fields}
     return replace(to, fields=fields, acl=to.acl or base.acl, encryption=keys.for_update(base, to.encryption))
+
+
+def carried_over(base: ObjectInfo, given: Json, now: datetime) -> Json:
+    """The old fields under any that the writer gave, with other tools' modification times refreshed."""
+    moment = now.astimezone(UTC).isoformat().replace("+00:00", "Z")
+    times = {MTIME_KEY: str(int(now.timestamp())), "mtime": moment, "gcsfuse_mtime": moment}
+    metadata = {key: times.get(key, value) for key, value in base.metadata.items()}
+    return {**base.settable_fields(), **given, "metadata": {**metadata, **given.get("metadata", {})}}

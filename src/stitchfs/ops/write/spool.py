@@ -29,6 +29,12 @@ class Spool:
         self._memory += data
         self.size += len(data)
 
+    def keep(self, data: bytes) -> None:
+        """As `write`, for bytes that were taken earlier and so cannot be refused."""
+        self._memory += data
+        self.size += len(data)
+        self._account.hold(max(self._account.held, len(self._memory)))
+
     def payload(self) -> Payload:
         on_disk = [FileSpan(self._disk.file.fileno(), "", 0, self.size - len(self._memory))] if self._disk else []
         return Payload([*on_disk, bytes(self._memory)])

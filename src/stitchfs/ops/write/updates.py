@@ -11,14 +11,13 @@ from stitchfs.errors import ConflictError, ObjectChangedError, failure
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.messages import Transient
 from stitchfs.http.payload import FileSpan, Payload
-from stitchfs.ops.namespace import tree
 from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.read.targets import TemporaryTarget
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import append_policy, commits, committing, destinations, upload
+from stitchfs.ops.write import commits, committing, destinations, upload
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.threads import hand_over
 
 
 class Staging:
@@ -29,22 +28,25 @@ class Staging:
         self._options = options
         self._inherit = mode in "ra"
         self._unanswered: list[Destination] = []  # failed syncs over `info` that may have been committed, or may yet
-        retries = store.client.retries(path)
+
+    @classmethod
+    async def open(cls, store: Store, path: ObjectPath, options: WriteOptions, mode: str) -> Staging:
+        staging, retries = cls(store, path, options, mode), store.client.retries(path)
         while True:
             try:
-                self._open(mode)
-                return
+                await staging._download(mode)
+                return staging
             except ObjectChangedError:  # nothing has been read yet, so the newer object will do
                 try:
-                    block_on(retries.wait(Transient("the object changes faster than it can be read")))
+                    await retries.wait(Transient("the object changes faster than it can be read"))
                 except TimeoutError as error:
                     raise failure(ConflictError, path, str(error.strerror)) from None
 
-    def _open(self, mode: str) -> None:
+    async def _download(self, mode: str) -> None:
         store, path, options = self._store, self._path, self._options
-        self.info = base = block_on(store.bucket(path).stat_if_exists(path))
+        self.info = base = await store.bucket(path).stat_if_exists(path)
         if base is None and mode == "r":
-            raise tree.not_found(path)
+            raise failure(FileNotFoundError, path, "No such file or directory")
         if options.if_generation_match not in (None, base.generation if base else 0):
             raise committing.conflict(Destination(path, if_generation=options.if_generation_match))
         if base and self._inherit and base.gzip and not options.raw:
@@ -54,42 +56,59 @@ class Staging:
         self.file = self.target.file
         try:
             if base and self._inherit:
-                block_on(Snapshot.of(store, base).fill(self.target))
+                await Snapshot.of(store, base).fill(self.target)
         except BaseException:
             self.file.close()
             raise
         self.changed = not (base and self._inherit)
 
-    def sync(self) -> None:
+    async def sync(self) -> None:
+        await hand_over(self._sync)  # where no interrupt can come between a commit and our note of it
+
+    async def close(self) -> None:
+        await hand_over(self._close)
+
+    async def discard(self) -> None:
+        self.file.close()
+
+    async def _close(self) -> None:
+        try:
+            await self._sync()
+        except Exception:
+            self.file.close()
+            raise
+        self.file.close()
+
+    async def _sync(self) -> None:
         if not self.changed:
             return
-        self._adopt_earlier_sync()
+        await self._adopt_earlier_sync()
         try:
-            self.info = self._upload()
+            self.info = await self._upload()
         except (ConflictError, FileExistsError) as error:
-            if self._adopt_earlier_sync():  # it was committed late
-                self.sync()
+            if await self._adopt_earlier_sync():  # it was committed late
+                await self._sync()
                 return
             if isinstance(error, ConflictError) or self._options.if_generation_match == 0:
                 raise
             raise failure(ConflictError, self._path, "Another writer created the object meanwhile") from None
         self.changed, self._inherit, self._unanswered = False, True, []
 
-    def _adopt_earlier_sync(self) -> bool:
+    async def _adopt_earlier_sync(self) -> bool:
         """Build on a sync that failed but was committed, rather than take it for another writer's change."""
         for to in self._unanswered:
-            if live := block_on(committing.recover(self._store, to)):
+            if live := await committing.recover(self._store, to):
                 self.info, self._inherit, self._unanswered = commits.as_committed(live, to), True, []
                 return True
         return False
 
-    def _upload(self) -> ObjectInfo:
+    async def _upload(self) -> ObjectInfo:
         base, options = self.info, self._options
         if base and self._inherit:
-            block_on(self._store.bucket(self._path).freeze(base))
+            await self._store.bucket(self._path).freeze(base)
             options = replace(
                 options,
-                fields=append_policy.carried_over(base, dict(options.fields), datetime.now(UTC)),
+                fields=destinations.carried_over(base, dict(options.fields), datetime.now(UTC)),
                 if_metageneration_match=base.metageneration,
             )
         options = replace(options, if_generation_match=base.generation if base else 0)
@@ -99,14 +118,9 @@ class Staging:
         if base and self._inherit:
             to = destinations.inheriting(to, base, self._store.client.keys)
         try:
-            return block_on(upload.to_destination(self._store, to, payload, options.parallel_uploads))
+            return await committing.commit(
+                self._store, to, upload.send(self._store, to, payload, options.parallel_uploads)
+            )
         finally:
             if to.attempts.maybe_committed:
                 self._unanswered.append(to)
-
-    def close(self) -> None:
-        with self.file:
-            self.sync()
-
-    def discard(self) -> None:
-        self.file.close()

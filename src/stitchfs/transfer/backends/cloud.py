@@ -19,9 +19,7 @@ from stitchfs.ops.namespace import delete, directories, globbing, remnants, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import deleting, destinations
-from stitchfs.ops.write.spool import Spool
-from stitchfs.ops.write.streaming import Stream
+from stitchfs.ops.write import deleting
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.attributes import NO_ATTRIBUTES, Attributes
@@ -149,17 +147,16 @@ class Cloud(Backend):
             yield job.gather
             return
         path, options = path_of(name), with_attributes(job.write, attributes)
-        if job.append:  # whole or not at all, and a conflict means sending the bytes again
-            with delaying_forks():
-                from stitchfs.ops.write import append  # other copies start faster without it
+        with delaying_forks():
+            from stitchfs.ops.append.writer import Writer  # other copies start faster without it
 
-            with closing(Spool()) as spool:
-                yield spool.write
-                append.append(self.store, path, options, spool.payload())
-            return
-        with closing(Stream(self.store, destinations.plan(path, options), parallel=options.parallel_uploads)) as stream:
-            yield stream.write
-            stream.publish()
+        writer = block_on(Writer.open(self.store, path, options, appending=job.append))
+        try:
+            yield lambda data: writer.offer(data) or block_on(writer.write(data))
+            block_on(writer.close())
+        except BaseException:
+            block_on(writer.discard())
+            raise
 
     def make_folder(self, name: str) -> None:
         if (path := path_of(name)).key:

@@ -6,8 +6,9 @@ from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
 
-from stitchfs.ops.write import append
+from stitchfs.ops.append.writer import append
 from stitchfs.ops.write.spool import Spool
+from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer.backends.cloud import Cloud, path_of
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan.steps import LISTED, Result, Status, Step, failed
@@ -32,7 +33,7 @@ def append_all(
             yield Result(Status.IGNORED, None, reason=why)
         elif read and not job.dry_run:
             try:
-                append.append(cloud.store, path_of(name), job.write, spool.payload())
+                block_on(append(cloud.store, path_of(name), job.write, spool.payload()))
             except (OSError, ValueError) as error:
                 read = [failed(error, result.source, result.destination) for result in read]
     yield from read

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from stitchfs import ConflictError
-from stitchfs.ops.write import append_policy, commits, committing
-from stitchfs.ops.write.group import policy, queue
-from stitchfs.ops.write.group.record import Queue, Record, tail_id
-from stitchfs.ops.write.group.tail import QueuedTail
+from stitchfs.ops.append.group import leader, policy, queue
+from stitchfs.ops.append.group.record import Queue, Record, tail_id
+from stitchfs.ops.append.group.tail import QueuedTail
+from stitchfs.ops.write import commits, committing
 from tests import simulation
 
 
@@ -35,14 +35,14 @@ def test_a_seed_repeats():
 
 
 def no_precondition(patch):
-    real, compose = append_policy.destination, simulation.Process.compose
+    real, compose = leader.destination, simulation.Process.compose
 
     async def onto_whatever_is_live(self, to, sources, **options):
         if to.path == simulation.LOG and (live := await self.stat_if_exists(to.path)):
             sources = [live, *sources[1:]]
         return await compose(self, to, sources, **options)
 
-    patch(append_policy, "destination", lambda *args: replace(real(*args), if_generation=None, if_metageneration=None))
+    patch(leader, "destination", lambda *args: replace(real(*args), if_generation=None, if_metageneration=None))
     patch(simulation.Process, "compose", onto_whatever_is_live)
     patch(committing, "verify", lambda store, result, *_: _just(result))
 

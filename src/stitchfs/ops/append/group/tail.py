@@ -10,12 +10,12 @@ from stitchfs.gcs.bucket import SessionLost, UploadSession
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import jitter
+from stitchfs.ops.append.group import policy, queue
+from stitchfs.ops.append.group.leader import Leader
+from stitchfs.ops.append.group.policy import Fate
+from stitchfs.ops.append.group.record import Record, tail_id
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import commits
-from stitchfs.ops.write.group import policy, queue
-from stitchfs.ops.write.group.leader import Leader
-from stitchfs.ops.write.group.policy import Fate
-from stitchfs.ops.write.group.record import Record, tail_id
 from stitchfs.ops.write.temporaries import Temporaries
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
@@ -112,13 +112,13 @@ class QueuedTail:
                 if missed:  # and not merged since, as the look in between has shown
                     raise self._unknown("they were deleted from it, or the object's class or key has changed")
                 missed = True
-            elif waited > self._store.client.timeout:
-                raise self._unknown(f"nothing has been appended from it for {self._store.client.timeout:g} s")
-            elif waited >= policy.takeover_delay(rank) and (led := await self._lead(live, record, listed)):
+            elif waited > (timeout := self._store.client.timeout):
+                raise self._unknown(f"nothing has been appended from it for {timeout:g} s")
+            elif waited >= policy.takeover_delay(rank, timeout) and (led := await self._lead(live, record, listed)):
                 live = led
                 continue
             else:
-                await self._clock.sleep(policy.pause(rank, looks) * jitter(0.85, 1.15))
+                await self._clock.sleep(min(policy.pause(rank, looks), timeout / 4) * jitter(0.85, 1.15))
                 looks += 1
             live = await self._bucket.stat_if_exists(self._path)
         if not live or fate is Fate.UNKNOWN:
@@ -130,7 +130,7 @@ class QueuedTail:
         page = await queue.sample_queue(self._store, self._prefix)
         if page.token and self._tail:
             rank = policy.estimated_rank(self._tail, live, record, page.items)
-            if waited < policy.takeover_delay(rank):
+            if waited < policy.takeover_delay(rank, self._store.client.timeout):
                 return rank, []
         listed = await queue.list_queue(self._store, self._prefix, page)
         waiting = map(tail_id, policy.pending(live, record, listed))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stitchfs.ops.write import append_policy
+from stitchfs.ops.append import policy as append_policy
 from tests.support import KiB, MiB
 
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from stitchfs import UnknownOutcomeError
-from stitchfs.ops.write import batching
+from stitchfs.ops.append import queue
 from stitchfs.testing import Fault
 from tests.support import connect, eventually, ops, python, temporaries
 
@@ -18,7 +18,8 @@ COMMIT = {"rewrite": "upload", "auto": "upload", "compose": "compose", "group": 
 
 
 def waiting():
-    return sum(len(line.waiting) for lines in list(batching._queues._queues.values()) for line in lines)
+    lines = list(queue._queues.values())
+    return sum(bool(ticket.waiters and not ticket.batch) for line in lines for ticket in list(line._tickets))
 
 
 def commits(server):
@@ -48,10 +49,10 @@ class Line:
 
 @pytest.fixture
 def pool(monkeypatch):
-    monkeypatch.setattr(batching, "_LONGEST_WAIT", 6000)
+    monkeypatch.setattr(queue, "_LONGEST_WAIT", 6000)
     with ThreadPoolExecutor(70) as pool:
         yield pool
-    eventually(lambda: not batching._queues._queues)
+    eventually(lambda: not queue._queues)
 
 
 def written(fs, data, mode):
@@ -160,12 +161,11 @@ def test_a_batch_that_lands_late_is_not_sent_again_by_a_caller(server, pool):
     for file in files:
         line.add(file.sync)
 
-    server.inject(Fault("status", op="batch", status=403, times=None))
-    server.inject(Fault("status", op="delete", status=403, times=None))  # so that the late request finds its tail
     server.before("stat", lambda: server.before("compose", lambda: late.wait(60)))
     server.before("stat", lambda: server.inject(Fault("reset", op="compose", times=None, skip=1)))
     assert line.go() == [None, TimeoutError, TimeoutError]
     server.clear_faults()
+    server.inject(Fault("status", op="delete", status=403, times=None))  # so that the late request finds its tail
     server.before("compose", lambda: (late.set(), eventually(lambda: server.get("bkt/f") == b"01ab")))
     for file in files:
         file.close()
@@ -205,19 +205,20 @@ def test_ctrl_c_in_the_first_caller_leaves_the_line_to_go_on(server):
     server.inject(Fault("stall", op="upload"))
     code = f"""
         import os, threading, time, stitchfs
-        from stitchfs.ops.write import batching
-        batching._LONGEST_WAIT, fs = 6000, stitchfs.GCSFileSystem()
+        from stitchfs.ops.append import queue
+        queue._LONGEST_WAIT, fs = 6000, stitchfs.GCSFileSystem()
 
         def line():
-            while not (lines := list(batching._queues._queues.values())):
+            while not (tickets := [ticket for line in list(queue._queues.values()) for ticket in list(line._tickets)]):
                 time.sleep(0.01)
-            return lines[0][0]
+            return tickets
 
         def others():
-            line()
+            while not line()[0].batch:
+                time.sleep(0.01)
             threads = [threading.Thread(target=fs.append, args=("bkt/f", b"x")) for _ in range(5)]
             [thread.start() for thread in threads]
-            while len(line().waiting) < 5 or fs.metrics["requests"] < 6:
+            while len(line()) < 6:
                 time.sleep(0.01)
             time.sleep(0.5)
             if not (child := os.fork()):  # neither waits for the parent's line nor commits its bytes

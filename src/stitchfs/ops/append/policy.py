@@ -9,8 +9,6 @@ from stitchfs.ops.write.temporaries import STANDARD_CLASSES, traps_temporaries
 from stitchfs.options import AppendMode, WriteOptions
 from stitchfs.paths import ObjectPath
 
-MTIME_KEY = "goog-reserved-file-mtime"
-
 # Below this, moving the object down and up again takes less time than compose's extra requests.
 COMPOSE_FROM = 2 * 2**20
 # A smaller object that is rewritten often leaves many generations to be billed. A tiny one's cost less than compose.
@@ -56,7 +54,9 @@ def destination(
     path: ObjectPath, options: WriteOptions, base: ObjectInfo | None, given: Json, keys: Keyring, commit: str
 ) -> Destination:
     """The generation after `base`, signed by `commit`, and allowed only while `base` is live and unchanged."""
-    fields = carried_over(base, given, datetime.now(UTC)) if base else destinations.new_fields(path, options)
+    fields = (
+        destinations.carried_over(base, given, datetime.now(UTC)) if base else destinations.new_fields(path, options)
+    )
     generation = base.generation if base else 0
     fields["metadata"] = commits.recorded(fields.get("metadata", {}), generation, commit)
     metageneration = base.metageneration if base else None
@@ -65,11 +65,3 @@ def destination(
     key, acl = options.kms_key_name, options.acl
     to = Destination(path, fields, key, acl, generation, metageneration, appendable=True, busy_is_conflict=can_join)
     return destinations.inheriting(to, base, keys) if base else to
-
-
-def carried_over(base: ObjectInfo, given: Json, now: datetime) -> Json:
-    """The old fields under any that the writer gave, with other tools' modification times refreshed."""
-    moment = now.astimezone(UTC).isoformat().replace("+00:00", "Z")
-    times = {MTIME_KEY: str(int(now.timestamp())), "mtime": moment, "gcsfuse_mtime": moment}
-    metadata = {key: times.get(key, value) for key, value in base.metadata.items()}
-    return {**base.settable_fields(), **given, "metadata": {**metadata, **given.get("metadata", {})}}

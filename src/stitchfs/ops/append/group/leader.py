@@ -8,10 +8,11 @@ from dataclasses import replace
 from stitchfs import metrics
 from stitchfs.errors import ConflictError
 from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.ops.append.group import policy
+from stitchfs.ops.append.group.record import Record
+from stitchfs.ops.append.policy import destination
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import append_policy, commits, committing, composite
-from stitchfs.ops.write.group import policy
-from stitchfs.ops.write.group.record import Record
+from stitchfs.ops.write import commits, committing, composite
 from stitchfs.options import WriteOptions
 from stitchfs.options.writing import QUEUE_KEY
 from stitchfs.paths import ObjectPath
@@ -55,7 +56,7 @@ class Leader:
 
     async def _compose(self, base: ObjectInfo, record: Record, tails: list[ObjectInfo]) -> ObjectInfo | None:
         store, commit, fields = self._store, commits.new_group_id(), {"metadata": {QUEUE_KEY: str(record)}}
-        to = append_policy.destination(base.path, self._options, base, fields, store.client.keys, commit)
+        to = destination(base.path, self._options, base, fields, store.client.keys, commit)
         to = replace(to, encryption=store.client.keys.require(base) or base.kms_key_name)  # as the tails have
         sources = [await committing.with_checksum(store, source) for source in (base, *tails)]
         self._sent.append((base.generation, commit, record))

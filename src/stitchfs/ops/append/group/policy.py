@@ -12,8 +12,8 @@ from datetime import datetime
 from enum import Enum, auto
 
 from stitchfs.gcs.resources import ObjectInfo
+from stitchfs.ops.append.group.record import ID_DIGITS, Queue, Record, tail_id
 from stitchfs.ops.write import commits
-from stitchfs.ops.write.group.record import ID_DIGITS, Queue, Record, tail_id
 from stitchfs.ops.write.temporaries import is_reserved
 from stitchfs.options import WriteOptions
 from stitchfs.options.writing import MAX_METADATA_BYTES, RESERVED_KEYS, metadata_size
@@ -105,9 +105,12 @@ def batch(live: ObjectInfo, record: Record, listed: Sequence[ObjectInfo], now: f
     return Batch(tails, Record(record.queue, merged), old if len(tails) < len(waiting) else [])
 
 
-def takeover_delay(rank: int) -> float:
-    """How long a writer with `rank` others ahead of it lets the record stand still before it leads."""
-    return 2 + math.log2(rank) / 2 if rank else 0
+def takeover_delay(rank: int, timeout: float) -> float:
+    """How long a writer with `rank` others ahead of it lets the record stand still before it leads.
+
+    Those ahead may all be dead, so it must lead well before its `timeout`.
+    """
+    return min(2 + math.log2(rank) / 2, timeout / 3) if rank else 0
 
 
 def pause(rank: int, looks: int) -> float:

@@ -1,0 +1,40 @@
+"""Publishing what was left for later, before the process ends."""
+
+from __future__ import annotations
+
+from stitchfs.ops.append import queue
+from stitchfs.runtime import exiting, sigterm
+from stitchfs.runtime.forking import on_fork
+from stitchfs.runtime.threads import finish_in_background, wait_for_unawaited
+
+_SIGTERM_SECONDS = 5.0  # orchestrators send SIGKILL after 10 or more
+
+_finishing: set[object] = set()
+on_fork(after_in_child=_finishing.clear)
+
+
+def prepare() -> None:
+    """Call this before leaving bytes for later."""
+    sigterm.catch(_on_sigterm)
+
+
+def has_begun() -> bool:
+    """If so, bytes that are left for later would be missed, and their writer must wait for them instead."""
+    return bool(_finishing)
+
+
+async def _publish_all() -> None:
+    await wait_for_unawaited()
+    await queue.finish_all()
+
+
+def _finish(seconds: float | None = None) -> None:
+    _finishing.add(True)
+    finish_in_background(_publish_all, seconds)
+
+
+def _on_sigterm() -> None:
+    _finish(_SIGTERM_SECONDS)
+
+
+exiting.after_exit_hooks(_finish)
