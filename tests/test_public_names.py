@@ -116,6 +116,7 @@ def test_the_local_server(server):
 
 def test_the_options():
     effective = names("""
+        cursor follow
         access anon append_mode asynchronous batch_size block_size cache_dir concurrency default_location endpoint_url
         decryption_keys encryption_key cache_dir_max_size_mb impersonate_service_account key_store_path
         max_bandwidth write_behind

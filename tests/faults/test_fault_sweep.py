@@ -11,6 +11,7 @@ from stitchfs.testing import Fault
 from tests.support import KiB, MiB, connect, noise, ops
 
 SMALL, MEDIUM, LARGE = noise(100 * KiB), noise(9 * MiB, 1), noise(17 * MiB, 2)
+LOG, LINES = MEDIUM[: MiB + 5], "one\ntwo\nthree\n"
 MANY = {f"d/{number:03}": b"" for number in range(250)}
 FAULTS = {
     "429": Fault("status", status=429),
@@ -48,6 +49,28 @@ def get(fs, folder):
     return (folder / "out").read_bytes()
 
 
+def consume(mode):
+    """A consumer that is resumed from its cursor after each append."""
+
+    def run(fs, folder):
+        lines, cursor = [], None
+        for line in (b"two\n", b"three\n", None):
+            with fs.open("bkt/f", mode, follow=True, cursor=cursor) as file:
+                lines += file
+                cursor = file.cursor
+            if line:
+                fs.append("bkt/f", line)
+        return lines
+
+    return run
+
+
+def outlast_an_append(fs, folder):
+    with fs.open("bkt/f") as file:
+        fs.append("bkt/f", b"+", append_mode="compose")
+        return file.read()
+
+
 def stream_in(mode="wb", **options):
     def run(fs, folder):
         with fs.open("bkt/f", mode, **options) as file:
@@ -71,6 +94,9 @@ OPERATIONS = {
         fields={"contentEncoding": "gzip"},
     ),
     "read handle": Operation(stream_out, {"f": MEDIUM[: 3 * MiB]}, returns=MEDIUM[: 3 * MiB], may_fail=("flip",)),
+    "read through an append": Operation(outlast_an_append, {"f": LOG}, {"f": LOG + b"+"}, returns=LOG),
+    "follow": Operation(consume("rb"), {"f": b"one\n"}, {"f": LINES.encode()}, LINES.encode().splitlines(True)),
+    "follow text": Operation(consume("r"), {"f": b"one\n"}, {"f": LINES.encode()}, LINES.splitlines(True)),
     "get": Operation(get, {"f": MEDIUM}, returns=MEDIUM),
     "upload small": Operation(call("pipe_file", "bkt/f", SMALL), OLD, {"f": SMALL}),
     "upload parts": Operation(call("pipe_file", "bkt/f", LARGE), OLD, {"f": LARGE}),

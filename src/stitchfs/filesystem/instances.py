@@ -81,6 +81,8 @@ class Instances(Cached):
         options = with_configured(options)
         for name in options.keys() & {"asynchronous", "skip_instance_cache"}:  # fsspec reads these itself
             options[name] = checks.truth(name, options[name])
+        if options.get("cursor") is not None:  # from `fsspec.open`. fsspec would keep an instance for each one
+            options["skip_instance_cache"] = True
         if "token" in options:
             options["token"] = _as_handle(options["token"])
         made: _FileSystem = Cached.__call__(cls, *map(_as_handle, args), **options)

@@ -68,7 +68,12 @@ class _Publishing(TypedDict, total=False):
     unclosed: Unclosed | None
 
 
-class Constructor(_Anywhere, _Uploading, _Publishing, total=False):
+class _Following(TypedDict, total=False):
+    cursor: str | bytes | None
+    follow: bool
+
+
+class Constructor(_Anywhere, _Uploading, _Publishing, _Following, total=False):
     access: Literal["full_control", "read_write", "read_only"] | None
     asynchronous: bool
     block_size: int | None
@@ -234,9 +239,8 @@ class Copy(CpFile, _Bulk): ...
 class Mv(Write, _Bulk, _OnError): ...
 
 
-class _OpenFile(_NewObject, _Acl, _Callback, _Generation, _Publishing, total=False):
+class _OpenFile(_NewObject, _Acl, _Callback, _Generation, _Publishing, _Following, total=False):
     autocommit: bool
-    follow: bool
 
 
 class Text(_OpenFile, _Buffering, total=False):

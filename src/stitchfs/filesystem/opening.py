@@ -9,6 +9,7 @@ from fsspec.compression import compr
 from fsspec.core import get_compression
 
 from stitchfs.files import callers
+from stitchfs.files.following import FollowedText
 from stitchfs.files.marker import MarkerWriter
 from stitchfs.files.publishing import PublishingFile
 from stitchfs.files.random_access import RandomAccessFile, open_file
@@ -21,6 +22,7 @@ from stitchfs.filesystem.base import Base
 from stitchfs.ops.append import write_behind
 from stitchfs.ops.append.writer import BehindWriter, Writer
 from stitchfs.ops.read import regions
+from stitchfs.ops.read.following import Cursor
 from stitchfs.ops.store import Store
 from stitchfs.ops.write.updates import Staging
 from stitchfs.options import checks
@@ -28,6 +30,7 @@ from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import block_on
 
 _TEXT_OPTIONS = ("encoding", "errors", "newline")
+_FOLLOWING = ("follow", "cursor")
 _GZIP_MAGIC = b"\x1f\x8b"
 
 _UpdateBinary = Literal["r+b", "w+b", "x+b", "a+b", "rb+", "wb+", "xb+", "ab+"]
@@ -107,8 +110,8 @@ class OpeningMethods(Base):
         """Open an object in one of the modes `r`, `w`, `x` and `a`, each with or without `+` and `b`.
 
         To read: `generation`, `raw` (stored bytes, even if gzip-encoded) and `follow` (tail an object that
-        grows). To write: `flush_interval`, `append_mode`, `content_type`, `metadata`, `if_generation_match`
-        and more; see `docs/files.md`.
+        grows), with `cursor` to go on from an earlier file's. To write: `flush_interval`, `append_mode`,
+        `content_type`, `metadata`, `if_generation_match` and more; see `docs/files.md`.
         """
         kind, updating, binary = _parse_mode(mode)
         text = {name: kwargs.pop(name) for name in _TEXT_OPTIONS if name in kwargs}
@@ -126,6 +129,10 @@ class OpeningMethods(Base):
         if callers_codec and kind != "r":
             kwargs["flush_interval"] = None  # half a member would spoil whatever is appended after it
             adopt_codec(callers_codec)
+        if kind == "r" and not updating:  # `fsspec.open` gives its options to the filesystem
+            kwargs = {name: self.storage_options[name] for name in _FOLLOWING if name in self.storage_options} | kwargs
+        if kwargs.get("cursor") is not None and (kind != "r" or updating or codec or callers_codec):
+            raise ValueError("cursor= is only for reading a file that is not compressed")
 
         file = self._open(path, mode, block_size, autocommit, **kwargs)
         if isinstance(file, RandomAccessFile) and "gzip" in (codec, callers_codec):
@@ -165,7 +172,7 @@ class OpeningMethods(Base):
         block_size = checks.plain(block_size)
         block_size = block_size if isinstance(block_size, int) and block_size > 0 else store.options.block_size
         if kind == "r" and not updating:
-            return self._open_to_read(store, parsed, block_size, kwargs)
+            return self._open_to_read(store, parsed, block_size, kwargs, binary="b" in mode)
 
         options = self._write_options(kwargs, "create" if kind == "x" else "overwrite")
         unclosed = kwargs.get("unclosed") or store.options.unclosed
@@ -192,14 +199,22 @@ class OpeningMethods(Base):
             file._publish_if_unclosed()
         return file
 
-    def _open_to_read(self, store: Store, path: ObjectPath, block_size: int, given: dict[str, Any]) -> RandomAccessFile:
+    def _open_to_read(
+        self, store: Store, path: ObjectPath, block_size: int, given: dict[str, Any], *, binary: bool
+    ) -> RandomAccessFile:
         raw, follow = bool(given.get("raw")), bool(given.get("follow"))
         if follow and path.generation is not None:
             raise ValueError("One generation never grows: pass either follow= or generation=")
         if given.get("if_generation_match") is not None:
             raise ValueError("if_generation_match= is for writing; to read one generation, pass generation=")
-        reader = open_file(store, path, raw=raw, follow=follow)
-        return RandomAccessFile(self, reader, block_size, raw=raw, follow=follow)
+        cursor = None if given.get("cursor") is None else Cursor.parse(given["cursor"], path, binary=binary)
+        if cursor and not follow:
+            raise ValueError("cursor= needs follow=True")
+        reader = open_file(store, path, raw=raw, follow=follow, cursor=cursor)
+        file = RandomAccessFile(self, reader, block_size, raw=raw, follow=follow)
+        if cursor:
+            file.seek(cursor.position)
+        return file
 
 
 def _still_gzip(file: RandomAccessFile) -> RandomAccessFile:
@@ -221,6 +236,8 @@ def _for_reading(file: RandomAccessFile, codec: str | None, mode: str, text: dic
     if codec:
         wrapper = NamedText(decoded, **text)
         wrapper.name = file.name
+    elif file._follow:
+        wrapper = FollowedText(file, **text)
     elif snapshot.gzip:
         wrapper = DecodedText(file, snapshot.store.options.max_decoded_size, **text)
     else:

@@ -136,7 +136,8 @@ OPTIONS: dict[str, Option] = {
     "end": Option({"cat"}, is_left_out=_only_none),
     # Open files.
     "autocommit": _safeguard(_OPEN, checks.truth),
-    "follow": _safeguard(_OPEN, checks.truth),
+    "follow": _safeguard(_FS | _OPEN, checks.truth),
+    "cursor": _safeguard(_FS | _OPEN, values.cursor, is_left_out=_only_none),
     **{name: Option(_OPEN, is_left_out=_only_none) for name in ("compression", "encoding", "errors", "newline")},
     # Listings.
     "detail": Option({"glob", "walk"}, checks.truth),

@@ -95,3 +95,10 @@ def http_settings(name: str, value: object) -> object:
                 "use token=, encryption_key=, endpoint_url= or HTTPS_PROXY"
             )
     return value
+
+
+def cursor(name: str, value: Any) -> str:
+    """Bytes too, since a cursor is often kept in an object."""
+    if not isinstance(value, str | bytes):
+        raise TypeError(f"{name} must be the text that a file's `cursor` gave, not {type(value).__name__}")
+    return value if isinstance(value, str) else value.decode(errors="replace")

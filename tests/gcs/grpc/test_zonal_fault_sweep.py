@@ -31,6 +31,17 @@ def syncs(fs):
             file.sync()
 
 
+def consumes(fs):
+    """From a cursor each time: through the rebuilding of a finalised object, and then through its growth."""
+    read, cursor = b"", None
+    for record in (b"one", b"two", b""):
+        with fs.open("bkt/done", follow=True, cursor=cursor) as file:
+            read += file.read()
+            cursor = file.cursor
+        fs.append("bkt/done", record)
+    assert read == b"doneonetwo"
+
+
 # What each changes. `None` is an object that goes.
 OPERATIONS = {
     "upload small": (lambda fs: fs.pipe_file("bkt/done", SMALL), {"bkt/done": SMALL}),
@@ -39,6 +50,7 @@ OPERATIONS = {
     "append finalised": (lambda fs: fs.append("bkt/done", b"++"), {"bkt/done": b"done++"}),
     "flushes": (flushes, {"bkt/open": b"openone" + LARGE + b"three"}),
     "syncs": (syncs, {"bkt/done": b"onetwothree"}),
+    "follow": (consumes, {"bkt/done": b"doneonetwo"}),
     "copy in": (lambda fs: fs.cp_file("std/plain", "bkt/done"), {"bkt/done": LARGE}),
     "move out": (lambda fs: fs.mv_file("bkt/open", "std/new"), {"bkt/open": None, "std/new": b"open"}),
     "merge": (lambda fs: fs.merge("bkt/done", ["bkt/done", "bkt/open"]), {"bkt/done": b"doneopen"}),

@@ -71,6 +71,30 @@ def test_a_follower_goes_on_through_a_rebuild_but_not_a_replacement(fs, server):
             file.read()
 
 
+def test_a_cursor_goes_on_within_a_generation_but_not_in_a_replacement(server, reader, grow):
+    with reader.open("bkt/log", follow=True) as file:
+        file.seek(-3, 2)
+    cursor = file.cursor
+    for record, expected in ((b"one", DATA[-3:] + b"one"), (b"two", b"two")):
+        grow(record)
+        server.requests.clear()
+        with reader.open("bkt/log", follow=True, cursor=cursor) as file:
+            assert file.read() == expected
+            cursor = file.cursor
+        assert sum(request.bytes_out for request in server.requests) < 10 * KiB
+    server.put("bkt/log", bytes(4 * MiB), finalized=False)
+    with pytest.raises(ObjectChangedError):
+        reader.open("bkt/log", follow=True, cursor=cursor)
+
+
+def test_a_handle_reads_on_when_an_append_rebuilds_a_finalised_object(fs, server):
+    server.put("bkt/f", DATA)
+    with fs.open("bkt/f") as file:
+        for record in (b"one", b"two"):
+            connect().append("bkt/f", record)
+        assert file.read() == DATA
+
+
 def test_a_follower_can_start_on_an_empty_object(fs, grow):
     with fs.open("bkt/log", follow=True) as file:
         grow(b"first")

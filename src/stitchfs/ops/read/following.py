@@ -84,8 +84,7 @@ class Cursor(NamedTuple):
         return f"{fields}.{_check(fields)}"
 
     @classmethod
-    def parse(cls, text: str | bytes, path: ObjectPath, *, binary: bool) -> Cursor:
-        text = text.decode(errors="replace") if isinstance(text, bytes) else text
+    def parse(cls, text: str, path: ObjectPath, *, binary: bool) -> Cursor:
         text = text.removeprefix("\ufeff").strip().lower()
         if not (found := _CURSOR.fullmatch(text)) or found[7] != _check(found[1]):
             newer = re.match(r"v([2-9]|[1-9][0-9]+)\.", text)

@@ -48,17 +48,17 @@ class PrefixSnapshot(Snapshot):
         await old.crc()
         retries = self.store.client.retries(self.path)
         while info := await self.store.bucket(self.path).stat_if_exists(self.path.at(None)):
-            if info.generation == old.path.generation:  # which can only have grown
-                info = info if info.size >= old.size else info.at_size(old.size, old.known_crc)
-                return PrefixSnapshot.of(self.store, info), NO_BLOCK
+            if info.generation == old.path.generation and info.size < old.size:  # its size lags
+                info = info.at_size(old.size, old.known_crc)
+            new = PrefixSnapshot.of(self.store, info)
             try:
-                tail = await added_bytes(old, Snapshot.of(self.store, info))
+                tail = await (_added_in_place(old, new) if new.path == old.path else added_bytes(old, new))
             except ObjectChangedError:
                 await retries.wait(Transient(_TOO_FAST))
                 continue
             if tail is None:
                 raise failure(ObjectChangedError, self.path, "The object was replaced, not appended to")
-            return PrefixSnapshot.of(self.store, info), tail
+            return new, tail
         raise changed(self.path)
 
     async def _move_on(self) -> None:
@@ -78,7 +78,7 @@ async def added_bytes(old: Snapshot, new: Snapshot) -> Block | None:
     new_crc = await new.crc()
     if new_crc is not None and added <= max(old.size, _LARGEST_HELD_TAIL):
         tail = MemoryTarget(old.size, new.size) if added <= _LARGEST_HELD_TAIL else None
-        tail_crc = crc32c.combine(old_crc, 0, added) ^ new_crc  # what takes the old CRC to the new one
+        tail_crc = _crc_between(old_crc, new_crc, added)
         if await _has_crc(new, (old.size, new.size), tail_crc, tail or NoTarget()):
             return Block(old.size, tail.take(), tail_crc) if tail else NO_BLOCK
         if not (await new.info()).unfinalized:  # or else its checksum may lag
@@ -86,11 +86,26 @@ async def added_bytes(old: Snapshot, new: Snapshot) -> Block | None:
     return NO_BLOCK if await _has_crc(new, (0, old.size), old_crc, NoTarget()) else None
 
 
+async def _added_in_place(old: Snapshot, new: Snapshot) -> Block:
+    """A generation can only grow, so this needs no proof. The checksums serve to catch damage, unless they lag."""
+    old_crc, new_crc, added = old.known_crc, new.known_crc, new.size - old.size
+    if old_crc is None or new_crc is None or not 0 < added <= _LARGEST_HELD_TAIL:
+        return NO_BLOCK
+    tail = MemoryTarget(old.size, new.size)
+    await _has_crc(new, (old.size, new.size), _crc_between(old_crc, new_crc, added), tail)
+    return Block(old.size, tail.take())
+
+
+def _crc_between(old_crc: int, new_crc: int, added: int) -> int:
+    """The CRC of the bytes that take the one to the other."""
+    return crc32c.combine(old_crc, 0, added) ^ new_crc
+
+
 async def _has_crc(snapshot: Snapshot, span: Span, crc: int, target: Target) -> bool:
     seen = set()
     for _ in range(CHECKSUM_ATTEMPTS):
         found = joined_crc(await snapshot.fetch([span], target))
         if found == crc or found in seen:  # the same twice over was not damaged on the way
-            break
+            return found == crc
         seen.add(found)
-    return found == crc
+    raise snapshot.corrupt()
