@@ -156,7 +156,7 @@ class Process(Store):
     async def open_session(self, to):
         return await self.request(lambda: Session(self, to))
 
-    async def compose(self, to, sources, *, delete_sources):
+    async def compose(self, to, sources, *, delete_sources, live_only):
         world = self.world
 
         def compose():

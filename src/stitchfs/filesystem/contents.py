@@ -25,7 +25,7 @@ from stitchfs.ops.progress import CallbackGuard
 from stitchfs.ops.read import ranges
 from stitchfs.ops.read.download import read_bytes
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import copy, destinations, upload
+from stitchfs.ops.write import copy, destinations, merge, upload
 from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import Work, block_on, gather
@@ -244,7 +244,7 @@ class ContentMethods(OpeningMethods):
         target, options = self._file(path), self._write_options({**kwargs, "acl": acl})
         names = as_list(paths)
         sources = [store.parse(name) for name in names]
-        self._now_or_at_commit(lambda: block_on(copy.merge(store, sources, target, options)), in_bucket(store, *names))
+        self._now_or_at_commit(lambda: block_on(merge.merge(store, sources, target, options)), in_bucket(store, *names))
 
     def _reading(self, path: PathLike, start: Any, end: Any, given: Mapping[str, Any]) -> Work[tuple[bytes, object]]:
         store, parsed = self._store_for("cat_file", given), self._file(path, given.get("generation"))

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import NamedTuple, Protocol
 
 from stitchfs.crc32c import Bytes
-from stitchfs.errors import ObjectChangedError, failure
+from stitchfs.errors import ConflictError, ObjectChangedError, failure
 from stitchfs.gcs import barriers
 from stitchfs.gcs.client import Client
 from stitchfs.gcs.resources import Attempts, Destination, Json, ObjectInfo
@@ -74,6 +74,10 @@ class Deletion:
     @property
     def repeatable(self) -> bool:
         return bool(self.path.generation or self.if_generation or self.private_name)
+
+
+class NameIsBusy(ConflictError):
+    """For a `Destination` with `busy_is_conflict`. Unlike other conflicts, it does not show that the object changed."""
 
 
 class CannotCopy(Exception):
@@ -170,7 +174,10 @@ class Bucket(ABC):
         """A new session, or with `url` an earlier one, for which no request is made yet."""
 
     @abstractmethod
-    async def compose(self, to: Destination, sources: Sequence[ObjectInfo], *, delete_sources: bool) -> ObjectInfo: ...
+    async def compose(
+        self, to: Destination, sources: Sequence[ObjectInfo], *, delete_sources: bool, live_only: bool = False
+    ) -> ObjectInfo:
+        """Each source is that very generation. With `live_only`, one that is kept as an old version will not do."""
 
     @abstractmethod
     async def rewrite(self, source: ObjectPath, to: Destination) -> ObjectInfo:
@@ -198,7 +205,7 @@ class Bucket(ABC):
         """Before a generation that was read is destroyed: stop it growing, or raise `ConflictError` if it has."""
 
     @abstractmethod
-    async def patch(self, path: ObjectPath, fields: Json) -> ObjectInfo: ...
+    async def patch(self, path: ObjectPath, fields: Json, conditions: Json | None = None) -> ObjectInfo: ...
 
     @abstractmethod
     async def delete(self, deletions: Sequence[Deletion]) -> list[OSError | None]:

@@ -13,9 +13,9 @@ from urllib.parse import quote
 import pycurl
 
 from stitchfs import metrics
-from stitchfs.errors import ConflictError, UnknownOutcomeError, failure
+from stitchfs.errors import UnknownOutcomeError, failure
 from stitchfs.gcs.auth import CredentialsError
-from stitchfs.gcs.bucket import Bucket
+from stitchfs.gcs.bucket import Bucket, NameIsBusy
 from stitchfs.gcs.client import signing_in
 from stitchfs.gcs.refusals import NameBusy, Overloaded, redacted, refusal
 from stitchfs.gcs.resources import Attempts, Json
@@ -82,11 +82,10 @@ class Api(Bucket):
             try:
                 return await self.attempt(call, retries)
             except Transient as fault:
-                if call.attempts and call.attempts.maybe_committed:
-                    if not call.repeatable:
-                        raise failure(UnknownOutcomeError, call.subject, str(fault)) from None
-                elif call.busy_is_conflict and isinstance(fault, NameBusy):
-                    raise failure(ConflictError, call.subject, str(fault)) from None
+                if call.attempts and call.attempts.maybe_committed and not call.repeatable:
+                    raise failure(UnknownOutcomeError, call.subject, str(fault)) from None
+                if call.busy_is_conflict and isinstance(fault, NameBusy):
+                    raise failure(NameIsBusy, call.subject, str(fault)) from None
                 await retries.wait(fault)
 
     async def attempt(self, call: Call, retries: RetryState) -> Response:

@@ -34,16 +34,18 @@ class ObjectCalls(KeyedCalls):
         items = [ObjectInfo(self.name, item) for item in page.get("items") or ()]
         return Page(items, page.get("prefixes") or [], page.get("nextPageToken") or None, date)
 
-    async def patch(self, path: ObjectPath, fields: Json) -> ObjectInfo:
+    async def patch(self, path: ObjectPath, fields: Json, conditions: Json | None = None) -> ObjectInfo:
         await self.wait_for_appends(path)
-        query = {"generation": path.generation}
+        query = {"generation": path.generation, **(conditions or {})}
         return await self._object(Call("patch", "PATCH", object_route(path), path, query, fields, once()))
 
-    async def compose(self, to: Destination, sources: Sequence[ObjectInfo], *, delete_sources: bool) -> ObjectInfo:
+    async def compose(
+        self, to: Destination, sources: Sequence[ObjectInfo], *, delete_sources: bool, live_only: bool = False
+    ) -> ObjectInfo:
         await self.wait_for_appends(to.path)
         body: Json = {
             "destination": _without_contexts(to),
-            "sourceObjects": [{"name": source.key, "generation": source.generation} for source in sources],
+            "sourceObjects": [_source(source, live_only) for source in sources],
         }
         if delete_sources:
             body["deleteSourceObjects"] = True  # the service reads it here, not in the query
@@ -92,6 +94,12 @@ class ObjectCalls(KeyedCalls):
 
     async def _object(self, call: Call) -> ObjectInfo:
         return self.client.keys.note(ObjectInfo(self.name, await self.json(call)))
+
+
+def _source(info: ObjectInfo, live_only: bool) -> Json:
+    if live_only:
+        return {"name": info.key, "objectPreconditions": {"ifGenerationMatch": info.generation}}
+    return {"name": info.key, "generation": info.generation}
 
 
 def _without_contexts(to: Destination) -> Json:

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 
 from stitchfs import metrics
 from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, UnknownOutcomeError, failure
+from stitchfs.gcs.bucket import NameIsBusy
 from stitchfs.gcs.resources import Content, Destination, ObjectInfo
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import commits, outcome
@@ -69,7 +70,7 @@ async def look(store: Store, path: ObjectPath, started: float | None) -> tuple[O
 def is_committed(
     to: Destination, live: ObjectInfo | None, error: OSError | None = None, sent_after: datetime | None = None
 ) -> bool:
-    refused = isinstance(error, ConflictError)
+    refused = isinstance(error, ConflictError) and not isinstance(error, NameIsBusy)
     content, key = to.attempts.content, to.attempts.key_sha256
     write = Write(to.if_generation, commits.id_of(to), content, key_sha256=key, sent_after=sent_after, refused=refused)
     decided = outcome.decide(write, live)

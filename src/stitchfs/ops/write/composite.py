@@ -17,9 +17,11 @@ from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import gather
 
 
-async def compose(store: Store, to: Destination, sources: Sequence[ObjectInfo], *, consume: bool) -> ObjectInfo:
+async def compose(
+    store: Store, to: Destination, sources: Sequence[ObjectInfo], *, consume: bool, live_only: bool = False
+) -> ObjectInfo:
     content = to.attempts.content = joined(sources)
-    result = await store.bucket(to.path).compose(to, sources, delete_sources=consume)
+    result = await store.bucket(to.path).compose(to, sources, delete_sources=consume, live_only=live_only)
     to.attempts.record_unclear()  # should the check be cut short, the caller will not hear that it was committed
     return await committing.verify(store, result, content, to.path, "its parts")
 

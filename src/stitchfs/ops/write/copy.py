@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import errno
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 
-from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, Refused, failure
+from stitchfs.errors import ChecksumError, ConflictError, Refused, failure
 from stitchfs.gcs.bucket import CannotCopy, changed
-from stitchfs.gcs.keyring import can_compose
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import commits, committing, deleting, destinations, outcome, upload
-from stitchfs.ops.write.composite import Parts
 from stitchfs.ops.write.outcome import Outcome, Write
 from stitchfs.options import WriteOptions
-from stitchfs.options.keys import Encryption
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import gather
 
 
 async def copy(
@@ -117,55 +111,3 @@ async def _rename(store: Store, source: ObjectInfo, target: ObjectPath, options:
     if arrived := await committing.recover(store, replace(to, if_generation=None)):
         return arrived
     raise changed(source.path)
-
-
-async def merge(store: Store, sources: list[ObjectPath], target: ObjectPath, options: WriteOptions) -> ObjectInfo:
-    """Concatenate any number of objects of one bucket. The sources stay."""
-    if not sources:
-        raise ValueError("merge needs at least one source")
-    if strangers := [source for source in sources if source.bucket != target.bucket]:
-        raise ValueError(f"{str(strangers[0])!r}: only objects of the destination's bucket can be merged")
-    infos = await gather(store.bucket(target).stat, [source.as_file() for source in sources], store.options.jobs)
-    if own := next((info for info in infos if info.path == target), None):
-        # Merging an object into itself must not happen twice, nor undo another writer's change.
-        if options.if_generation_match not in (None, own.generation):
-            raise committing.conflict(Destination(target, if_generation=options.if_generation_match))
-        kept = destinations.carried_over(own, dict(options.fields), datetime.now(UTC))
-        kept.pop("contentEncoding", None)  # which depends on all the sources
-        options = replace(
-            options,
-            fields={**kept, **options.fields, "metadata": kept["metadata"]},
-            if_generation_match=own.generation,
-            if_metageneration_match=own.metageneration,
-        )
-        await store.bucket(target).freeze(own)
-    encodings = {info.gzip for info in infos if info.size}
-    if len(encodings) > 1 and not options.raw:
-        cause = "Only some of the sources are gzip-encoded; to join their stored bytes, pass raw=True"
-        raise failure(OSError, target, cause, errno.ENOTSUP)
-    if encodings == {True} and not options.raw:
-        options = replace(options, fields={"contentEncoding": "gzip", **options.fields})
-    to = replace(destinations.plan(target, options), encryption=_encryption_of_merge(store, infos, options))
-    if own:
-        to = destinations.inheriting(to, own, store.client.keys)
-    parts = Parts(store, replace(to, fields={"storageClass": infos[0].storage_class}), consume=False)
-    try:
-        # A zonal bucket has no compose.
-        joining = upload.concatenate(store, to, infos) if infos[0].rapid else parts.commit(to, infos)
-        return await committing.commit(store, to, joining)
-    except ObjectChangedError:
-        if own:  # compose reports a replaced source before it tests the precondition
-            raise failure(ConflictError, target, "A source of the merge has changed since it was read") from None
-        raise
-    finally:
-        await parts.temporaries.remove()
-
-
-def _encryption_of_merge(store: Store, sources: list[ObjectInfo], options: WriteOptions) -> Encryption:
-    keys = store.client.keys
-    own = [keys.require(source) for source in sources]
-    encryption = options.kms_key_name or keys.default or own[0]
-    if odd := next((source for source in sources if not can_compose(source, encryption)), None):
-        cause = "The sources of a merge and its result must all have the same customer-supplied key, or none"
-        raise failure(OSError, odd.path, f"{cause}; a copy can change an object's key", errno.ENOTSUP)
-    return encryption

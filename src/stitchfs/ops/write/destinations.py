@@ -10,6 +10,7 @@ from stitchfs.gcs.keyring import Keyring
 from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.ops.write import commits
 from stitchfs.options import WriteOptions
+from stitchfs.options.keys import Encryption
 from stitchfs.paths import ObjectPath
 
 MTIME_KEY = "goog-reserved-file-mtime"
@@ -47,6 +48,18 @@ def plan(path: ObjectPath, options: WriteOptions) -> Destination:
     if condition is not None:  # a resend of a success is refused just as a conflict is: sign it
         fields["metadata"] = commits.recorded(fields.get("metadata", {}), condition, commits.new_replacement_id())
     return Destination(path, fields, options.kms_key_name, options.acl, condition, options.if_metageneration_match)
+
+
+def change(base: ObjectInfo, options: WriteOptions, keys: Keyring, encryption: Encryption = None) -> Destination:
+    """New bytes for `base`, which keeps its fields. It is allowed only while `base` is live and unchanged."""
+    options = replace(
+        options,
+        fields=carried_over(base, dict(options.fields), datetime.now(UTC)),
+        if_generation_match=base.generation,
+        if_metageneration_match=base.metageneration,
+    )
+    to = plan(base.path, options)
+    return inheriting(replace(to, encryption=encryption or to.encryption), base, keys)
 
 
 def inheriting(to: Destination, base: ObjectInfo, keys: Keyring) -> Destination:

@@ -1,16 +1,18 @@
-"""Changing an object in place: staged in a local file, and committed only over the generation it began as."""
+"""Changing an object in place: in memory or in a local file, and committed only over the generation that was read."""
 
 from __future__ import annotations
 
 import errno
+import itertools
 import os
+from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from stitchfs.errors import ConflictError, ObjectChangedError, failure
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.messages import Transient
 from stitchfs.http.payload import FileSpan, Payload
+from stitchfs.http.retry import jitter
 from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.read.targets import TemporaryTarget
 from stitchfs.ops.store import Store
@@ -19,8 +21,70 @@ from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.threads import hand_over
 
+_LONGEST_PAUSE = 2.0
+
+
+async def update(
+    store: Store, path: ObjectPath, options: WriteOptions, change: Callable[[bytes | None], bytes]
+) -> bytes:
+    """Commit `change` of the object's bytes exactly once. It is tried again for as long as other writers commit."""
+    path, clock = destinations.writable(path), store.client.clock
+    seen, since = None, clock.now()
+    for conflicts in itertools.count():
+        base = await store.bucket(path).stat_if_exists(path)
+        _check_encoding(base, options)
+        if (base and (base.generation, base.size)) != seen:
+            seen, since = base and (base.generation, base.size), clock.now()
+        elif clock.now() - since > store.client.timeout:
+            break
+        try:
+            old = await Snapshot.of(store, base).read(0, base.size) if base else None
+        except ObjectChangedError:
+            pass
+        else:
+            new = change(old)
+            if (new == old and not options.changes_fields) or await _replace(store, path, base, options, new):
+                return new
+        await clock.sleep(jitter(0, min(0.05 * 2 ** min(conflicts, 8), _LONGEST_PAUSE)))
+    raise failure(TimeoutError, path, f"The object took no write for {store.client.timeout:g} s")
+
+
+async def _replace(store: Store, path: ObjectPath, base: ObjectInfo | None, options: WriteOptions, new: bytes) -> bool:
+    """False if the write was certainly not committed, and never will be."""
+    to, retries = None, store.client.retries(path)
+    while True:
+        try:
+            # While a write waits for the name to be free, others would commit, and push ours off the commit list.
+            to = to or replace(await _over(store, path, base, options, inherit=True), busy_is_conflict=True)
+            await committing.commit(store, to, upload.send(store, to, Payload([new]), options.parallel_uploads))
+            return True
+        except (ConflictError, FileExistsError):
+            if not (to and to.attempts.maybe_committed):
+                return False
+            live = await store.bucket(path).stat_if_exists(path)
+            if live and base and live.generation == base.generation and live.metageneration != base.metageneration:
+                return False  # only the fields have changed, which no request of ours would get past
+        await retries.wait(Transient("the name is busy"))
+
+
+async def _over(
+    store: Store, path: ObjectPath, base: ObjectInfo | None, options: WriteOptions, *, inherit: bool
+) -> Destination:
+    if not (base and inherit):
+        return destinations.plan(path, replace(options, if_generation_match=base.generation if base else 0))
+    await store.bucket(path).freeze(base)
+    return destinations.change(base, options, store.client.keys)
+
+
+def _check_encoding(base: ObjectInfo | None, options: WriteOptions) -> None:
+    if base and base.gzip and not options.raw:
+        cause = "The object is gzip-encoded, so it can be updated only as stored bytes, with raw=True"
+        raise failure(OSError, base.path, cause, errno.ENOTSUP)
+
 
 class Staging:
+    """The local copy behind a file in a mode with a `+`."""
+
     def __init__(self, store: Store, path: ObjectPath, options: WriteOptions, mode: str) -> None:
         """`mode` is `r`, `w`, `a` or `x`, as in front of the `+`."""
         self._store = store
@@ -49,9 +113,8 @@ class Staging:
             raise failure(FileNotFoundError, path, "No such file or directory")
         if options.if_generation_match not in (None, base.generation if base else 0):
             raise committing.conflict(Destination(path, if_generation=options.if_generation_match))
-        if base and self._inherit and base.gzip and not options.raw:
-            cause = "The object is gzip-encoded, so it can be updated only as stored bytes, with raw=True"
-            raise failure(OSError, path, cause, errno.ENOTSUP)
+        if self._inherit:
+            _check_encoding(base, options)
         self.target = TemporaryTarget()
         self.file = self.target.file
         try:
@@ -103,20 +166,9 @@ class Staging:
         return False
 
     async def _upload(self) -> ObjectInfo:
-        base, options = self.info, self._options
-        if base and self._inherit:
-            await self._store.bucket(self._path).freeze(base)
-            options = replace(
-                options,
-                fields=destinations.carried_over(base, dict(options.fields), datetime.now(UTC)),
-                if_metageneration_match=base.metageneration,
-            )
-        options = replace(options, if_generation_match=base.generation if base else 0)
-        descriptor = self.file.fileno()
+        options, descriptor = self._options, self.file.fileno()
         payload = Payload([FileSpan(descriptor, str(self._path), 0, os.fstat(descriptor).st_size)])
-        to = destinations.plan(self._path, options)
-        if base and self._inherit:
-            to = destinations.inheriting(to, base, self._store.client.keys)
+        to = await _over(self._store, self._path, self.info, options, inherit=self._inherit)
         try:
             return await committing.commit(
                 self._store, to, upload.send(self._store, to, payload, options.parallel_uploads)
