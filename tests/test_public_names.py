@@ -46,7 +46,7 @@ def test_the_filesystem(fs):
     assert added(fs, AsyncFileSystem(asynchronous=True)) == names("""
         append append_mode base buckets credentials getxattr make_bucket_requester_pays merge metrics mv_file on_google
         open_region project requester_pays setxattrs split_path sweep url version_aware
-        drain restore scan batch_url_base close_session session
+        drain restore scan update batch_url_base close_session session
     """)
     assert added(fs.session) == names("close closed")
     assert added(fs.credentials) == names("credentials maybe_refresh project")
@@ -61,7 +61,7 @@ def test_the_coroutines(fs):
     }
     assert ours == names("""
         _append _getxattr _make_bucket_requester_pays _merge _mv _open_region _rmdir _setxattrs _sweep _touch
-        _drain
+        _drain _update
         _restore _set_session
     """)
 
@@ -92,7 +92,7 @@ def test_a_region(server, fs):
 
 
 def test_the_log_handler():
-    assert added(stitchfs.LogHandler, logging.Handler) == set()
+    assert added(stitchfs.LogHandler, logging.Handler) == {"dropped"}
 
 
 def test_the_metrics(fs):
@@ -136,7 +136,7 @@ def test_the_options():
 
 
 def test_the_options_of_a_write():
-    assert table.taken_by("append") - table.taken_by("rm") == names("""
+    assert table.taken_by("append") - table.taken_by("restore") == names("""
         acl append_mode cache_control content_disposition content_encoding content_language content_type custom_time
         fixed_key_metadata if_generation_match keep_versions kms_key_name metadata parallel_uploads raw storage_class
     """)

@@ -84,6 +84,7 @@ def call(method, *args, **options):
 
 
 OLD = {"f": b"old"}
+PARTS = {"f": b"old", **{f"p/{number:02}": b"%d," % number for number in range(32)}}
 OPERATIONS = {
     "read small": Operation(call("cat_file", "bkt/f"), {"f": SMALL}, returns=SMALL),
     "read slices": Operation(call("cat_file", "bkt/f"), {"f": MEDIUM}, returns=MEDIUM),
@@ -124,6 +125,17 @@ OPERATIONS = {
         call("mv_file", "bkt/f", "bkt/g", storage_class="nearline"), OLD, {"g": b"old"}, carries="metadata"
     ),
     "merge": Operation(call("merge", "bkt/f", ["bkt/f", "bkt/f"]), OLD, {"f": b"oldold"}, carries="metadata"),
+    "compact": Operation(
+        call("merge", "bkt/f", [f"bkt/{name}" for name in PARTS], delete_sources=True),
+        PARTS,
+        {"f": b"".join(PARTS.values())},
+        carries="metadata",
+    ),
+    "update": Operation(call("update", "bkt/f", lambda old: old + b"+"), OLD, {"f": b"old+"}, returns=b"old+"),
+    "update new": Operation(call("update", "bkt/f", lambda old: (old or b"") + b"+"), {}, {"f": b"+"}, returns=b"+"),
+    "append group": Operation(
+        call("append", "bkt/f", b"+", append_mode="group"), OLD, {"f": b"old+"}, carries="session"
+    ),
     "list": Operation(call("find", "bkt/d"), MANY, returns=[f"bkt/{name}" for name in MANY], carries="metadata"),
     "delete": Operation(call("rm", "bkt/f"), OLD, {}, may_fail=("503", "reset", "stall"), carries="nothing"),
     "batch delete": Operation(call("rm", "bkt/d", recursive=True), {**MANY, **OLD}, OLD, carries="metadata"),

@@ -99,7 +99,7 @@ def test_an_option_that_resembles_ours_warns(fs, call, message):
         lambda fs: connect(endpoint="http://127.0.0.1:1"),
         lambda fs: fsspec.open("gs://bkt/a", "wb", if_generation_match=0),
         lambda fs: fs.pipe("bkt/a", b"", kms_key="k"),
-        lambda fs: fs.rm("bkt/a", if_generation_match=1),
+        lambda fs: fs.rm("bkt/a", if_metageneration_match=1),
         lambda fs: fs.rm("bkt/a", recursive=True, max_depth=1),
         lambda fs: fs.rm("bkt/a", dry_run=True),
         lambda fs: fs.put_file(__file__, "bkt/a", skip_newer=True),

@@ -13,7 +13,9 @@ from stitchfs.cli.report import Report
 from stitchfs.cli.session import Session, usage
 from stitchfs.ops.namespace import delete, globbing, listing, remnants, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
+from stitchfs.ops.write import deleting
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer.plan.gcloud_rules import needs_recursion, no_matches
 from stitchfs.transfer.plan.steps import Result, Status, failed
 
@@ -24,6 +26,9 @@ def rm(
     recursive: args.Recursive = False,
     from_stdin: args.FromStdin = False,
     force: Annotated[bool, Option("--force", "-f", help="A name that does not exist is no failure.")] = False,
+    if_generation_match: Annotated[
+        int | None, Option(min=1, metavar="N", help="Delete the one object only if it is at this generation.")
+    ] = None,
     dry_run: args.DryRun = False,
     as_json: args.Json = False,
     verbose: args.Verbose = False,
@@ -39,6 +44,8 @@ def rm(
     with usage():
         if from_stdin == bool(urls):
             raise ValueError("give either URLs or -I")
+        if if_generation_match and (recursive or len(urls or ()) != 1):
+            raise ValueError("--if-generation-match takes one object, and neither -r nor -I")
         for url in urls or ():
             session.in_bucket(url)
     listed = NameList()
@@ -59,7 +66,14 @@ def rm(
             except (OSError, ValueError) as error:
                 record(url, error)
 
-    if dry_run:
+    if if_generation_match and urls:
+        path = session.connect().parse(session.in_bucket(urls[0]))
+        try:
+            block_on(deleting.delete_if(session.store, path, if_generation_match, dry_run=dry_run))
+            record(path, None)
+        except (OSError, ValueError) as refusal:
+            record(path, refusal)
+    elif dry_run:
         for each in to_delete():
             if isinstance(each, Directory):
                 for path in [marker.path for marker in each.markers] + [each.path] * each.managed:

@@ -80,6 +80,7 @@ class AsyncMethods(BrowsingMethods, ContentMethods):
     _sizes = _twin("sizes")
     _sweep = _twin("sweep")
     _touch = _twin("touch")
+    _update = _twin("update")
 
     # zarr makes so many of these two that they are spared the thread, unless a subclass has its own plain method.
     async def _cat_file(

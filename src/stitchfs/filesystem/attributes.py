@@ -52,6 +52,7 @@ class AttributeMethods(Base):
         content_encoding: str | None = None,
         fixed_key_metadata: Mapping[str, Any] | None = None,
         metadata: Mapping[str, Any] | None = None,
+        if_generation_match: int | str | None = None,
         **custom: str | None,
     ) -> dict[str, str]:
         """Set fields and custom metadata (`None` removes a key), and return the custom metadata.
@@ -65,8 +66,10 @@ class AttributeMethods(Base):
         fields = fixed_fields({**(fixed_key_metadata or {}), **{k: v for k, v in named.items() if v is not None}})
         if custom or metadata:
             fields["metadata"] = custom_metadata(custom_metadata(metadata or {}) | custom)
+        generation = None if if_generation_match is None else checks.integer("if_generation_match", if_generation_match)
         try:
-            return dict(as_info(block_on(self._store.bucket(parsed).patch(parsed, fields))).get("metadata", {}))
+            patching = self._store.bucket(parsed).patch(parsed, fields, {"ifGenerationMatch": generation})
+            return dict(as_info(block_on(patching)).get("metadata", {}))
         finally:
             self._store.stats.forget(parsed)
 

@@ -6,7 +6,7 @@ import errno
 import io
 import os
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Unpack
@@ -25,7 +25,7 @@ from stitchfs.ops.progress import CallbackGuard
 from stitchfs.ops.read import ranges
 from stitchfs.ops.read.download import read_bytes
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import copy, destinations, merge, upload
+from stitchfs.ops.write import copy, destinations, merge, updates, upload
 from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import Work, block_on, gather
@@ -143,6 +143,17 @@ class ContentMethods(OpeningMethods):
         else:
             block_on(append(store, self._file(path), self._write_options(kwargs), Payload([flat])))
 
+    def update(
+        self, path: PathLike, function: Callable[[bytes | None], Any], **kwargs: Unpack[keywords.Update]
+    ) -> bytes:
+        """Replace an object's bytes with `function` of them, exactly once, and return the new bytes.
+
+        `function` gets `None` if there is no object. It runs again whenever another writer gets there first.
+        """
+        store, options = self._store_for("update", kwargs), self._write_options(kwargs)
+        self._refuse_in_transaction("update()")
+        return block_on(updates.update(store, self._file(path), options, lambda old: bytes(byte_view(function(old)))))
+
     def touch(self, path: PathLike, truncate: bool = True, **kwargs: Unpack[keywords.Pipe]) -> None:
         """Make an empty file, or a `dir/` marker. With `truncate=False`, a file only has its modification time set."""
         store = self._store_for("touch", kwargs)
@@ -237,14 +248,25 @@ class ContentMethods(OpeningMethods):
         self._now_or_at_commit(move, in_bucket(store, path1))
 
     def merge(
-        self, path: PathLike, paths: Sequence[PathLike], acl: str | None = None, **kwargs: Unpack[keywords.Merge]
+        self,
+        path: PathLike,
+        paths: Sequence[PathLike],
+        acl: str | None = None,
+        *,
+        delete_sources: bool = False,
+        **kwargs: Unpack[keywords.Merge],
     ) -> None:
-        """Concatenate any number of objects of one bucket into `path`, inside the service."""
+        """Concatenate any number of objects of one bucket into `path`, inside the service.
+
+        With `delete_sources`, each goes as it is merged, and bytes that are appended to it meanwhile are never lost.
+        An error then has `merged`, the names of the sources that are in `path`.
+        """
         store = self._store_for("merge", kwargs)
         target, options = self._file(path), self._write_options({**kwargs, "acl": acl})
         names = as_list(paths)
         sources = [store.parse(name) for name in names]
-        self._now_or_at_commit(lambda: block_on(merge.merge(store, sources, target, options)), in_bucket(store, *names))
+        join = merge.compact if checks.truth("delete_sources", delete_sources) else merge.merge
+        self._now_or_at_commit(lambda: block_on(join(store, sources, target, options)), in_bucket(store, *names))
 
     def _reading(self, path: PathLike, start: Any, end: Any, given: Mapping[str, Any]) -> Work[tuple[bytes, object]]:
         store, parsed = self._store_for("cat_file", given), self._file(path, given.get("generation"))

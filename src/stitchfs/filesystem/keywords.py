@@ -146,7 +146,11 @@ class _Bulk(_Mode, total=False):
     skip_newer: bool | None
 
 
-class _NewObject(_AnyCall, _Uploading, _Raw, total=False):
+class _Condition(TypedDict, total=False):
+    if_generation_match: Generation | None
+
+
+class _Fields(_AnyCall, _Uploading, _Raw, total=False):
     cache_control: str | None
     content_disposition: str | None
     content_encoding: str | None
@@ -154,10 +158,12 @@ class _NewObject(_AnyCall, _Uploading, _Raw, total=False):
     content_type: str | None
     custom_time: str | datetime | None
     fixed_key_metadata: Mapping[str, str | datetime | None] | None
-    if_generation_match: Generation | None
     kms_key_name: str | None
     metadata: Mapping[str, str | float | None] | None
     storage_class: str | None
+
+
+class _NewObject(_Fields, _Condition): ...
 
 
 class Call(_AnyCall, _Buffering, _Callback): ...
@@ -192,7 +198,10 @@ class Mkdir(Call, _Acl, total=False):
     placement: str | Sequence[str] | None
 
 
-class OneObject(Call, _Generation): ...
+class Rm(Call, _Condition): ...
+
+
+class RmFile(Rm, _Generation): ...
 
 
 class GetFile(_AnyCall, _Buffering, _Generation, _Raw): ...
@@ -207,6 +216,9 @@ class Read(GetFile, _Callback): ...
 class Cat(Read, total=False):
     start: int | None
     end: int | None
+
+
+class Update(_Fields, _Buffering, _Callback, _Acl): ...
 
 
 class Merge(_NewObject, _Buffering, _Callback): ...

@@ -18,6 +18,7 @@ from stitchfs.filesystem.base import Base, as_list, in_bucket
 from stitchfs.ops.namespace import delete, directories, globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
+from stitchfs.ops.write.deleting import delete_if
 from stitchfs.options import checks
 from stitchfs.options.times import moment
 from stitchfs.paths import ObjectPath, PathLike
@@ -73,19 +74,31 @@ class NamespaceMethods(Base):
         billing = {"requesterPays": checks.truth("state", state)}
         block_on(self._store.bucket(_named(self._store.parse(path))).update({"billing": billing}))
 
-    def rm_file(self, path: PathLike, **kwargs: Unpack[keywords.OneObject]) -> None:
+    def rm_file(self, path: PathLike, **kwargs: Unpack[keywords.RmFile]) -> None:
         """Delete the one object of this very name."""
         store = self._store_for("rm_file", kwargs)
         parsed = _named(store.parse(path, kwargs.get("generation")))
+        if (generation := kwargs.get("if_generation_match")) is not None:
+            self._now_or_at_commit(lambda: block_on(delete_if(store, parsed, int(generation))), in_bucket(store, path))
+            return
         self._now_or_at_commit(lambda: delete.raise_first(delete.remove_names(store, [parsed])), in_bucket(store, path))
 
     def rm(
-        self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Unpack[keywords.Call]
+        self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Unpack[keywords.Rm]
     ) -> None:
-        """Delete files, patterns or trees. Everything is tried before the first failure is raised."""
+        """Delete files, patterns or trees. Everything is tried before the first failure is raised.
+
+        `if_generation_match` is for one object, whose name is taken as it is written.
+        """
         maxdepth = checks.depth(maxdepth)
         store, recursive = self._store_for("rm", kwargs), checks.truth("recursive", recursive)
-        for each in (given := as_list(path)):
+        given = as_list(path)
+        if kwargs.get("if_generation_match") is not None:
+            if recursive or len(given) != 1:
+                raise ValueError("if_generation_match belongs to one object, and not to a list or a recursive rm")
+            self.rm_file(given[0], **kwargs)
+            return
+        for each in given:
             if not globbing.has_wildcards(each):
                 _named(store.parse(each))
         remove = partial(self._remove, store, given, recursive, maxdepth)

@@ -18,7 +18,7 @@ CONSTRUCTOR = "GCSFileSystem"
 _FS = {CONSTRUCTOR}
 _OPEN = {"open"}
 _READS = {"cat", "cat_file", "cat_ranges", "get", "get_file", "open", "open_region"}
-_WRITES = {"append", "copy", "cp_file", "merge", "mv", "mv_file", "open", "pipe", "put", "put_file", "touch"}
+_WRITES = {"append", "copy", "cp_file", "merge", "mv", "mv_file", "open", "pipe", "put", "put_file", "touch", "update"}
 _BULK = {"copy", "get", "mv", "put"}
 _LISTS = {"du", "exists", "expand_path", "find", "glob", "info", "ls", "scan", "walk"}
 _MKDIR = {"mkdir"}
@@ -127,8 +127,10 @@ OPTIONS: dict[str, Option] = {
     "storage_class": _safeguard(_WRITES, partial(checks.choice, valid=writing.STORAGE_CLASSES)),
     "kms_key_name": _never_blank(_WRITES, keys.kms_key_name),
     "acl": _never_blank(_WRITES | _MKDIR, writing.predefined_acl, mistaken_as=("predefined_acl",)),
-    "if_generation_match": _safeguard(_WRITES, checks.integer, is_left_out=_only_none),
-    "mode": Option((_WRITES - {"append", "merge", "open"}) | _BULK | _MKDIR, is_left_out=_only_none),
+    "if_generation_match": _safeguard(
+        (_WRITES - {"update"}) | {"rm", "rm_file"}, checks.integer, is_left_out=_only_none
+    ),
+    "mode": Option((_WRITES - {"append", "merge", "open", "update"}) | _BULK | _MKDIR, is_left_out=_only_none),
     # The bytes that a call reads.
     "generation": _never_blank(_READS | {"copy", "cp_file", "rm_file"}, checks.integer),
     "raw": _safeguard(_READS | _WRITES, checks.truth),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from stitchfs.errors import ConflictError, UnknownOutcomeError
 from stitchfs.gcs.bucket import Deletion
+from stitchfs.gcs.resources import Destination
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing, outcome
 from stitchfs.ops.write.outcome import Outcome, Write
@@ -15,6 +16,31 @@ _NO_SUCH_GENERATION = 1
 
 async def delete(store: Store, path: ObjectPath, if_generation: int | None = None) -> None:
     if error := (await delete_batch(store, [Deletion(path, if_generation)]))[0]:
+        raise error
+
+
+async def delete_if(store: Store, path: ObjectPath, generation: int, *, dry_run: bool = False) -> None:
+    """For a user's own condition, where a conflict is an answer and must never pass for success."""
+    if not generation or path.generation is not None:
+        raise ValueError("To delete on a condition, give a plain name and a generation other than 0")
+    if dry_run:
+        if (await store.bucket(path).stat(path.as_file())).generation != generation:
+            raise committing.conflict(Destination(path, if_generation=generation))
+        return
+    deletion, started = Deletion(path.as_file(), generation), store.client.clock.now()
+    try:
+        (error,) = await store.bucket(path).delete([deletion])
+    finally:
+        store.forget(path)
+    if isinstance(error, FileNotFoundError) and deletion.attempts.maybe_committed:
+        return
+    if isinstance(error, ConflictError):
+        if deletion.attempts.maybe_committed:
+            live, sent_after = await committing.look(store, path, started)
+            if not (live and sent_after and live.updated < sent_after):
+                raise committing.unknown(path, "another object has the name now, and it stays", error)
+        raise committing.conflict(Destination(path, if_generation=generation))
+    if error:
         raise error
 
 

@@ -65,6 +65,9 @@ def _one_source(job: Job, source: Location, destination: Location) -> Iterator[S
     top = next(items)
     if top.is_folder and not job.recursive:
         yield Result(Status.SKIPPED, backend.show(top.name), reason=NOT_A_FILE)
+    elif top.is_folder and job.move and job.write.if_generation_match == 0 and not destination.name.endswith("/"):
+        planning.require_absent(destination)
+        yield from planning.tree(job, backend, chain([top], items), destination, nest=False, exclusive=True)
     else:
         into = destination.name.endswith("/") or destination.backend.is_folder(destination.name)
         yield from planning.tree(job, backend, chain([top], items), destination, nest=into and not name.endswith("/"))

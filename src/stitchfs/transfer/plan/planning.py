@@ -6,6 +6,7 @@ import errno
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 
@@ -116,9 +117,18 @@ class Placer:
 
 
 def tree(
-    job: Job, source_backend: Backend, items: Iterator[Item], destination: Location, *, nest: bool
+    job: Job,
+    source_backend: Backend,
+    items: Iterator[Item],
+    destination: Location,
+    *,
+    nest: bool,
+    exclusive: bool = False,
 ) -> Iterator[Step]:
-    """What one name stands for, as `find` gives it: put in the destination's place, or with `nest` inside it."""
+    """What one name stands for, as `find` gives it: put in the destination's place, or with `nest` inside it.
+
+    A folder's `exclusive` destination must not have come to exist meanwhile.
+    """
     top = next(items)
     source, own = Location(source_backend, stem(top.name) or "/"), last_part(top.name)
     suffix = f"/{own}" if nest and not (top.is_folder and own in ("", ".", "..")) else ""
@@ -141,6 +151,8 @@ def tree(
         if _renamed(job, source, root):
             yield Result(Status.MOVED, source_backend.show(top.name), as_folder(str(root)))
             return
+        if exclusive:  # the rename may have lost a race for the name
+            require_absent(root)
 
     placer, start = Placer(job, source_backend, destination, top.name * top.is_folder), len(stem(top.name))
     steps = (
@@ -149,6 +161,12 @@ def tree(
         for step in placer.place(item, suffix + item.name[start:], item.name[start + 1 :] or own * (not item.is_folder))
     )
     yield from sparing_sources(steps) if downward or upward else steps
+
+
+def require_absent(folder: Location) -> None:
+    with suppress(FileNotFoundError):
+        if next(folder.backend.find(folder.name, 1), None):
+            raise failure(FileExistsError, folder, "File exists")
 
 
 def _renamed(job: Job, source: Location, root: Location) -> bool:

@@ -104,6 +104,13 @@ def test_killed_writers_hold_nobody_up_and_sweep_removes_their_tails(fs, server,
     assert (server.get("bkt/f"), len(record(server)) < 70) == (expected + b"c", True)
 
 
+def test_a_short_timeout_is_enough_to_lead_a_queue_of_dead_writers(server, origin):
+    for number in range(64):
+        enqueue(server, origin, number, b"x")
+    writer(speed=2, timeout=5).append("bkt/f", b"a")
+    assert server.get("bkt/f") == b"0" + b"x" * 64 + b"a"
+
+
 def test_a_record_that_dead_writers_have_filled_is_cleared(server, origin):
     for number in range(450):
         enqueue(server, origin, number, b"x")
