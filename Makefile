@@ -44,7 +44,8 @@ parity: .venv-dev/ready $(if $(shell command -v gcloud),,.venv-gcloud/bin/gcloud
 	$(CONDA) create --yes --prefix "$(CURDIR)/.venv-gcloud" --override-channels -c conda-forge google-cloud-sdk=588
 
 torture: .venv-emulator/ready .venv-dev/ready
-	.venv-emulator/bin/python -m tests.torture $(ARGS)
+	.venv-emulator/bin/python -m tests.torture --releases $(ARGS)
+	.venv-emulator/bin/python -m tests.torture --counters
 	.venv-emulator/bin/python -m tests.torture --without-commit-list --records 1000 --threads 1
 	.venv-dev/bin/python -m tests.torture_zonal
 

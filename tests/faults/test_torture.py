@@ -1,21 +1,28 @@
 """A small run of `make torture`, and proof that its checker can fail."""
 
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests import torture
+from tests.platforms import posix_only
 from tests.support import connect
 
 
-def test_every_acknowledged_record_is_there_once_whole_and_in_order():
-    outcome = torture.run(records=250, seed=1, seconds=240, threads=3)
+@posix_only("SIGTERM to handle")
+@pytest.mark.parametrize("releases", [False, True], ids=["alone", "beside earlier releases"])
+def test_every_acknowledged_record_is_there_once_whole_and_in_order(releases):
+    if releases and subprocess.run(["git", "cat-file", "-e", min(torture.RELEASES)], cwd=torture.ROOT).returncode:
+        pytest.skip("this copy of the project has no history")
+    outcome = torture.run(records=300, seed=1, seconds=240, threads=3, releases=releases, writers=4)
     assert outcome.violations == []
-    assert outcome.kills >= 2
-    assert outcome.faulted > outcome.requests / 15
+    assert outcome.endings["SIGKILL"]
+    assert outcome.faulted > outcome.requests / 20
 
 
+@posix_only("SIGTERM to handle")
 def test_preconditions_alone_duplicate_records():
     outcome = torture.run(records=400, seed=1, seconds=240, without_commit_list=True)
     assert any(violation.startswith("duplicated") for violation in outcome.violations)

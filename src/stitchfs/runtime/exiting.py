@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-_work: list[Callable[[], None]] = []
-_shut_down: list[Callable[[], None]] = []
-_when_worker_returns: list[Callable[[], None]] = []
+_work: list[Callable[[], object]] = []
+_shut_down: list[Callable[[], object]] = []
+_when_worker_returns: list[Callable[[], object]] = []
 
 
-def after_exit_hooks(work: Callable[[], None], *, last: bool = False) -> None:
+def after_exit_hooks(work: Callable[[], object], *, last: bool = False) -> None:
     """By then the program's other threads have ended too. `last` is for stopping what the other work needs."""
     (_shut_down if last else _work).append(work)
 
@@ -25,7 +25,7 @@ def is_in_exit_hooks() -> bool:
     return threading.current_thread() is threading.main_thread() and not threading.main_thread().is_alive()
 
 
-def _run(work: list[Callable[[], None]]) -> None:
+def _run(work: list[Callable[[], object]]) -> None:
     with ExitStack() as stack:  # in reverse, and each even if another fails
         for each in work:
             stack.callback(each)

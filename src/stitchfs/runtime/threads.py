@@ -160,22 +160,24 @@ def finalising() -> Iterator[None]:
         _in_finaliser.reset(token)
 
 
-def finish_in_background(work: Callable[[], Work[None]], seconds: float | None) -> None:
-    """As the process ends: run `work` there, if there has been any, and wait that long at most."""
+def finish_in_background(work: Callable[[], Work[None]], seconds: float | None) -> bool:
+    """As the process ends: run `work` there, if there has been any. False if it takes longer than `seconds`."""
 
     async def run() -> None:
         if seconds:
-            call_later(seconds, done.finish)
+            call_later(seconds, partial(done.finish, False))
         try:
             await work()
         finally:
-            done.finish()
+            done.finish(True)
 
-    if _background.is_used:
-        done: Future[None] = Future()
-        in_background(run)
-        block_on(done)
-        run_deferred()
+    if not _background.is_used:
+        return True
+    done: Future[bool] = Future()
+    in_background(run)
+    block_on(done)
+    run_deferred()
+    return done.result()
 
 
 def on_background_thread() -> bool:

@@ -128,6 +128,7 @@ def test_sigterm_does_not_wait_long_for_a_dead_network(server):
     code = "exec(SET_UP); put('0'); os.kill(os.getpid(), signal.SIGTERM)"
     done = python(program("LogHandler", code, timeout=600), check=False)
     assert (done.returncode, server.requests[0].fault) == (-signal.SIGTERM, "stall")
+    assert "may be lost" in done.stderr
 
 
 @signals

@@ -63,12 +63,12 @@ def test_a_lost_reply_counts_once_whatever_others_do_meanwhile(fs, server, exist
         server.advance(600)  # so that the service does not recognise the resend
         for _ in range(3):
             connect().update("bkt/f", add_one)
-        if busy:
-            server.inject(Fault("status", op="upload", status=429))
 
     if exists:
         server.put("bkt/f", b"0")
     server.inject(Fault(fault, op="upload"))
+    if busy:
+        server.inject(Fault("status", op="upload", status=429))
     server.before("upload", rivals, skip=1)
     fs.update("bkt/f", add_one)
     faults = {request.fault for request in server.requests}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from stitchfs.ops.append import queue
 from stitchfs.runtime import exiting, sigterm
 from stitchfs.runtime.forking import on_fork
@@ -28,13 +30,18 @@ async def _publish_all() -> None:
     await queue.finish_all()
 
 
-def _finish(seconds: float | None = None) -> None:
+def _finish(seconds: float | None = None) -> bool:
     _finishing.add(True)
-    finish_in_background(_publish_all, seconds)
+    return finish_in_background(_publish_all, seconds)
 
 
 def _on_sigterm() -> None:
-    _finish(_SIGTERM_SECONDS)
+    if not _finish(_SIGTERM_SECONDS):
+        print(
+            f"stitchfs: appends were still pending {_SIGTERM_SECONDS:g} s after SIGTERM, and may be lost",
+            file=sys.stderr,
+            flush=True,
+        )
 
 
 exiting.after_exit_hooks(_finish)
