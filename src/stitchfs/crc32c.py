@@ -1,6 +1,6 @@
 """CRC32C: computed, joined without the data, and spelt as the service spells it."""
 
-import base64
+import binascii
 from functools import lru_cache
 
 from fastcrc import crc32
@@ -34,11 +34,11 @@ def combine(first: int, second: int, second_size: int) -> int:
 
 
 def encode(crc: int) -> str:
-    return base64.b64encode(crc.to_bytes(4)).decode()
+    return binascii.b2a_base64(crc.to_bytes(4), newline=False).decode()
 
 
 def decode(text: str) -> int:
-    return int.from_bytes(base64.b64decode(text))
+    return int.from_bytes(binascii.a2b_base64(text))
 
 
 @lru_cache(maxsize=256)

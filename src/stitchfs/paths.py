@@ -83,7 +83,7 @@ def has_scheme(path: str) -> bool:
 
 def strip_scheme(path: PathLike) -> str:
     """`bucket/key`, with any trailing slash kept."""
-    text = getattr(path, "path", None) if not isinstance(path, str | os.PathLike) else None
+    text = path if type(path) is str else None if isinstance(path, str | os.PathLike) else getattr(path, "path", None)
     text = os.fspath(path) if text is None else text
     if not isinstance(text, str):
         raise TypeError(f"a path must be text, not {type(text).__name__}")

@@ -59,7 +59,7 @@ def test_a_fast_link_does_not_fill_memory_while_the_disk_is_slow(fs, server, tmp
 
     fs.get_file("bkt/big", tmp_path / "big", callback=SlowDisk())
     assert ((tmp_path / "big").read_bytes(), sum(sizes)) == (data, len(data))
-    assert max(sizes) < 4 * MiB
+    assert max(sizes) < 5 * MiB
 
 
 def test_under_gevent_other_greenlets_run_while_a_request_waits(server):

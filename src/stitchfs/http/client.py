@@ -35,7 +35,7 @@ async def send(request: Request) -> Response:
         news = thread.call(advance, exchange, (), None)
         while True:
             received, wanted, last = await news
-            if response is None and exchange.head and (received or (last and not exchange.error)):
+            if first := bool(response is None and exchange.head and (received or (last and not exchange.error))):
                 response = Response.parse(exchange.head)
                 if request.open_sink and response.status in (200, 206):
                     sink = await request.open_sink(response)
@@ -48,15 +48,18 @@ async def send(request: Request) -> Response:
                     filled = received
             elif received:
                 request.received += len(received)
-                (sink.write if sink else kept.append)(received)
-                if sink and request.throttle:
-                    await _pay(request, request.throttle, len(received))
+                if sink:
+                    sink.write(received)
+                    if request.throttle:
+                        await _pay(request, request.throttle, len(received))
+                else:
+                    kept.append(bytes(received))
             if last:
                 break
             fed = await _read_body(request, wanted) if wanted else ()
-            lent = sink.lend() if sink and space is None and not request.throttle else None
+            lent = sink.lend() if sink and first and not request.throttle else None
             news = thread.call(advance, exchange, fed, lent)
-            if lent is not None:
+            if lent:
                 system.populate(space := lent)  # here, to spare the engine's thread
     except BaseException as error:
         if not exchange.ended:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import math
 import queue
 import time
 from collections import deque
@@ -32,8 +31,8 @@ _GREEN_SECONDS = 0.001
 _LINGER_SECONDS = 1.0
 _LONGEST_HOLD = 2.0  # of a connection that others wait for, by a caller that is busy elsewhere
 
-# Each write to a disk, or read from it, costs a caller one wait for the interpreter lock. So a caller that falls
-# behind gets larger chunks, up to its share of this much memory.
+# Each write to a disk, or read from it, costs a caller one wait for the interpreter lock. So beside a busy thread
+# it gets larger chunks, up to its share of this much memory.
 _SHARED_BYTES = 32 * 2**20
 _LARGEST_SHARE = 3 * 2**20
 
@@ -56,6 +55,7 @@ class Engine:
         self._active: dict[Exchange, None] = {}  # oldest first
         self._owners: dict[Easy, Exchange] = {}
         self._uploads: set[Exchange] = set()  # those with a body too large to be staged at once
+        self._flowing = False  # whether any body is part of the way through
         self._share = CHUNK_SIZE
         self._timers: list[tuple[float, int, Future[None]]] = []
         self._serial = itertools.count()
@@ -83,14 +83,8 @@ class Engine:
                 waiting = self._queued[window] = deque()
             waiting.append(exchange)
         else:
-            try:
-                exchange.transfers[0].feed(fed)
-                if space is not None:
-                    exchange.transfers[0].receive_into(space)
-            except ValueError:
-                self._end(exchange, Transient("the reply is longer than its buffer"))
-            else:
-                self._serve(exchange)
+            exchange.resume(fed, space, self._share)
+            self._serve(exchange)
 
     def abort(self, waiter: Future[Any], exchange: Exchange) -> None:
         """Answer once nothing of the caller's is in use."""
@@ -144,10 +138,11 @@ class Engine:
             future.finish(error=Transient(_GIVEN_UP))
 
     def close(self) -> None:
-        for exchange in list(self._active):
-            self._remove(exchange, exchange.transfers)
+        for easy in self._owners:
+            easy.close()
         self._pool.close()
-        self._active, self._queued, self._uploads, self._answers, self._calls = {}, {}, set(), [], deque()
+        for held in (self._owners, self._active, self._queued, self._uploads, self._answers, self._calls):
+            held.clear()
 
     def _wait(self) -> int:
         """Returns how many sockets are ready."""
@@ -157,13 +152,13 @@ class Engine:
             if not (self._calls or self.retired):
                 with suppress(queue.Empty):
                     self._bell.get(timeout=seconds)
-            ready = 0
+            ready, self._pool.locked_at = 0, time.monotonic()
         elif self.green:
             time.sleep(0 if (ready := multi.wait(0)) or self._calls else _GREEN_SECONDS)
-        # After a heavy turn, which gave up the interpreter lock, more has usually come: do not give it up twice.
-        elif not (self._pool.was_heavy and (ready := multi.wait(0))):
+        # While bodies flow, more has often come already, and there is no need to give up the interpreter lock for it.
+        elif not ((self._flowing or self._pool.was_heavy) and (ready := multi.wait(0))):
             self._wakers = [multi.wake]
-            ready = multi.wait(0 if self._calls else math.ceil(seconds * 1000))
+            ready = self._pool.wait(0 if self._calls else seconds)
         self._wakers = []
         return ready
 
@@ -207,18 +202,21 @@ class Engine:
                 self._uploads.add(exchange)
 
     def _move_bytes(self, ready: int) -> None:
-        ended = self._pool.work(ready)
+        ended = self._pool.work(ready, self._now)
         self._now = time.monotonic()
         for easy, code in ended:
             self._complete(easy, code)
-        if flowing := self._uploads.union([exchange for easy, exchange in self._owners.items() if easy.head[0]]):
-            self._share = max(CHUNK_SIZE, min(_SHARED_BYTES // len(flowing), _LARGEST_SHARE))
+        flowing = self._uploads.union([exchange for easy, exchange in self._owners.items() if easy.head[0]])
+        self._flowing = bool(flowing)
+        if flowing:
+            share = min(_SHARED_BYTES // len(flowing), _LARGEST_SHARE) if self._pool.contention > 0.5 else 0
+            self._share = max(share, CHUNK_SIZE)
             for exchange in flowing:
                 self._serve(exchange)
 
     def _serve(self, exchange: Exchange) -> None:
-        if len(exchange.transfers) > 1 and (winner := next((t for t in exchange.transfers if t.head[0]), None)):
-            self._remove(exchange, [transfer for transfer in exchange.transfers if transfer is not winner])
+        if len(racing := exchange.transfers) > 1 and (racing[0].head[0] or racing[1].head[0]):
+            self._remove(exchange, racing[1] if racing[0].head[0] else racing[0])
         if news := exchange.serve(self._share):
             self._answer(exchange, news)
 
@@ -227,24 +225,24 @@ class Engine:
             self._answers.append((exchange.waiter, news))
             exchange.waiter = None
 
-    def _remove(self, exchange: Exchange, transfers: Sequence[Transfer]) -> None:
-        for transfer in list(transfers):
-            exchange.transfers.remove(transfer)
-            del self._owners[transfer.easy]
-            self._pool.remove(transfer, self._now)
+    def _remove(self, exchange: Exchange, transfer: Transfer) -> Bytes | int:
+        exchange.transfers.remove(transfer)
+        del self._owners[transfer.easy]
+        return self._pool.remove(transfer, self._now)
 
     def _complete(self, easy: Easy, code: int) -> None:
         if (exchange := self._owners.get(easy)) is None:  # it lost a race
             return
         if len(exchange.transfers) > 1:
-            self._remove(exchange, [each for each in exchange.transfers if (each.easy is easy) == bool(code)])
+            self._remove(exchange, next(each for each in exchange.transfers if (each.easy is easy) == bool(code)))
             if code:
                 return
         transfer, request = exchange.transfers[0], exchange.request
         if code and not transfer.head[0] and transfer.reused_connection:
             self._pool.suspect_all(self._now)
         if request.hedge and not code:
-            request.window.answered_after(transfer.first_byte_seconds * request.speed)
+            waited = transfer.first_byte_seconds if exchange.head or request.hedged else self._now - exchange.started
+            request.window.answered_after(waited * request.speed)
         self._end(exchange, transfer.failure(code) if code else None)
 
     def _end(self, exchange: Exchange, error: Exception | None = None) -> None:
@@ -254,12 +252,13 @@ class Engine:
                 transfer = exchange.transfers[0]
                 easy = transfer.easy
                 exchange.head = exchange.head or easy.head[: easy.head_size()]
-                exchange.rest = easy.body_size() if transfer.lent else easy.take_body()
                 reached = bool(exchange.head) or easy.was_sent()
                 if request.body:
                     request.sent = transfer.sent
                     self._uploads.discard(exchange)
-                self._remove(exchange, exchange.transfers)
+                exchange.rest = self._remove(exchange, transfer)
+                if exchange.transfers:
+                    self._remove(exchange, exchange.transfers[0])
             if exchange in self._active:
                 del self._active[exchange]
                 request.window.leave()

@@ -13,9 +13,8 @@ from stitchfs.runtime.futures import Future
 
 # What the engine tells a caller: more of the reply's body, or how much of the lent memory it fills by now; how much
 # more of the request's body is wanted; and whether this is the end.
-News = tuple[bytes | int, int, bool]
+News = tuple[Bytes | int, int, bool]
 
-_SHORT_BODY = 2**18  # its headers can wait for it
 _FILLED_STEP = 2**22  # of lent memory, which the caller checksums while the rest arrives
 
 
@@ -31,7 +30,7 @@ class Exchange:
     head = b""
     ended = False
     error: Exception | None = None
-    rest: bytes | int = b""  # what the last news brings
+    rest: Bytes | int = b""  # what the last news brings
     yielding = False  # to older parts of the same object
     full = False  # whether the caller is as far behind as it may be
     linger_until = started = idle = held = 0.0
@@ -43,24 +42,38 @@ class Exchange:
         self.fed = fed
         self.transfers: list[Transfer] = []  # two while a hedge is racing
 
+    def resume(self, fed: Sequence[Bytes], space: memoryview | None, share: int) -> None:
+        """The caller is back, with more of the request's body or with memory for the rest of the reply's."""
+        transfer = self.transfers[0]
+        transfer.feed(fed)
+        if self.head and not (transfer.lent or transfer.room):
+            if space:
+                transfer.receive_into(space)
+            else:
+                transfer.buffer(self._own(share))
+
     def serve(self, share: int) -> News | None:
         """Keep its buffers within `share` bytes. Returns what its caller should hear of before the end, if anything."""
         transfer, request = self.transfers[0], self.request
+        listening = self.waiter is not None and not self.linger_until
         news: News | None = None
-        listening, share = self.waiter and not self.linger_until, request.chunk_size if request.throttle else share
         if transfer.unstaged:
             transfer.keep_staged()
-            if listening and transfer.queued < min(transfer.unstaged, 2 * request.chunk_size):
-                news = b"", max(share, 2 * request.chunk_size), False
+            if listening and transfer.queued < min(transfer.unstaged, request.chunk_size):
+                news = b"", max(self._own(share), 2 * request.chunk_size), False
         elif request.open_sink and transfer.head[0]:
             size = transfer.easy.body_size()
             if transfer.lent:
                 if listening and size - self.reported >= _FILLED_STEP:
                     self.reported, news = size, (size, 0, False)
-            elif listening and (size >= request.chunk_size or (size and not self.head and self._is_long(transfer))):
-                self.head = self.head or transfer.head[: transfer.easy.head_size()]
-                news = transfer.easy.take_body(), 0, False
-            self.full = size >= share and not (news or transfer.lent)
+            elif transfer.room:
+                if listening and size >= request.chunk_size:
+                    news, size = (transfer.take(), 0, False), 0
+                    transfer.buffer(self._own(share))
+            elif listening and size and self._is_long(transfer):
+                self.head, news = transfer.head[: transfer.easy.head_size()], (transfer.take(), 0, False)
+            # After the first bytes it has no room, until the caller has said where the rest goes.
+            self.full = bool(self.head) and not transfer.lent and size >= transfer.room
         transfer.pause(receiving=self.full, sending=self.yielding or transfer.starved)
         return news
 
@@ -76,6 +89,9 @@ class Exchange:
         request.longest_idle = max(request.longest_idle, self.idle)
         return sent
 
+    def _own(self, share: int) -> int:
+        return self.request.chunk_size if self.request.throttle else share
+
     def _is_long(self, transfer: Transfer) -> bool:
         """If so its first bytes go at once, since the headers may start other requests."""
-        return not 0 <= transfer.easy.info(pycurl.CONTENT_LENGTH_DOWNLOAD_T) <= _SHORT_BODY
+        return not 0 <= transfer.easy.info(pycurl.CONTENT_LENGTH_DOWNLOAD_T) <= self.request.chunk_size // 2

@@ -39,12 +39,18 @@ class Headers:
         return f"\n{name}:" in self._lower
 
     def get(self, name: str, default: str = "") -> str:
-        """By a name in lower case. Repeats are joined."""
+        """The first with that name, which is given in lower case."""
+        if (start := self._lower.find(f"\n{name}:")) < 0:
+            return default
+        return self._text[start + len(name) + 2 : self._text.index("\n", start + 1)].strip()
+
+    def joined(self, name: str) -> str:
+        """For a header that may be repeated."""
         key, values, end = f"\n{name}:", "", 0
         while (start := self._lower.find(key, end)) >= 0:
-            end = self._lower.find("\n", start + 1)
+            end = self._lower.index("\n", start + 1)
             values += "," + self._text[start + len(key) : end].strip()
-        return values[1:] or default
+        return values[1:]
 
 
 @dataclass(slots=True)
@@ -56,18 +62,20 @@ class Response:
     @classmethod
     def parse(cls, head: Bytes) -> Response:
         # The last status counts: a redirect's or a 100 may come first.
-        text = str(head, "latin-1").rpartition("\nHTTP/")[2]
+        text = str(head, "latin-1")
+        if not text.startswith("HTTP/1.1 2"):
+            text = text.rpartition("\nHTTP/")[2]
         return cls(int(text[:16].split()[1]) if head else 0, Headers(text))
 
 
 class Sink(Protocol):
     """Takes the body of a successful response as it arrives. It is called on the caller's thread."""
 
-    def write(self, data: bytes) -> None:
-        """The next bytes."""
+    def write(self, data: Bytes) -> None:
+        """It must not keep `data`, whose memory is used again."""
 
     def lend(self) -> memoryview | None:
-        """Memory that the rest of the body fits exactly, for the engine to receive into."""
+        """After the first `write`: memory that the rest of the body fits exactly, for the engine to receive into."""
 
     def filled(self, data: memoryview) -> None:
         """In place of `write`, for each further part of that memory that has been filled."""

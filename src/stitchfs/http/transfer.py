@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import pycurl
 
 from stitchfs.crc32c import Bytes
-from stitchfs.http.libcurl import Easy, Settings
+from stitchfs.http.libcurl import Easy, Settings, allocate
 from stitchfs.http.messages import Request, Transient, Unreachable
 from stitchfs.runtime import system
 
@@ -16,7 +16,8 @@ IDLE_CONNECTION_SECONDS = 30
 
 _SMALLEST_PIECE = 2**14
 _USUAL_PIECE = 2**16  # libcurl's own size for what it sends at a time
-_SUPPRESS_CONNECT_HEADERS = 265  # pycurl has no name for it
+_MOST_RECEIVED_IN_A_TURN = 2**21  # with room to spare. More would only cut the reply, which is then resumed
+_SUPPRESS_CONNECT_HEADERS, _ACTIVESOCKET = 265, 0x50002C  # not every pycurl has names for them
 _PERMANENT = {
     pycurl.E_PEER_FAILED_VERIFICATION,
     pycurl.E_SSL_CACERT_BADFILE,
@@ -42,7 +43,12 @@ _SETTINGS = (
 
 def staging_size(request: Request) -> int:
     """How much of a body is copied to where libcurl reads it. It must be given that much before it starts."""
-    return (Transfer.reads_a_turn + 1) * max(request.chunk_size, _SMALLEST_PIECE)
+    return (Transfer.reads_a_turn + 1) * _piece_size(request)
+
+
+def _piece_size(request: Request) -> int:
+    """What libcurl reads of a body at a time. The parts of an object are many, so each gets less memory."""
+    return max(request.chunk_size // (2 if request.streams else 1), _SMALLEST_PIECE)
 
 
 class Transfer:
@@ -58,6 +64,8 @@ class Transfer:
         self.easy = easy = Easy()
         self.head = easy.head
         self.lent = self.starved = False
+        self.room = 0  # in the buffer that a long reply goes to
+        self._buffers: list[bytearray] = []  # that, and the one that the caller is emptying
         self.unstaged = 0  # of the body
         self.queued = 0  # of those, what has been fed
         self._outgoing: deque[Bytes] = deque()
@@ -78,7 +86,7 @@ class Transfer:
 
     def start(self, request: Request, fed: Iterable[Bytes], fresh: bool, oldest_connection: int) -> None:
         easy, size = self.easy, request.body.size if request.body else 0
-        self._body_size, self._piece = size, max(request.chunk_size, _SMALLEST_PIECE)
+        self._body_size, self._piece = size, _piece_size(request)
         piece = self._piece if size > _USUAL_PIECE or request.throttle else _USUAL_PIECE
         if (options := (request.method, fresh, oldest_connection, piece)) != self._options:
             self._options = options
@@ -110,7 +118,7 @@ class Transfer:
     @property
     def delivered(self) -> int:
         """As `sent`, less the kernel's queue, which drains unseen while a slow upload ends."""
-        return self.sent - system.unsent_bytes(self.easy.info(pycurl.ACTIVESOCKET)) if self._body_size else 0
+        return self.sent - system.unsent_bytes(self.easy.info(_ACTIVESOCKET)) if self._body_size else 0
 
     @property
     def received(self) -> int:
@@ -126,7 +134,7 @@ class Transfer:
         staged, too_little = self.easy.staged(), (self.reads_a_turn - 1) * self._piece
         if not self._sending and staged < self._capacity:
             self._sending, self._paused = True, -1  # libcurl may have forgotten a pause from before it connected
-            system.limit_unsent_bytes(self.easy.info(pycurl.ACTIVESOCKET))
+            system.limit_unsent_bytes(self.easy.info(_ACTIVESOCKET))
         if staged <= too_little and self.queued:
             staged += self._stage(self._capacity - staged)
         self.starved = staged <= too_little and self.unstaged > 0
@@ -134,6 +142,19 @@ class Transfer:
     def receive_into(self, space: memoryview) -> None:
         self.easy.receive_into(space)
         self.lent = True
+
+    def take(self) -> Bytes:
+        """What has come since the last call. It is good until `buffer` has been called twice."""
+        return memoryview(self._buffers[0])[: self.easy.body_size()] if self._buffers else self.easy.take_body()
+
+    def buffer(self, size: int) -> None:
+        """After `take`: receive into other memory, of which `size` bytes may be filled before a pause."""
+        self.room, size = size, size + _MOST_RECEIVED_IN_A_TURN
+        if (length := self.easy.info(pycurl.CONTENT_LENGTH_DOWNLOAD_T)) > 0:
+            size = min(size, length)
+        memory = self._buffers[1] if self._buffers[1:] and len(self._buffers[1]) >= size else allocate(None, size)
+        self.easy.receive_into(memory)
+        self._buffers = [memory, *self._buffers[:1]]
 
     def pause(self, *, receiving: bool, sending: bool) -> None:
         wanted = receiving * pycurl.PAUSE_RECV | sending * pycurl.PAUSE_SEND
@@ -145,7 +166,7 @@ class Transfer:
         if self._paused or self.unstaged or self._body_size > _USUAL_PIECE:
             return False
         self.easy.reset()
-        self.lent = False
+        self.lent, self.room, self._buffers = False, 0, []
         return True
 
     def failure(self, code: int) -> Exception:

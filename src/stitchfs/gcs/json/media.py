@@ -152,7 +152,7 @@ class _Read:
         start, end, _ = slice(self._position, self._end).indices(size)
         if self._arriving > start:
             raise failure(OSError, self._path, "The reply holds another range than was asked for")
-        crc = _CRC.search(headers.get("x-goog-hash", ""))
+        crc = _CRC.search(headers.joined("x-goog-hash"))
         return Head(generation, size, start, end, crc32c.decode(crc[1]) if crc else None, sent_gzip)
 
     async def _past_the_end(self, response: Response) -> Head:
@@ -170,5 +170,5 @@ def _media_route(path: ObjectPath) -> tuple[str, Json]:
 
 
 def _may_be_cached(response: Response) -> bool:
-    control = response.headers.get("cache-control", "")
+    control = response.headers.joined("cache-control")
     return "age" in response.headers or ("public" in control and not _NEVER_STALE.search(control))

@@ -9,5 +9,6 @@ Memory that libcurl can touch is pinned by a stream, and each stream belongs to 
 
 from stitchfs.http.libcurl.handles import Easy, Multi, Settings
 from stitchfs.http.libcurl.library import running_unlocked
+from stitchfs.http.libcurl.streams import allocate
 
-__all__ = ["Easy", "Multi", "Settings", "running_unlocked"]
+__all__ = ["Easy", "Multi", "Settings", "allocate", "running_unlocked"]

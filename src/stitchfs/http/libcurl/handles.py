@@ -37,7 +37,7 @@ class Easy:
         self.head[0] = 0
         self._head = streams.Fixed(self.head, writing=True)
         self._body = streams.Growing()
-        self._outgrown = False
+        self._taken = self._outgrown = False
         self._lent: streams.Fixed | None = None
         self._source: streams.Fixed | None = None
         self._outgoing = memoryview(b"")
@@ -94,17 +94,18 @@ class Easy:
 
     def take_body(self) -> bytes:
         data = self._body.take()
-        self._outgrown |= len(data) > _LARGEST_KEPT
+        self._taken, self._outgrown = self._multi is None, self._outgrown or len(data) > _LARGEST_KEPT
         return data
 
-    def receive_into(self, memory: memoryview) -> None:
-        """From the first byte that has not been taken, until `reset`. A body that is longer fails the transfer."""
-        assert self._lent is None
-        early = self.take_body()
+    def receive_into(self, memory: bytearray | memoryview) -> None:
+        """For what was neither taken nor put in other memory, until `reset`. More than fits fails the transfer."""
+        early = self.take_body()[: len(memory)]
         memory[: len(early)] = early
-        self._lent = streams.Fixed(memory, writing=True)
+        old, self._lent = self._lent, streams.Fixed(memory, writing=True)
         self._lent.seek(len(early))
         self._set(pycurl.WRITEDATA, self._lent.pointer)
+        if old:
+            old.close()
 
     def stop_receiving_into(self) -> None:
         self._set(pycurl.WRITEDATA, self._body.pointer)
@@ -157,7 +158,7 @@ class Easy:
             self._set(pycurl.UPLOAD, c_long(0))
             self._source.close()
             self._source, self._outgoing = None, memoryview(b"")
-        if self._outgrown or self._lent or self._body.tell():
+        if self._outgrown or self._lent or not self._taken:
             old, self._body, self._outgrown = self._body, streams.Growing(), False
             self.stop_receiving_into()
             old.close()
@@ -199,7 +200,7 @@ class Multi:
     def add(self, easy: Easy) -> None:
         if code := curl.multi_add_handle(self._handle, easy._handle):
             raise OSError(f"libcurl refuses the request, with code {code}")
-        self._easies[easy._handle.value], easy._multi = easy, self
+        self._easies[easy._handle.value], easy._multi, easy._taken = easy, self, False
 
     def remove(self, easy: Easy) -> None:
         del self._easies[easy._handle.value]

@@ -66,15 +66,14 @@ if sys.platform != "win32":
         """For writing, into memory of its own."""
 
         def __init__(self) -> None:
-            self._address, self._size = c_void_p(), c_size_t()
+            self._address, self._size = c_void_p(), ctypes.c_ssize_t()
             super().__init__(_open_memstream(byref(self._address), byref(self._size)))
 
         def take(self) -> bytes:
             """What has been written since the last call."""
-            if not (size := _ftell(self.pointer)):
-                return b""
-            _fflush(self.pointer)  # which sets the address
-            data: bytes = _copy_out(self._address, size)
+            self._size.value = 0
+            _fflush(self.pointer)  # which sets the address and the size
+            data: bytes = _copy_out(self._address, self._size)
             _rewind(self.pointer)
             return data
 
