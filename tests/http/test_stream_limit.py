@@ -38,6 +38,17 @@ def test_a_link_that_becomes_wider_gets_its_streams_back():
     assert (widths(link, 90)[-1], seen[30]) == (PARTS, 1)
 
 
+def test_a_link_that_slows_during_a_trial_does_not_end_the_narrowing():
+    assert widths(lambda _: 10**6, 30, dict.fromkeys(range(4, 30), 0.4))[-1] == 1
+
+
+def test_parts_that_start_late_are_narrowed_too():
+    limit = StreamLimit()
+    for streams in [1] * 6 + [PARTS] * 15:
+        limit.observe(SAMPLE, 10**6, streams, 10**12)
+    assert limit.limit == 1
+
+
 def test_parts_that_will_finish_soon_are_left_alone():
     limit = StreamLimit()
     for _ in range(20):

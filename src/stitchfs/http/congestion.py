@@ -97,9 +97,12 @@ class StreamLimit:
         """Each `yield` waits for the next sample."""
         yield from _samples(3)  # buffers along the way swallow the first bytes, so the first is left out
         while True:
-            while self._width > 1 and self._unsent > self._rate * _SOON_SECONDS:
-                if not (yield from self._try(self._width // 2, 0.75)):
-                    break
+            if self._width > 1 and self._unsent > self._rate * _SOON_SECONDS:
+                if (yield from self._try(self._width // 2, 0.75)):
+                    continue
+            elif self._width == self._streams:  # there is nothing to try, for now
+                yield
+                continue
             yield from _samples(_SAMPLES_BETWEEN_TRIALS)
             while self._width < self._streams:
                 if not (yield from self._try(self._width * 2, 1.25)):
@@ -107,12 +110,17 @@ class StreamLimit:
             yield from _samples(_SAMPLES_BETWEEN_TRIALS)
 
     def _try(self, width: int, gain: float) -> Generator[None, None, bool]:
-        """Keep `width` if it multiplies the rate by more than `gain`."""
-        before, wanted, self.limit = self._width, self._rate * gain, width
+        """Keep `width` if its rate is more than `gain` times the usual one."""
+        before, usual, self.limit = self.limit, self._rate, width
         yield from _samples(3)
-        if not (kept := self._rate > wanted):
+        if (tried := self._rate) <= usual * gain:
             self.limit = before
-        return kept
+            yield from _samples(3)  # the link itself may have slowed, so measure the usual rate again
+            if tried <= self._rate * gain:
+                return False
+            self.limit = width
+            self._rates.extend([tried] * 3)
+        return True
 
     @property
     def _width(self) -> int:

@@ -28,29 +28,36 @@ class EngineThread:
 
     def __init__(self) -> None:
         self.engine = Engine()
-        self._started = False
-        self._runner = threading.Lock()  # held by whoever runs the engine
+        self._starters: set[int] = set()
+        self._claims: dict[str, int] = {}
+        self._stepping = threading.Lock()  # held by whoever runs the engine
 
     def call(self, method: Callable[..., None], *arguments: Any) -> Future[Any]:
         future = self.engine.call(method, *arguments)
-        while not (self._started or future.done):
-            self._started = start_thread("stitchfs-engine", self._run)
-            if not self._started and self._runner.acquire(timeout=_TURN_SECONDS):
+        # Until a thread runs the engine, each caller starts one: it may be a finaliser on the thread that was to.
+        while not (self._claims or future.done or (me := threading.get_ident()) in self._starters):
+            if start_thread("stitchfs-engine", self._run):
+                self._starters.add(me)
+            elif self._stepping.acquire(timeout=_TURN_SECONDS):
                 self._step_as_caller()
         return future
 
     def _run(self) -> None:
-        # Racing or interrupted callers may start several threads. The first runs the engine to its end.
-        if not self._runner.acquire(timeout=_LONGEST_PAUSE):
-            return
-        self.engine.green = not isinstance(_thread.start_new_thread, BuiltinFunctionType)  # gevent replaces it
+        me = threading.get_ident()
         # The collector can run anybody's finaliser here. One that needs the network gets a new engine.
-        tasks.before_blocking[threading.get_ident()] = self.engine.retire
+        tasks.before_blocking[me] = lambda: self.engine.retire() if self._claims.get("thread") == me else None
+        try:
+            if self._claims.setdefault("thread", me) == me and self._stepping.acquire(blocking=not self.engine.retired):
+                self._step_until_retired()
+        finally:
+            tasks.before_blocking.pop(me, None)
+
+    def _step_until_retired(self) -> None:
+        self.engine.green = not isinstance(_thread.start_new_thread, BuiltinFunctionType)  # gevent replaces it
         try:
             while not self.engine.retired:
                 self.engine.step()
         finally:
-            tasks.before_blocking.pop(threading.get_ident(), None)
             self.engine.retire()
             self.engine.close()
 
@@ -61,7 +68,7 @@ class EngineThread:
             self.engine.retire()
             raise
         finally:
-            self._runner.release()
+            self._stepping.release()
 
 
 # The last is the one in use. Callers that race to add the next agree on it, as `setdefault` is one step.
