@@ -29,7 +29,7 @@ class Store:
         self.blocks = BlockCache(options, self.client)
         self.sampled = Hints()  # folders whose last file was opened only to take a piece from its middle
         self.large = Hints()  # kinds of file of which the last did not fit in the first reply
-        self.last_footer: tuple[ObjectInfo, bytes] | None = None  # for one more opening
+        self.last_footer: tuple[ObjectPath, bytes, int] | None = None  # of a generation of that size, for one opening
         self.rewritten: dict[ObjectPath, int] = {}  # bytes that appends have replaced, for a few recent objects
         self._layouts: dict[str, Json] = {}
         self._said: dict[str, object] = {}

@@ -28,6 +28,8 @@ def test_a_handle_reads_on(fs, server, appender, name):
     server.put(name, LOG)
     with fs.open(name) as file:
         generation, read = file.generation, b""
+        if name.endswith(".zip"):
+            file.info()  # which `open` asks for, but does not wait for
         for size in (10, 2 * MiB, -1):
             if appender == "another client":
                 server.put(name, server.get(name) + b"more")

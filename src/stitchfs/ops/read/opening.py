@@ -11,7 +11,6 @@ from typing import IO, TypeVar
 from stitchfs import crc32c, metrics
 from stitchfs.errors import ObjectChangedError, failure
 from stitchfs.gcs.bucket import Head, Target
-from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.read import readahead
 from stitchfs.ops.read.cache.blocks import CachedSnapshot
 from stitchfs.ops.read.decoding import DecodedReader
@@ -120,15 +119,16 @@ async def _open_at_the_end(store: Store, path: ObjectPath, opening: Opening) -> 
     """pyarrow opens a file twice running. The second time, it is enough to learn that it is the same generation."""
     last, store.last_footer = store.last_footer, None
     again = last is not None and last[0].name == path.name
-    await opening.request(*(_LAST_BYTE if again else _FOOTER), known=last[0] if last and again else None)
+    await store.bucket(path).read(path, *(_LAST_BYTE if again else _FOOTER), opening.begin)
     snapshot = opening.snapshot
+    snapshot.ask_for_crc()  # an append would spoil a file of this kind, so that is not worth a wait
     if snapshot.gzip:
         return await opening.reader()
-    if last and last[0].pinned == snapshot.path and last[0].size == snapshot.size:
+    if last and last[0] == snapshot.path and last[2] == snapshot.size:
         return StoredReader(snapshot, Block(snapshot.size - len(last[1]), last[1]))
     held = await opening.held()
-    if held.start and not again and (info := await snapshot.info()).size == snapshot.size:
-        store.last_footer = info, held.data[:]
+    if held.start and not again:
+        store.last_footer = snapshot.path, held.data[:], snapshot.size
     return StoredReader(snapshot, held)
 
 
@@ -143,19 +143,17 @@ class Opening:
         self._raw = raw
         self._transcoded: IO[bytes] | None = None
 
-    async def request(self, start: int, end: int | None, known: ObjectInfo | None = None) -> None:
+    async def request(self, start: int, end: int | None) -> None:
         """Fetch the first bytes, and have the CRC32C by which the reader can later tell an append from an overwrite.
 
         Only a reply that holds the whole object brings that. For any other it takes a stat, which goes out with the
         request if the last file of this kind needed one too.
         """
         bucket, kind = self._store.bucket(self._path), f"{self._path.bucket}/*{posixpath.splitext(self._path.key)[1]}"
-        stat = in_background(bucket.stat_if_exists, self._path) if kind in self._store.large and not known else None
+        stat = in_background(bucket.stat_if_exists, self._path) if kind in self._store.large else None
 
         def begin(head: Head) -> Target:
             target = self.begin(head)
-            if known:
-                self.snapshot.learn(known)
             if not (stat or head.transcoded):
                 self.snapshot.ask_for_crc()
             return target

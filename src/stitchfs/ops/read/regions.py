@@ -61,6 +61,7 @@ async def _fill_and_map(snapshot: CachedSnapshot, entry: Entry, start: int, end:
     else:
         entry.completes_itself = False
         await snapshot.fill(NoTarget())
+        held = None  # Windows cannot rename a file that is open
         await in_thread(entry.complete)
     found = await run_blocking(entry.map, start, end)
     del held

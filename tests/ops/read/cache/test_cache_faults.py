@@ -158,7 +158,7 @@ def test_a_cache_that_cannot_be_made(server, fs, tmp_path, caplog):
     (tmp_path / "file").touch()
     fs = connect(cache_dir=tmp_path / "file" / "cache")
     assert fs.cat("bkt/f") == fs.open_region("bkt/f").data == DATA
-    assert len(caplog.records) == 1
+    eventually(lambda: len(caplog.records) == 1)
 
 
 def in_processes(count, code, *args):

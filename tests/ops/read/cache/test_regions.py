@@ -7,7 +7,6 @@ import os
 import pickle
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from tests.ops.read.cache.helpers import DATA, downloaded, files
@@ -41,7 +40,7 @@ def test_a_copy_goes_when_its_region_is_closed_or_collected(fs):
         closed = str(region.local_path)
     path = fs.open_region("bkt/f", 1).local_path
     gc.collect()
-    assert np.fromfile(path, "u1").tobytes() == DATA[1:]
+    assert Path(path).read_bytes() == DATA[1:]
     path = str(path)
     assert not any(map(os.path.exists, (closed, path)))
 

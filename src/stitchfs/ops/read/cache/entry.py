@@ -287,25 +287,29 @@ class Entry:
             files.open_file(self.whole + PART, write=True) as part,
             files.open_file(self.whole + INDEX, write=True) as index,
         ):
-            if not (self._is_full(index) and self._verify(part, index)):
+            files.pin(part)
+            if not self._is_full(index) or (crc := self._crc_on_disk(part, index)) is None:
                 return False
-            os.fsync(part.fileno())
-            os.link(self.whole + PART, name)
-            files.make_read_only(part)
-            return os.path.samestat(os.fstat(part.fileno()), os.stat(name))
+            if crc == self._crc:
+                os.fsync(part.fileno())
+                os.link(self.whole + PART, name)
+                files.make_read_only(part)
+                return os.path.samestat(os.fstat(part.fileno()), os.stat(name))
+        self.discard()  # some block was damaged on its way here
+        return False
 
-    def _verify(self, part: File, index: File) -> bool:
+    def _crc_on_disk(self, part: File, index: File) -> int | None:
+        """`None` if some blocks no longer match the index, from which they are then struck."""
         crc, intact = 0, True
-        for run in runs(range(-(-self._size // BLOCK_SIZE)), 1):
+        for number in range(-(-self._size // BLOCK_SIZE)):
             check_cancelled()
+            run = range(number, number + 1)
             if sound := self._checked_blocks(part, index, run)[1]:
                 crc = self._extended(crc, run, sound)
             else:
-                system.write_at(index.fileno(), bytes(_RECORD.size), run.start * _RECORD.size)
+                system.write_at(index.fileno(), bytes(_RECORD.size), number * _RECORD.size)
                 intact = False
-        if intact and crc != self._crc:  # some block was damaged on its way here
-            self.discard()
-        return intact and crc == self._crc
+        return crc if intact else None
 
 
 def _map(file: File, path: str | None, start: int, end: int) -> files.Mapping | None:
