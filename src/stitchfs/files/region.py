@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self
 
-from stitchfs.ops.read.cache.files import Mapping
+from stitchfs.ops.read.cache.mappings import Mapping
 from stitchfs.runtime import system
 from stitchfs.runtime.scratch import in_temporary_folder
 

@@ -11,7 +11,7 @@ from stitchfs.crc32c import Bytes
 from stitchfs.gcs.bucket import Target
 from stitchfs.ops.read.cache.blocks import CachedSnapshot
 from stitchfs.ops.read.cache.entry import Entry
-from stitchfs.ops.read.cache.files import Mapping
+from stitchfs.ops.read.cache.mappings import Mapping
 from stitchfs.ops.read.download import download, download_from
 from stitchfs.ops.read.opening import look_up, restarting
 from stitchfs.ops.read.targets import MemoryTarget, NoTarget, TemporaryTarget

@@ -7,19 +7,16 @@ A file gets its final name only once it is verified and on the disk, and is neve
 from __future__ import annotations
 
 import hashlib
-import mmap
 import os
-import stat
 import struct
-import weakref
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 
 from stitchfs import crc32c
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.read.cache import files
 from stitchfs.ops.read.cache.files import INDEX, PART, File
+from stitchfs.ops.read.cache.mappings import Mapping, map_file
 from stitchfs.ops.read.cache.space import Space
 from stitchfs.ops.read.readahead import LARGEST_BLOCK, MiB
 from stitchfs.ops.read.snapshot import Block
@@ -38,9 +35,6 @@ _LONGEST_READ = 2**30
 
 _completing: dict[str, object] = {}  # only the pool's threads change it
 on_fork(after_in_child=_completing.clear)
-
-# Each file is mapped once, since a mapping holds a descriptor.
-_mappings: dict[tuple[int, int, int], weakref.ref[mmap.mmap]] = {}
 
 
 def runs(numbers: Iterable[int], longest: int) -> list[range]:
@@ -167,13 +161,13 @@ class Entry:
         self._kept = None
         files.remove(self.whole, self.whole + PART, self.whole + INDEX)
 
-    def map(self, start: int, end: int) -> files.Mapping | None:
+    def map(self, start: int, end: int) -> Mapping | None:
         """These bytes, if they are all here. The file is not evicted while it is mapped."""
         with suppress(OSError):
             file = self._open(self.whole)
             if self._single:
                 self._read_whole(file, start, end)
-            return _map(file, self.whole, start, end)
+            return map_file(file, self.whole, start, end)
         if end - start < self._size and (found := self.map_region_file(f"{start}_{end}", end - start)):
             return found
         with suppress(OSError):
@@ -183,16 +177,16 @@ class Entry:
             for run in runs(range(start // BLOCK_SIZE, -(-end // BLOCK_SIZE)), LARGEST_BLOCK // BLOCK_SIZE):
                 if len(self._checked_blocks(part, index, run)[1]) < len(run):
                     return None
-            return _map(part, None, start, end)
+            return map_file(part, None, start, end)
         return None
 
-    def map_region_file(self, extent: str, size: int | None) -> files.Mapping | None:
+    def map_region_file(self, extent: str, size: int | None) -> Mapping | None:
         """Earlier releases kept each region in a file of its own."""
         with suppress(OSError):
             file = files.open_file(path := self.path_of(extent))
             if (found := os.fstat(file.fileno()).st_size) and size in (None, found):
                 files.touch(path)
-                return _map(file, path, 0, found)
+                return map_file(file, path, 0, found)
         return None
 
     def _space(self) -> Space:
@@ -310,29 +304,3 @@ class Entry:
                 system.write_at(index.fileno(), bytes(_RECORD.size), number * _RECORD.size)
                 intact = False
         return crc if intact else None
-
-
-def _map(file: File, path: str | None, start: int, end: int) -> files.Mapping | None:
-    status = os.fstat(file.fileno())
-    key = status.st_dev, status.st_ino, status.st_size
-    memory = known() if (known := _mappings.get(key)) else None
-    if memory is None:
-        with File(os.dup(file.fileno())) as duplicate:  # as a mapping keeps one
-            spare = system.has_spare_descriptors(duplicate.fileno())
-        if end - start <= LARGEST_BLOCK and not spare:
-            if len(data := system.read_at(file.fileno(), end - start, start)) < end - start:
-                return None
-            return files.Mapping(memoryview(data))
-        pinned = files.pin(file)  # the duplicate shares the lock
-        try:
-            memory = mmap.mmap(file.fileno(), status.st_size, access=mmap.ACCESS_READ)
-        except ValueError:  # it has just been cut short
-            return None
-        if not pinned:
-            return files.Mapping(memoryview(memory)[start:end])
-        _mappings[key] = weakref.ref(memory, partial(_mappings.pop, key))
-    if path is None or end - start < status.st_size:
-        return files.Mapping(memoryview(memory)[start:end])
-    if status.st_mode & stat.S_IWUSR:  # as earlier releases left it
-        files.make_read_only(file)
-    return files.Mapping(memoryview(memory), path, status)

@@ -36,20 +36,6 @@ class File(io.FileIO):
     __del__ = io.FileIO.close
 
 
-class Mapping(NamedTuple):
-    """The memory of a region."""
-
-    view: memoryview
-    path: str | None = None  # of a file with exactly these bytes, which is not evicted while `view` lives
-    status: os.stat_result | None = None
-
-    def is_named(self) -> bool:
-        """Whether `path` still names that file."""
-        with suppress(OSError):
-            return bool(self.path and self.status and os.path.samestat(self.status, os.stat(self.path)))
-        return False
-
-
 class Listed(NamedTuple):
     path: str
     size: int
