@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Protocol
 
 from stitchfs.crc32c import Bytes
@@ -29,28 +31,29 @@ class Unreachable(Exception):
 class Headers:
     """The service sends two dozen with every object, so only those that are asked for are parsed."""
 
-    __slots__ = ("_lower", "_text")
+    __slots__ = ("_text",)
 
     def __init__(self, text: str = "") -> None:
-        self._text = text + "\n"
-        self._lower = self._text.lower()
+        self._text = text
 
     def __contains__(self, name: str) -> bool:
-        return f"\n{name}:" in self._lower
+        return bool(self.pick(name))
 
     def get(self, name: str, default: str = "") -> str:
-        """The first with that name, which is given in lower case."""
-        if (start := self._lower.find(f"\n{name}:")) < 0:
-            return default
-        return self._text[start + len(name) + 2 : self._text.index("\n", start + 1)].strip()
+        return self.pick(name).get(name) or default
 
-    def joined(self, name: str) -> str:
-        """For a header that may be repeated."""
-        key, values, end = f"\n{name}:", "", 0
-        while (start := self._lower.find(key, end)) >= 0:
-            end = self._lower.index("\n", start + 1)
-            values += "," + self._text[start + len(key) : end].strip()
-        return values[1:]
+    def pick(self, names: str) -> dict[str, str]:
+        """Several in one pass, by names in lower case with `|` between them. Repeats are joined."""
+        found: dict[str, str] = {}
+        for name, value in _lines_named(names).findall(self._text):
+            name = name.lower()
+            found[name] = f"{found[name]},{value.strip()}" if name in found else value.strip()
+        return found
+
+
+@cache
+def _lines_named(names: str) -> re.Pattern[str]:
+    return re.compile(rf"\n({names}):(.*)", re.IGNORECASE | re.ASCII)
 
 
 @dataclass(slots=True)

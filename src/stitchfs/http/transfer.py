@@ -86,14 +86,14 @@ class Transfer:
 
     def start(self, request: Request, fed: Iterable[Bytes], fresh: bool, oldest_connection: int) -> None:
         easy, size = self.easy, request.body.size if request.body else 0
-        self._body_size, self._piece = size, _piece_size(request)
-        piece = self._piece if size > _USUAL_PIECE or request.throttle else _USUAL_PIECE
-        if (options := (request.method, fresh, oldest_connection, piece)) != self._options:
+        self._body_size = size
+        self._piece = _piece_size(request) if size > _USUAL_PIECE or request.throttle else _USUAL_PIECE
+        if (options := (request.method, fresh, oldest_connection, self._piece, request.throttle)) != self._options:
             self._options = options
             easy.set(pycurl.CUSTOMREQUEST, None if request.method == "GET" else request.method)
             easy.set(pycurl.FRESH_CONNECT, fresh)
             easy.set(pycurl.MAXLIFETIME_CONN, oldest_connection)
-            easy.set(pycurl.UPLOAD_BUFFERSIZE, piece)
+            easy.set(pycurl.UPLOAD_BUFFERSIZE, self._piece)
             easy.set(pycurl.BUFFERSIZE, request.chunk_size // 8)  # one turn receives about ten of these
         easy.set(pycurl.URL, request.url)
         easy.set_headers(request.headers)

@@ -200,4 +200,5 @@ def _key_headers(prefix: str, key: CustomerKey | None) -> list[str]:
 
 
 def _query_text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else escape(str(value))
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return text if text.isalnum() and text.isascii() else escape(text)

@@ -18,6 +18,10 @@ from stitchfs.paths import ObjectPath
 from stitchfs.runtime.futures import Task
 from stitchfs.runtime.tasks import spawn
 
+_HEADERS = (
+    "x-goog-generation|x-goog-hash|x-goog-storage-class|x-goog-stored-content-encoding|x-goog-stored-content-length|"
+    "age|cache-control|content-encoding|content-length|content-range"
+)
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 _CRC = re.compile(r"crc32c=([\w+/=]+)")
 _NEVER_STALE = re.compile(r"no-store|no-cache|max-age=0\b")
@@ -112,12 +116,13 @@ class _Read:
         return Call("download", "GET", route, path, query, None, headers, (416,), key=key, open_sink=self._open)
 
     async def _open(self, response: Response) -> Sink:
-        generation = int(response.headers.get("x-goog-generation") or self._path.generation or 0)
-        head = self._describe(response, generation)
-        if response.headers.get("x-goog-storage-class") == "RAPID":
+        headers = response.headers.pick(_HEADERS)
+        generation = int(headers.get("x-goog-generation") or self._path.generation or 0)
+        head = self._describe(headers, generation)
+        if headers.get("x-goog-storage-class") == "RAPID":
             self._bucket.state.rapid = True
         if self._path.generation is None:
-            cached = self._bucket.state.edge_cached = head.size <= _LARGEST_CACHED and _may_be_cached(response)
+            cached = self._bucket.state.edge_cached = head.size <= _LARGEST_CACHED and _may_be_cached(headers)
             # A gateway may drop Google's headers. The edge cache may serve a generation that is gone.
             if (cached or not generation) and generation != (await self._live()).generation:
                 raise _AskAgain
@@ -139,8 +144,7 @@ class _Read:
         self._target = self._begin(head)
         return head
 
-    def _describe(self, response: Response, generation: int) -> Head:
-        headers = response.headers
+    def _describe(self, headers: dict[str, str], generation: int) -> Head:
         sent_gzip, length = is_gzip(headers.get("content-encoding")), headers.get("content-length")
         stored_size = int(headers.get("x-goog-stored-content-length") or length or 0)
         if is_gzip(headers.get("x-goog-stored-content-encoding")) and not sent_gzip:
@@ -152,11 +156,12 @@ class _Read:
         start, end, _ = slice(self._position, self._end).indices(size)
         if self._arriving > start:
             raise failure(OSError, self._path, "The reply holds another range than was asked for")
-        crc = _CRC.search(headers.joined("x-goog-hash"))
+        crc = _CRC.search(headers.get("x-goog-hash", ""))
         return Head(generation, size, start, end, crc32c.decode(crc[1]) if crc else None, sent_gzip)
 
     async def _past_the_end(self, response: Response) -> Head:
-        if response.headers.get("content-range") == "bytes */0" and not _may_be_cached(response):
+        headers = response.headers.pick(_HEADERS)
+        if headers.get("content-range") == "bytes */0" and not _may_be_cached(headers):
             return Head(self._path.generation, 0, 0, 0, crc=0)
         # A 416 does not say whether the object is gzip, in which case decoded bytes may lie there.
         pinned, info = self._path.generation is not None, await self._live()
@@ -169,6 +174,6 @@ def _media_route(path: ObjectPath) -> tuple[str, Json]:
     return "/download" + object_route(path), {"alt": "media", "generation": path.generation}
 
 
-def _may_be_cached(response: Response) -> bool:
-    control = response.headers.joined("cache-control")
-    return "age" in response.headers or ("public" in control and not _NEVER_STALE.search(control))
+def _may_be_cached(headers: dict[str, str]) -> bool:
+    control = headers.get("cache-control", "")
+    return "age" in headers or ("public" in control and not _NEVER_STALE.search(control))

@@ -58,7 +58,7 @@ class Easy:
         """A number, or text or a blob, which libcurl copies."""
         if isinstance(value, int):
             self._set(option, {_LONG: c_long, _OFFSET: c_int64}[option // 10_000](value))
-        elif isinstance(value, bytes) and option // 10_000 == _BLOB:
+        elif option // 10_000 == _BLOB and isinstance(value, bytes):
             self._set(option, byref(curl.Blob(value, len(value), True)))
         else:
             self._set(option, None if value is None else _c_text(value))
