@@ -20,6 +20,7 @@ from benchmarks.trial import Sample
 from benchmarks.workloads import large, small
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
+WITH_PEERS = "throughput", "faults", "tls", "cli", "busy_reads", "busy_writes", "parsing"
 
 
 def bench(*arguments):
@@ -43,6 +44,8 @@ def bench(*arguments):
         ("cache", "epoch_get,warm", "| its requests, and their bytes | 1, 0.0 MiB |"),
         ("cache_growth", "regions,objects", "| 10 and 100 cached objects of 4 KiB, with eviction | "),
         ("growth", "append", "| compose append of 1 KiB, to 1.024 KiB and 1.024 MiB | "),
+        ("busy_writes", "small", "| the busy thread's speed | "),
+        ("parsing", "json_lines", "| `json.loads` of each line of an open file, 263 KiB | "),
         ("cli", "upload_many", "| upload 1 files of 4 KiB | "),
         ("cli", "download_signed_in", "| signed in, download 262.1 KiB | "),
         pytest.param(
@@ -145,7 +148,7 @@ def test_a_winning_peer_is_reported_and_the_limit_is_no_peer():
     assert tables.peer_wins("throughput", results) == "- throughput: cat, time: obstore at 1.00 s, against 2.00 s."
 
 
-@pytest.mark.parametrize("name", [*SECTIONS, "throughput wins", "faults wins", "tls wins", "cli wins"])
+@pytest.mark.parametrize("name", [*SECTIONS, *(f"{name} wins" for name in WITH_PEERS)])
 def test_writing_replaces_one_block_of_the_page(name, tmp_path):
     copy = Path(shutil.copy(page.PAGE, tmp_path))
     page.replace_block(copy, name, "new")

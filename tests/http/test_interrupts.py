@@ -34,7 +34,7 @@ def nothing_is_left(fs):
 
 
 @pytest.mark.parametrize(("size", "limit"), [(10, None), (2 * MiB, None), (MiB, "500M")])
-def test_a_read(server, size, limit):
+def test_an_interrupted_read_gives_its_memory_back(server, size, limit):
     server.put("bkt/a", data := noise(size))
     fs, targets = connect(max_bandwidth=limit), []
     assert fs.cat_file("bkt/a") == data
@@ -53,7 +53,7 @@ def test_a_read(server, size, limit):
 
 
 @pytest.mark.parametrize("size", [10, 3 * MiB])
-def test_a_write_that_is_refused_once(server, size):
+def test_an_interrupted_write_leaves_the_counts_right(server, size):
     fs, data = connect(speed=100), noise(size)
     fs.pipe_file("bkt/a", b"")
     query = {"uploadType": "media", "name": "a"}
@@ -71,7 +71,7 @@ def test_a_write_that_is_refused_once(server, size):
     assert fs.metrics["requests"] == before + 1
 
 
-def test_the_request_that_starts_the_engine(server):
+def test_an_interrupted_first_request_leaves_an_engine_that_runs(server):
     code = """
         import threading
         from stitchfs.http import client, process
