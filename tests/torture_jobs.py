@@ -188,7 +188,9 @@ def consume(fs):
     def advance(stored):
         state = json.loads(stored or '{"cursor": null, "lines": 0, "crc": 0}')
         with fs.open(LOG, follow=True, cursor=state["cursor"]) as file:
-            for line in itertools.islice(file, 50_000):
+            end = file.size  # or a busy log would never end
+            while file.tell() < end:
+                line = file.readline()
                 state |= {"lines": state["lines"] + 1, "crc": zlib.crc32(line, state["crc"])}
             return json.dumps(state | {"cursor": file.cursor}).encode()
 

@@ -36,10 +36,10 @@ else:
         Python's handler stops the main thread where it is. But only that thread can set one, and it does not run while
         that thread is in C code. So `faulthandler`, whose handler is native, also wakes a thread of ours.
         """
-        if _get_handler(signal.SIGTERM):
+        if _get_handler(signal.SIGTERM) or "ending" in _caught:
             return
         _caught["work"] = last_work
-        receiver, sender = _caught["sockets"] = _caught.get("sockets") or socket.socketpair()
+        receiver, sender = _caught.setdefault("sockets", socket.socketpair())  # threads may race here
         _caught["thread"] = _caught.get("thread") or start_thread("stitchfs-sigterm", partial(_listen, receiver))
         faulthandler.unregister(signal.SIGTERM)
         with suppress(ValueError):  # this is not the main thread
@@ -57,6 +57,7 @@ else:
             _terminate()
 
     def _terminate() -> None:
+        _caught["ending"] = True  # so that no other thread sets the handler again
         try:
             _caught["work"]()
         finally:

@@ -123,6 +123,29 @@ def test_sigterm_publishes_the_rest_and_then_ends_the_process(server, writer, ma
 
 
 @signals
+def test_sigterm_ends_a_process_whose_threads_began_together_and_keep_logging(server):
+    code = """
+        def work():
+            start.wait()
+            handler = stitchfs.LogHandler("bkt/log", fs=fs)
+            while True:
+                handler.handle(logging.makeLogRecord({"msg": "line"}))
+                logged.set()
+
+        import logging
+        sys.setswitchinterval(1e-6)
+        fs, start, logged = stitchfs.GCSFileSystem(), threading.Barrier(8), threading.Event()
+        for _ in range(8):
+            threading.Thread(target=work, daemon=True).start()
+        logged.wait()
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(60)
+    """
+    assert python(program("LogHandler", code), check=False).returncode == -signal.SIGTERM
+    assert stored(server)
+
+
+@signals
 def test_sigterm_does_not_wait_long_for_a_dead_network(server):
     server.inject(Fault("stall", times=None))
     code = "exec(SET_UP); put('0'); os.kill(os.getpid(), signal.SIGTERM)"
