@@ -87,6 +87,8 @@ class StoredReader(Reader, ForkAware):
         try:
             block = await self._next_block(offset, wanted)
             await self._check(*block)
+            if block.end == self.snapshot.size:  # the process may end as soon as it has the last bytes
+                await self.snapshot.finish_storing()
         except BaseException:
             self._stop_reading_ahead()
             raise
@@ -196,7 +198,7 @@ class StoredReader(Reader, ForkAware):
 
     def _start_fetches(self, spans: list[Span]) -> None:
         for start, end in spans:
-            self._ahead[start] = _Fetch(start, end, in_background(self.snapshot.read_block, start, end))
+            self._ahead[start] = _Fetch(start, end, in_background(self.snapshot.read_block, start, end, ahead=True))
         self._count_fetches()
 
     def _fetch_of(self, offset: int) -> _Fetch | None:

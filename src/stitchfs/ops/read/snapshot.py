@@ -131,6 +131,9 @@ class Snapshot:
             return True
         return False
 
+    async def finish_storing(self) -> None:
+        """Wait until a cache has the blocks that were read `ahead`."""
+
     async def discard_copies(self) -> None:
         """The bytes failed their check, so they must not come from a cache again."""
 
@@ -163,7 +166,7 @@ class Snapshot:
         await (self.fill(target) if end - start == self.size else self.fetch([(start, end)], target))
         return target.take()
 
-    async def read_block(self, start: int, end: int) -> Block:
+    async def read_block(self, start: int, end: int, *, ahead: bool = False) -> Block:
         """A block that holds at least these bytes. It is for read-ahead and the cache, which do their own splitting."""
         end = min(end, self.size)
         if not _WORTH_MAPPING <= end - start <= LARGEST_BLOCK:

@@ -14,7 +14,7 @@ from stitchfs.ops.read.readahead import LARGEST_BLOCK
 from stitchfs.ops.read.snapshot import Block, Snapshot, Span
 from stitchfs.ops.store import Store
 from stitchfs.runtime.forking import on_fork
-from stitchfs.runtime.futures import Future, shield, shielded
+from stitchfs.runtime.futures import Cancelled, Future, Task, shield, shielded
 from stitchfs.runtime.tasks import gather, spawn, stop
 from stitchfs.runtime.threads import in_background, in_thread, run_blocking
 
@@ -28,6 +28,9 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.05
 # The blocks that this process is fetching. Only the background thread uses it.
 _fetching: dict[tuple[Hashable, int], Future[Blocks]] = {}
 on_fork(after_in_child=_fetching.clear)
+# The loads of read-ahead, which may go on after their reader has its blocks.
+_storing: dict[Task[Blocks], CachedSnapshot] = {}
+on_fork(after_in_child=_storing.clear)
 
 
 class CachedSnapshot(Snapshot):
@@ -62,9 +65,9 @@ class CachedSnapshot(Snapshot):
             self._last_local = last
         return data
 
-    async def read_block(self, start: int, end: int) -> Block:
+    async def read_block(self, start: int, end: int, *, ahead: bool = False) -> Block:
         end = min(end, self.size)
-        blocks = await self._blocks(start, end)
+        blocks = await self._blocks(start, end, ahead)
         if (first := blocks[start // self.alignment]).end >= end:
             return first
         return Block(start, b"".join(part for _, part in self._parts(blocks, start, end)))
@@ -77,7 +80,14 @@ class CachedSnapshot(Snapshot):
             piece.end, piece.crc = piece.end + len(part), crc32c.combine(piece.crc, crc, len(part))
         return piece
 
+    async def finish_storing(self) -> None:
+        for task, snapshot in _storing.copy().items():
+            if snapshot is self:
+                task.add_done_callback((ended := Future[None]()).finish)
+                await ended
+
     async def discard_copies(self) -> None:
+        await self.finish_storing()
         await self.store.blocks.forget(self.path)
         if self.entry:
             await run_blocking(self.entry.discard)
@@ -110,7 +120,7 @@ class CachedSnapshot(Snapshot):
         found = {number: memory.get(self.path, self.size, number) for number in numbers} if memory.enabled else {}
         return {number: Block(number * self.alignment, data) for number, data in found.items() if data}
 
-    async def _blocks(self, start: int, end: int) -> Blocks:
+    async def _blocks(self, start: int, end: int, ahead: bool = False) -> Blocks:
         """The one way to ask for blocks. A hit takes no lock, and stays on the caller's thread."""
         numbers = self._numbers(start, end)
         found = self._in_memory(numbers)
@@ -118,10 +128,10 @@ class CachedSnapshot(Snapshot):
             found |= self._by_number(await run_blocking(self.entry.read, start, end))
         self._count("hits", len(found))
         if len(found) < len(numbers):
-            found |= await in_background(self._fill, [number for number in numbers if number not in found])
+            found |= await in_background(self._fill, [number for number in numbers if number not in found], ahead)
         return found
 
-    async def _fill(self, numbers: list[int]) -> Blocks:
+    async def _fill(self, numbers: list[int], ahead: bool) -> Blocks:
         """Fetch those of the blocks that nobody else is fetching, and wait for the others.
 
         Whoever is fetching them may have been stopped. So after half the timeout without progress, we fetch them too.
@@ -136,9 +146,9 @@ class CachedSnapshot(Snapshot):
             if new := self._in_memory(missing):
                 self._count("hits", len(new))
             elif left <= 0:
-                new = await self._load(missing, claim=False)
+                new = await self._load(missing, Future(), claim=False)
             elif free and len(_fetching) < _MOST_FETCHING:
-                new = await self._load_for_all(owner, free)
+                new = await (self._load_ahead(owner, free) if ahead else self._load_for_all(owner, free, Future()))
                 if not new:  # another process has claimed them
                     await clock.sleep(min(pause := min(1.5 * pause, _LONGEST_PAUSE), left))
             elif other := _fetching.get((owner, missing[0])):
@@ -152,33 +162,51 @@ class CachedSnapshot(Snapshot):
                 deadline = clock.now() + patience
         return found
 
-    async def _load_for_all(self, owner: Hashable, numbers: list[int]) -> Blocks:
+    async def _load_ahead(self, owner: Hashable, numbers: list[int]) -> Blocks:
+        """The reader gets the blocks while they are still being stored, so that its next fetches start sooner."""
+        arrived = Future[Blocks]()
+
+        def on_done(task: Task[Blocks]) -> None:
+            del _storing[task]
+            arrived.finish({}, task.error)
+
+        _storing[task := spawn(self._load_for_all(owner, numbers, arrived))] = self
+        task.add_done_callback(on_done)
+        try:
+            return await arrived
+        except Cancelled:
+            task.cancel()
+            raise
+
+    async def _load_for_all(self, owner: Hashable, numbers: list[int], arrived: Future[Blocks]) -> Blocks:
         """Those who wait get what was loaded. If that fails or is cancelled, they try for themselves."""
         outcome, found = Future[Blocks](), {}
         _fetching.update({(owner, number): outcome for number in numbers})
         try:
-            return (found := await self._load(numbers, claim=True))
+            return (found := await self._load(numbers, arrived, claim=True))
         finally:
             for number in numbers:
                 del _fetching[owner, number]
             outcome.finish(found)
 
-    async def _load(self, numbers: list[int], *, claim: bool) -> Blocks:
-        """It leaves out the blocks that another process has claimed."""
+    async def _load(self, numbers: list[int], arrived: Future[Blocks], *, claim: bool) -> Blocks:
+        """Claim, fetch and store. It leaves out the blocks that another process has claimed."""
         found: Blocks = {}
         claimed: list[range] = []
+        fetched: list[Block] = []
         try:
             if self.entry and claim and self.entry.storing:
-                stored = await in_thread(self.entry.claim, numbers, claimed)
-                found = self._by_number(stored)
+                found = self._by_number(await in_thread(self.entry.claim, numbers, claimed))
                 self._count("hits", len(found))
                 numbers = sorted(number for run in claimed for number in run if number not in found)
             wanted = runs(numbers, max(LARGEST_BLOCK // self.alignment, 1))
-            return found | self._by_number(await gather(self._fetch_run, wanted, self.store.options.concurrency))
+            fetched = await gather(self._fetch_run, wanted, self.store.options.concurrency)
+            arrived.finish(found := found | self._by_number(fetched))
+            return found
         finally:
-            if self.entry and claimed:
+            if self.entry and (claimed or (fetched and self.entry.storing)):
                 with shielded():
-                    await in_thread(self.entry.release, claimed)
+                    await in_thread(self._store, self.entry, fetched, claimed)
 
     async def _fetch_run(self, numbers: range) -> Block:
         self._count("misses", len(numbers))
@@ -187,12 +215,17 @@ class CachedSnapshot(Snapshot):
             for index, number in enumerate(numbers):
                 data = block.data[index * self.alignment : (index + 1) * self.alignment]
                 self.store.blocks.put(self.path, self.size, number, data)
-        if self.entry and self.entry.storing:
-            try:
-                await in_thread(self.entry.write, block)
-            except OSError as error:
-                self.give_up_storing(error)
         return block
+
+    def _store(self, entry: Entry, blocks: list[Block], claimed: list[range]) -> None:
+        try:
+            for block in blocks:
+                if entry.storing:
+                    entry.write(block)
+        except OSError as error:
+            self.give_up_storing(error)
+        finally:
+            entry.release(claimed)
 
     def give_up_storing(self, error: OSError) -> None:
         if self.entry:
