@@ -58,7 +58,8 @@ class Sweep:
         gc.disable()  # Python 3.11 crashes if a trace function raises in a collection that tracing itself set off
         try:
             sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename.startswith(_SOURCE) else None)
-            call()
+            # Raising as an `except` ends would leave `sys.exception()` set for good, but a generator has its own.
+            next(call() for _ in [0])
         except Interrupt:
             return True
         finally:

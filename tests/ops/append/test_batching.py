@@ -18,7 +18,7 @@ COMMIT = {"rewrite": "upload", "auto": "upload", "compose": "compose", "group": 
 
 
 def waiting():
-    lines = list(queue._queues.values())
+    lines = [line for (_, name), line in list(queue._queues.items()) if name == "bkt/f"]
     return sum(bool(ticket.waiters and not ticket.batch) for line in lines for ticket in list(line._tickets))
 
 
@@ -48,11 +48,11 @@ class Line:
 
 
 @pytest.fixture
-def pool(monkeypatch):
+def pool(monkeypatch, server):
     monkeypatch.setattr(queue, "_LONGEST_WAIT", 6000)
     with ThreadPoolExecutor(70) as pool:
         yield pool
-    eventually(lambda: not queue._queues)
+    eventually(lambda: not queue.is_busy((server.url, "bkt/f")))
 
 
 def written(fs, data, mode):
