@@ -3,8 +3,9 @@
     git worktree add ../release 218f71f
     PYTHONPATH=$PWD/../release/src python tests/release/make_fixtures.py 218f71f
 
-What differs from run to run is written `$WORK`, `$ENDPOINT`, `$INODE` and `$SESSION`. A name that is a hash of those
-is checked here against the formula by which the tests restore it. Bulk bytes are left out: they come from a seed.
+What differs from run to run is written `$WORK`, `$ENDPOINT`, `$INODE`, `$SESSION` and `$NOW`. A name that is a
+hash of those is checked here against the formula by which the tests restore it.
+Bulk bytes are left out: they come from a seed.
 """
 
 import gzip
@@ -12,6 +13,7 @@ import inspect
 import json
 import os
 import pickle
+import re
 import shutil
 import sys
 import tempfile
@@ -92,8 +94,36 @@ def objects(server, home):
 
 def described(server, key):
     resource = server.stat(f"bkt/{key}")
-    fields = {name: resource[name] for name in ("generation", "contentType", "metadata")}
+    fields = {name: resource[name] for name in ("generation", "contentType", "metadata") if name in resource}
     return {"text": server.get(f"bkt/{key}").decode(), **fields}
+
+
+def manifest(server, home):
+    scenes.put_texts(server)
+    scenes.write_dated(home.work / "a.txt", b"text")
+    scenes.write_dated(home.work / "b.txt", b"more")
+    for command in scenes.LOGGED:
+        home.run(*command.split()).check_returncode()
+    text = (home.work / "manifest.csv").read_text()
+    (FIXTURES / "manifest.csv").write_text(re.sub(r"[\d-]{10}T[\d:.]+Z", "$NOW", text))
+
+
+def queue(server, home):
+    """Killed writers leave tails: 2 and 3 are merged and recorded but not yet deleted, and 4 still waits."""
+    fs = GCSFileSystem()
+    fs.pipe_file("bkt/log", b"0")
+    fs.append("bkt/log", b"1", append_mode="group")
+    for text, op in (("2", "list"), ("3", "delete"), ("4", "list")):
+        (home.work / "tail").write_text(text)
+        server.requests.clear()
+        for stalled in ("delete", "batch") if op == "delete" else (op,):
+            server.inject(Fault("stall", op=stalled, times=None))
+        with home.start("cp", "-T", "--append", "--append-mode", "group", "tail", "gs://bkt/log") as process:
+            while not any(request.fault for request in server.requests):
+                time.sleep(0.1)
+            process.kill()
+        server.clear_faults()
+    save("queue.json", {key: described(server, key) for key in server.names("bkt")})
 
 
 def killed(name, server, home):
@@ -161,7 +191,10 @@ def main():
     for make in (pickles, region_cache):
         with scene() as (server, home):
             make(server, home)
-    if FIXTURES != scenes.FIXTURES:  # the later release left the rest as it was
+    if FIXTURES != scenes.FIXTURES:  # the later release added these, and left the rest as it was
+        for make in (manifest, queue):
+            with scene() as (server, home):
+                make(server, home)
         return
     signatures()
     for make in (objects, command):

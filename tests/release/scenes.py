@@ -24,6 +24,11 @@ TRANSFERS = {
     "session": ("cp", "big", "gs://bkt/big", "--storage-class", "nearline"),
     "sync": ("sync", ".", "gs://bkt"),
 }
+LOGGED = [
+    "cp --json -L manifest.csv gs://bkt/plain copy",
+    "cp --json -L manifest.csv a.txt gs://bkt/a.txt",
+    "cp --json -L manifest.csv --append b.txt gs://bkt/log",
+]
 COMMANDS = [
     "cp --json a.txt gs://bkt/d/a.txt",
     "cp --json -n a.txt gs://bkt/d/a.txt",
@@ -51,8 +56,8 @@ def big():
     return random.Random(0).randbytes(32 * 2**20)
 
 
-def load(name):
-    return json.loads((FIXTURES / name).read_text())
+def load(name, release=FIXTURES):
+    return json.loads((release / name).read_text())
 
 
 def put(server, path, data, generation=GENERATION, **fields):

@@ -1,10 +1,11 @@
-"""What 218f71f left on disks and in buckets: interrupted transfers, a `cache_dir`, and objects' metadata."""
+"""What the releases left on disks and in buckets: interrupted transfers, caches, manifests, queues and metadata."""
 
 import gzip
 import http.client
 import json
 import shutil
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 from string import Template
 from urllib.parse import urlsplit
@@ -119,6 +120,24 @@ def test_cached_regions_are_not_fetched_again(server, tmp_path, key, content):
     assert list(folder.glob(f"{scenes.GENERATION}.*")) == []
 
 
+@pytest.mark.parametrize("release", scenes.RELEASES, ids=lambda folder: folder.name)
+def test_cached_regions_are_evicted_under_a_size_limit(server, tmp_path, release):
+    scenes.put(server, "bkt/small", b"0123456789")
+    scenes.put(server, "bkt/encoded", gzip.compress(b"decoded"), contentEncoding="gzip")
+    for key in ("small", "encoded"):
+        shutil.copytree(release / "cache_dir" / key, tmp_path / scenes.cache_name(server, f"bkt/{key}"))
+    fs = connect(cache_dir=tmp_path, cache_dir_max_size_mb=1)
+    assert (fs.open_region("bkt/small").data, fs.open_region("bkt/encoded").data) == (b"0123456789", b"decoded")
+    assert (fs.cat("bkt/small"), fs.open("bkt/small").read(3)) == (b"0123456789", b"012")
+    next(tmp_path.glob("*/*.0_10")).unlink()
+    assert (fs.open_region("bkt/small", 2, 5).data, fs.open_region("bkt/encoded", 2, 5).data) == (b"234", b"cod")
+    assert "download" not in ops(server)
+
+    server.put("bkt/large", bytes(MiB))
+    fs.open_region("bkt/large").close()
+    assert [file.stat().st_size for file in tmp_path.glob("*/*.*")] == [MiB]
+
+
 def restore_object(server, key):
     fields = dict(OBJECTS[key])
     scenes.put(server, f"bkt/{key}", fields.pop("text").encode(), **fields)
@@ -146,3 +165,29 @@ def test_a_synced_tree_is_not_sent_again(server, home):
     scenes.write_dated(home.work / "a.txt", b"text")
     assert json.loads(home.run("sync", "--json", ".", "gs://bkt/tree").stdout)["status"] == "unchanged"
     assert "upload" not in ops(server)
+
+
+def test_what_a_manifest_lists_is_not_copied_again(server, home):
+    scenes.put_texts(server)
+    scenes.write_dated(home.work / "a.txt", b"text")
+    scenes.write_dated(home.work / "b.txt", b"more")
+    rows = Template((scenes.RELEASES[1] / "manifest.csv").read_text())
+    rows = rows.substitute(NOW=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}")
+    (home.work / "manifest.csv").write_text(rows)
+
+    assert [json.loads(home.run(*line.split()).stdout)["status"] for line in scenes.LOGGED] == ["skipped"] * 3
+    assert server.names("bkt") == ["gzip", "plain"]
+    assert (home.work / "manifest.csv").read_text().startswith(rows)
+
+
+def test_a_queue_goes_on_with_each_tail_merged_once(fs, server):
+    objects = scenes.load("queue.json", scenes.RELEASES[1])
+    assert sorted(fields["text"] for fields in objects.values()) == ["0123", "2", "3", "4"]
+    origin = objects["log"]["metadata"]["stitchfs-queue"].split()[0]
+    for key, fields in objects.items():
+        scenes.put(server, f"bkt/{key}", fields.pop("text").encode(), **fields)
+
+    assert fs.find("bkt") == ["bkt/log"]
+    connect(speed=10).append("bkt/log", b"5", append_mode="group")
+    assert server.get("bkt/log") == b"012345"
+    assert server.stat("bkt/log")["metadata"]["stitchfs-queue"].split()[0] == origin
