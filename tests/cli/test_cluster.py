@@ -21,9 +21,16 @@ def cluster_client():
         yield client
 
 
+def wait_for_workers(client):
+    """Dask does not restart a worker that is killed before its nanny has heard that it started."""
+    nannies = client.cluster.workers.values()
+    eventually(lambda: all(each.process and each.process.status.name == "running" for each in nannies), seconds=60)
+    client.wait_for_workers(2)
+
+
 @pytest.fixture
 def client(cluster_client):
-    cluster_client.wait_for_workers(2)
+    wait_for_workers(cluster_client)
     return cluster_client
 
 
@@ -56,7 +63,7 @@ def test_steps_that_cannot_be_repeated_survive_a_rerun(server, fs, tmp_path, cli
         ("upload", lambda: fs.put(tmp_path, "bkt/a", recursive=True, mode="create", client=client)),
         ("move", lambda: fs.mv("bkt/a", "bkt/b", recursive=True, client=client)),
     ]:
-        client.wait_for_workers(2)
+        wait_for_workers(client)
         pids = list(client.run(os.getpid).values())
         server.before(op, lambda pids=pids: kill_the_workers(pids), skip=20)
         call()
