@@ -58,6 +58,7 @@ def test_the_coroutines(fs):
         name
         for name in set(dir(fs)) - set(dir(AsyncFileSystem))
         if asyncio.iscoroutinefunction(getattr(type(fs), name, None))
+        if hasattr(fs, name[1:]) or name == "_set_session"  # the others are private
     }
     assert ours == names("""
         _append _getxattr _make_bucket_requester_pays _merge _mv _open_region _rmdir _setxattrs _sweep _touch

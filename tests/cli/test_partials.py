@@ -5,6 +5,7 @@ import os
 import pytest
 
 from stitchfs.ops import local_files
+from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer.resume import Journals
 from tests.transfer.trees import read_tree, write_tree
 
@@ -38,8 +39,13 @@ def test_a_running_download_keeps_its_file(stitchfs, here):
 def test_a_resumable_one_stays_unless_this_sync_has_made_it_needless(stitchfs, server, here, url, stays):
     write_tree(here / "d", {PARTIAL: b"p"})
     journals, transfer = Journals(str(stitchfs.state / "stitchfs/resume")), [server.url, url, str(here / "d/big")]
-    with pytest.raises(TimeoutError), journals.open(transfer, {"generation": 1}, partial=str(here / "d" / PARTIAL)):
-        raise TimeoutError
+
+    async def interrupted_download():
+        async with journals.open(transfer, {"generation": 1}, partial=str(here / "d" / PARTIAL)):
+            raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        block_on(interrupted_download())
     stitchfs("sync", "--delete", "gs://bkt", "d")
     assert (here / "d" / PARTIAL).exists() == stays
     assert len(stitchfs.resume_files()) == stays

@@ -1,15 +1,19 @@
 """The coroutines: the same results as the plain calls, with the loop left free, and stopped by cancellation."""
 
 import asyncio
+import contextvars
+import gc
 import inspect
+import sys
 import threading
 
 import pytest
 from fsspec.asyn import AsyncFileSystem, sync
+from fsspec.callbacks import Callback
 
 from stitchfs import GCSFileSystem
 from stitchfs.testing import Fault
-from tests.support import MiB, connect, noise, ops, temporaries
+from tests.support import MiB, connect, noise, ops, python, temporaries
 
 
 @pytest.fixture
@@ -139,14 +143,149 @@ def test_the_loop_runs_while_requests_wait(server, fs):
     asyncio.run(main())
 
 
-def test_more_calls_than_threads_with_nested_work(server, fs):
-    for name in "ab":
-        server.put(f"bkt/{name}", name.encode())
+@pytest.mark.parametrize(
+    ("call", "most"),
+    [
+        ("_info('bkt/a')", 8),
+        ("_ls('bkt')", 8),
+        ("_sizes(['bkt/a', 'bkt/a'])", 8),
+        ("_pipe_file(f'bkt/{n}', b'', metadata={'k': 'v'})", 8),
+        ("_get_file('bkt/a', f'{sys.argv[1]}/{n}')", 50),  # the disk has a few
+    ],
+)
+def test_calls_that_wait_together_have_no_thread_each(server, tmp_path, call, most):
+    server.put("bkt/a", b"a")
+    code = f"""
+        import asyncio, sys, threading, stitchfs
+
+        async def main():
+            fs = stitchfs.GCSFileSystem(asynchronous=True)
+            await asyncio.gather(*(fs.{call} for n in range(300)))
+
+        asyncio.run(main())
+        print(threading.active_count())  # an idle thread stays for a while
+    """
+    assert int(python(code, tmp_path).stdout) <= most
+
+
+def test_the_users_code_has_the_callers_context_and_is_off_the_loop(server, fs, tmp_path):
+    server.put("bkt/a", b"a")
+    variable, seen = contextvars.ContextVar("test"), set()
+
+    def note(*_):
+        seen.add((variable.get(), threading.current_thread() is threading.main_thread()))
+        return b"b"
+
+    class Noting(Callback):
+        call = note
+
+    class Stream:
+        write = note
 
     async def main():
-        return await asyncio.gather(*(fs._sizes(["bkt/a", "bkt/b"]) for _ in range(200)))
+        variable.set("mine")
+        await fs._get("bkt/a", tmp_path / "a", callback=Noting())
+        await fs._put_file(tmp_path / "a", "bkt/b", callback=Noting())
+        await fs._get_file("bkt/a", outfile=Stream())
+        await fs._update("bkt/a", note)
 
-    assert asyncio.run(main()) == [[1, 1]] * 200
+    asyncio.run(main())
+    assert seen == {("mine", False)}
+
+
+def test_no_local_file_is_opened_or_listed_on_the_loop(server, tmp_path):
+    server.put("bkt/d/a", b"a")
+    code = """
+        import asyncio, sys, threading, stitchfs
+        fs, folder, on_the_loop = stitchfs.GCSFileSystem(), sys.argv[1], []
+
+        def note(event, arguments):
+            if arguments and isinstance(arguments[0], str) and arguments[0].startswith(folder):
+                on_the_loop.append(threading.current_thread() is threading.main_thread())
+
+        async def main():
+            await fs._get("bkt/d", f"{folder}/d", recursive=True)
+            await fs._get_file("bkt/d/a", f"{folder}/b")
+            await fs._put(f"{folder}/d", "bkt/e", recursive=True)
+            await fs._put_file(f"{folder}/b", "bkt/b")
+            await fs._copy("bkt/b", "bkt/c", manifest=f"{folder}/manifest.csv")
+
+        sys.addaudithook(note)
+        asyncio.run(main())
+        print(set(on_the_loop))
+    """
+    assert python(code, tmp_path).stdout == "{False}\n"
+
+
+def test_a_subclass_has_its_plain_methods_called(server):
+    server.put("bkt/a", b"a")
+
+    class Counting(GCSFileSystem):
+        def info(self, path, **kwargs):
+            threads.append(threading.current_thread())
+            return {**super().info(path, **kwargs), "size": 7}
+
+        def walk(self, *args, **kwargs):
+            return [(name.upper(), *rest) for name, *rest in super().walk(*args, **kwargs)]
+
+    async def main():
+        assert ((await fs._info("bkt/a"))["size"], await fs._size("bkt/a"), await fs._sizes(["bkt/a"])) == (7, 7, [7])
+        assert [level async for level in fs._walk("bkt")] == [("BKT", [], ["a"])]
+
+    fs, threads = Counting(skip_instance_cache=True), []
+    asyncio.run(main())
+    assert fs.size("bkt/a") == 7
+    assert [thread is threading.main_thread() for thread in threads] == [False, False, False, True]
+
+
+def test_a_walk_can_be_pruned(server, fs):
+    for name in ("a/x", "b/x"):
+        server.put(f"bkt/{name}", b"")
+
+    async def main():
+        async for name, folders, _ in fs._walk("bkt"):
+            visited.append(name)
+            folders[:] = folders[1:]
+
+    visited = []
+    asyncio.run(main())
+    assert visited == ["bkt", "bkt/b"]
+
+
+def test_a_scan_that_is_cancelled_twice(server, fs):
+    server.inject(Fault("stall", op="list", times=None))
+
+    async def main():
+        scanning = asyncio.ensure_future(anext(fs._scan("bkt")))
+        await until(lambda: "list" in ops(server))
+        for _ in range(2):
+            scanning.cancel()
+            await asyncio.sleep(0)
+        with pytest.raises(asyncio.CancelledError):
+            await scanning
+
+    asyncio.run(main())
+
+
+def test_asyncio_is_not_left_to_close_our_generators(server, fs, monkeypatch, caplog):
+    server.page_size = 2
+    for name in NAMES[:20]:
+        server.put(name, b"")
+    monkeypatch.setattr(sys, "unraisablehook", (complaints := []).append)
+
+    async def main():
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(lambda generator: (started.add(generator.__qualname__), hooks.firstiter(generator)))
+        kept.extend([fs._scan("bkt"), fs.scan("bkt")])
+        assert await anext(kept[0]) == next(kept[1]) == await anext(fs._scan("bkt"))
+        assert await fs._ls("bkt/d", max_results=3) == NAMES[:3]
+        assert sys.get_asyncgen_hooks().finalizer == hooks.finalizer
+
+    started, kept = set(), []
+    asyncio.run(main())
+    kept.clear()
+    gc.collect()
+    assert (started, complaints, caplog.records) == ({"_scan"}, [], [])
 
 
 NAMES = [f"bkt/d/{n:03}" for n in range(200)]
@@ -173,7 +312,7 @@ def test_cancelling_a_bulk_call_stops_the_rest(server, tmp_path, op, call):
     async def main():
         await cancel(call(fs, tmp_path), once=lambda: ops(server).count(op) >= 9)
         server.clear_faults()
-        await asyncio.sleep(0.2)  # time for any work that had survived to show itself
+        await fs._sizes(await fs._find("bkt"), batch_size=8)  # any work that had survived would go on
 
     asyncio.run(main())
     assert ops(server).count(op) < 20

@@ -1,7 +1,7 @@
 import pytest
 
 from stitchfs import GCSFileSystem
-from stitchfs.filesystem.made_folders import MOST
+from stitchfs.filesystem.empty_directories import MOST
 from tests.support import connect
 
 

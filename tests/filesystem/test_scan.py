@@ -7,7 +7,7 @@ import pytest
 
 from stitchfs.ops.namespace import listing
 from stitchfs.testing import Fault
-from tests.support import connect, ops, python
+from tests.support import connect, eventually, ops, python
 
 NAMES = ["d", "d/a", "d/a.txt", "d/a/b", "d/b [1]#2", "d/é"]
 
@@ -68,6 +68,17 @@ def test_files_come_before_the_listing_ends_and_a_failure_is_raised(server, fs, 
     assert next(scan) == "bkt/d/a"
     with pytest.raises(PermissionError):
         list(scan)
+
+
+def test_closing_a_scan_stops_its_requests(server, fs, tree):
+    server.inject(Fault("stall", "list", skip=1, times=None))
+    scan = fs.scan("bkt/d/", detail=False)
+    assert next(scan) == "bkt/d/a"
+    eventually(lambda: any(request.fault for request in server.requests))
+    ended = fs.metrics["requests"]
+
+    scan.close()
+    assert fs.metrics["requests"] == ended + 1 == len(server.requests)
 
 
 def test_a_slow_consumer_does_not_use_up_the_timeout(server, tree):

@@ -249,13 +249,15 @@ LEFT_UNFINISHED = {
     "daemon thread": """
         import threading
         threading.Thread(target=fs.cat_file, args=['bkt/large'], daemon=True).start()
-        time.sleep(0.3)
+        while not fs.metrics["requests"]:
+            time.sleep(0.01)
     """,
     "coroutine": """
         import asyncio
         async def main():
             asyncio.ensure_future(fs._cat_file('bkt/large'))
-            await asyncio.sleep(0.3)
+            while not fs.metrics["requests"]:
+                await asyncio.sleep(0.01)
         asyncio.run(main())
     """,
 }
@@ -336,7 +338,8 @@ def test_ctrl_c_is_heard_when_the_kernel_gives_it_to_another_thread(server, tmp_
         import threading
         def interrupt():
             sys.stdin.readline()
-            time.sleep(0.5)  # for the main thread to settle into its wait
+            while sys._current_frames()[threading.main_thread().ident].f_code.co_name != "run_next":  # its wait
+                time.sleep(0.01)
             signal.pthread_kill(threading.get_ident(), signal.SIGINT)
         threading.Thread(target=interrupt).start()
         try:

@@ -1,13 +1,14 @@
-"""The background thread and the pool, under an interrupt at any line of their callers."""
+"""The background thread and the pools, under an interrupt at any line of their callers."""
 
 import contextvars
 import threading
+from functools import partial
 
 import pytest
 
 from stitchfs.runtime.futures import Cancelled, Future, shield
 from stitchfs.runtime.tasks import block_on, gather, stop
-from stitchfs.runtime.threads import in_background, in_thread
+from stitchfs.runtime.threads import in_background, in_thread, on_disk_thread
 from tests.interrupts import Sweep
 
 
@@ -15,8 +16,12 @@ async def doubled(number):
     return await in_thread(lambda: 2 * number)
 
 
+async def on_disk():
+    return await on_disk_thread(partial(doubled, 2))
+
+
 async def both():
-    return await gather(lambda number: in_background(doubled, number), [1, 2], 2)
+    return await gather(lambda start: start(), [partial(in_background, doubled, 1), on_disk], 2)
 
 
 def test_they_work_after_an_interrupt_at_any_line():
@@ -61,3 +66,10 @@ def test_a_finaliser_on_the_background_thread_can_wait_for_it():
         return block_on(in_background(doubled, 4))
 
     assert block_on(in_background(as_a_finaliser_would)) == 8
+
+
+def test_plain_calls_that_hold_every_disk_thread_are_still_served():
+    async def as_a_callback_would():
+        return block_on(on_disk())
+
+    assert block_on(gather(lambda _: on_disk_thread(as_a_callback_would), range(100), 100)) == [4] * 100

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from stitchfs.ops import spelling
+from stitchfs.transfer.backends import local
+from stitchfs.transfer.plan import local_names
 from tests.platforms import posix_only, windows_only
 from tests.transfer.trees import contents, read_tree, seed, write_tree
 
@@ -56,7 +57,7 @@ def test_a_file_that_is_spelt_otherwise_stays(fs, server, tmp_path):
 def test_twins_are_refused_on_a_disk_that_is_said_to_confuse_them(
     fs, server, tmp_path, monkeypatch, first, second, in_full
 ):
-    monkeypatch.setattr(spelling, "probe", lambda folder: spelling.fold_both)  # a test cannot mount such a disk
+    monkeypatch.setattr(local_names, "probe", lambda folder: local.fold_both)  # a test cannot mount such a disk
     if in_full:
         first, second = first.partition("/")[0], second.partition("/")[0]
     seed(server, {first: b"first", second: b"second"})
@@ -71,7 +72,7 @@ def test_twins_are_refused_on_a_disk_that_is_said_to_confuse_them(
 def test_a_folder_is_known_by_its_stored_spelling(tmp_path):
     (tmp_path / "Data").mkdir()
     expected = "Data" if (tmp_path / "dATA").exists() else "dATA"
-    assert spelling.as_stored(str(tmp_path / "dATA" / "new")) == str(tmp_path / expected / "new")
+    assert local.as_stored(str(tmp_path / "dATA" / "new")) == str(tmp_path / expected / "new")
 
 
 @windows_only

@@ -2,7 +2,7 @@
 
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
+from threading import current_thread
 
 import pytest
 from fsspec.callbacks import Callback
@@ -138,20 +138,48 @@ def test_a_late_reply_holds_up_no_other_file(fs, server, tmp_path):
 
 def test_batch_size_counts_small_and_large_files_together(fs, server, source):
     write_tree(source, large := {f"020-{number}": noise(MiB) for number in range(3)})
-    slow = [*large, "020.txt", "021.txt"]
-    for name in slow:
-        server.inject(Fault("stall", name=name, seconds=2))
+    under_way, peaks = set(), set()
 
-    def under_way():
-        return sum(request.name in slow and not request.status for request in list(server.requests))
+    class Counting(Callback):
+        def branched(self, *names):
+            under_way.add(branch := Counting())
+            peaks.add(len(under_way))
+            return branch
 
-    with ThreadPoolExecutor(1) as pool:
-        putting = pool.submit(put, fs, source, batch_size=4)
-        eventually(lambda: under_way() >= 4)
-        time.sleep(0.2)
-        assert under_way() <= 4
-        putting.result()
+        def close(self):
+            under_way.discard(self)
+
+    put(fs, source, batch_size=4, callback=Counting())
+    assert max(peaks) == 4
     assert contents(server) == FILES | large
+
+
+@pytest.mark.parametrize("options", [{}, {"gzip": True}, {"skip_newer": True}])
+def test_only_large_files_leave_the_callers_thread(fs, tmp_path, options):
+    threads = {}
+
+    class Noting(Callback):
+        def branched(self, name, _):
+            return Callback(hooks={"": lambda *_, **__: threads.setdefault(os.path.basename(name), current_thread())})
+
+    put(fs, write_tree(tmp_path, {"large": noise(MiB), "small": b"x"}), callback=Noting(), **options)
+    assert threads["small"] is current_thread() is not threads["large"]
+
+
+def test_a_slow_disk_gets_more_threads(fs, server, source):
+    threads = set()
+
+    def touch_the_disk(*_, **__):
+        threads.add(current_thread())
+        if len(threads) == 1:
+            time.sleep(0.05)
+
+    class Slow(Callback):
+        def branched(self, *names):
+            return Callback(hooks={"": touch_the_disk})
+
+    put(fs, source, callback=Slow())
+    assert (contents(server), len(threads) > 1) == (FILES, True)
 
 
 def test_a_plan_that_is_kept_whole_does_not_keep_the_bytes(server, tmp_path):

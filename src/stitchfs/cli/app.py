@@ -9,15 +9,14 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 from typer import Option
 from typer.core import TyperArgument, TyperCommand, TyperGroup
 
-from stitchfs.cli import conversion, output
-from stitchfs.cli.interruption import Interrupted
-from stitchfs.cli.standard_streams import OutputFailed
+from stitchfs.cli import output
+from stitchfs.cli.process import Interrupted, OutputFailed
 from stitchfs.runtime import system
 from stitchfs.version import __version__
 
@@ -49,10 +48,11 @@ _COMMANDS = {
     "sign": ("tools.sign", "Print URLs that work for a time without credentials."),
     "sweep": ("removing.sweep", "Remove the temporary objects that killed writers left."),
     "doctor": ("tools.doctor", "Show which credentials, endpoint and settings are in force."),
-    "run": ("running.run", "Run a command in which `import gcsfs` gives stitchfs."),
-    "emulator": ("tools.emulator", "Run an in-memory Cloud Storage on 127.0.0.1."),
+    "run": ("launchers.run", "Run a command in which `import gcsfs` gives stitchfs."),
+    "emulator": ("launchers.emulator", "Run an in-memory Cloud Storage on 127.0.0.1."),
 }
 _LAUNCHERS = ("run", "emulator")  # the words after these belong to another program
+_TEXT = (str, str | None, list[str], list[str] | None)
 _HEADER = re.compile(r"[\w-]+:(?!/)")
 
 
@@ -82,7 +82,7 @@ def _shared(
     ] = None,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress and no summary.")] = False,
     stats: Annotated[bool, Option("--stats", help="Print request counts and latencies on standard error.")] = False,
-    multithreaded: Annotated[bool, Option("-m", hidden=True)] = False,  # gsutil's; we always are
+    multithreaded: Annotated[bool, Option("-m", hidden=True)] = False,  # gsutil's; it is always on
 ) -> None:
     """Only the signature is used. These options are accepted before a command's name and after it."""
 
@@ -98,15 +98,20 @@ def _with_shared_options(wrapper: Callable[..., None], own: list[inspect.Paramet
     return wrapper
 
 
-def _command(function: Callable[..., None]) -> Callable[..., None]:
-    """Turn a function whose first argument is a `Session` into a command."""
+def _command(function: Callable[..., Any]) -> Callable[..., None]:
+    """Turn a function whose first argument is a `Session` into a command. It may be a coroutine."""
     from stitchfs.cli.session import Session
+    from stitchfs.runtime.tasks import block_on
+
+    def run(session: Session, arguments: dict[str, Any]) -> None:
+        if coroutine := function(session, **arguments):
+            block_on(coroutine)
 
     @functools.wraps(function)
     def command(**arguments: Any) -> None:
         after = {name: arguments.pop(name) for name in _SHARED}
         session = Session({**_before_the_command, **_given(after)})
-        raise typer.Exit(_status(session, functools.partial(function, session, **arguments)))
+        raise typer.Exit(_status(session, functools.partial(run, session, arguments)))
 
     del command.__wrapped__
     return _with_shared_options(command, list(inspect.signature(function).parameters.values())[1:])
@@ -158,7 +163,7 @@ _VERSION = inspect.signature(_root).parameters["version"]
 
 
 def _has_stray_key(args: list[str]) -> bool:
-    """One after the value of --decryption-keys would be taken for a path, and be printed or become a file's name."""
+    """A key after the value of --decryption-keys would be taken for a path, and be printed or name a file."""
     strays = [
         word
         for at, flag in enumerate(args)
@@ -172,12 +177,29 @@ def _has_stray_key(args: list[str]) -> bool:
     return any(map(holds_a_key, strays))
 
 
+def _without_pydantic(parameters: list[Any], function: Any) -> list[Any]:
+    """Typer 0.29 passes every value through Pydantic, whose import is a third of the time before the first request.
+
+    So text and options that were left out skip it. Numbers, and whatever is missing, are still Typer's to check.
+    """
+    types = get_type_hints(function)
+    for parameter in parameters:
+        parameter.process_value = functools.partial(_value, parameter, types.get(parameter.name) in _TEXT)
+    return parameters
+
+
+def _value(parameter: Any, is_text: bool, context: Any, value: Any) -> Any:
+    if (is_text and value) or (value is None and not parameter.required):
+        return value
+    return type(parameter).process_value(parameter, context, value)
+
+
 class _Group(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
-        return conversion.only_where_needed(super().get_params(ctx), self.callback)
+        return _without_pydantic(super().get_params(ctx), self.callback)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        # Taken for a request for help, it would let a script succeed without copying anything.
+        # If gsutil's -h printed our help, it would let a script succeed without copying anything.
         launching = next((word for word in args if word in _COMMANDS), None) in _LAUNCHERS
         if not launching and any(flag == "-h" and _HEADER.match(value) for flag, value in pairwise(args)):
             ctx.fail("For gsutil's -h, write --content-type, --content-encoding, --cache-control or --metadata.")
@@ -192,10 +214,10 @@ class _Group(TyperGroup):
 
 class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
-        return conversion.only_where_needed(super().get_params(ctx), self.callback)
+        return _without_pydantic(super().get_params(ctx), self.callback)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        # Ignored, a key or an identity would let the program write in the clear, or as somebody else.
+        # If a key or an identity were ignored, the program would write unencrypted, or as somebody else.
         if self.name == "run" and (lost := _before_the_command.keys() - {"quiet", "multithreaded"}):
             flag = f"--{min(lost).replace('_', '-')}"
             ctx.fail(f"{flag} does not reach the command. Give it options in variables, such as FSSPEC_GS_TIMEOUT.")

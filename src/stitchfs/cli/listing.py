@@ -1,31 +1,30 @@
 """`ls`, `stat` and `du`."""
 
-from collections.abc import Iterator
-from itertools import chain
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from stitchfs.cli import arguments as args
 from stitchfs.cli import output
+from stitchfs.cli.process import OutputFailed
 from stitchfs.cli.session import Session, usage
-from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
+from stitchfs.runtime.iterators import Items, chain, take
 from stitchfs.transfer.plan.gcloud_rules import no_matches
 
 _LONG = "name,size,updated"
 
 
-def ls(
+async def ls(
     session: Session,
     urls: Annotated[list[str] | None, Argument(metavar="[URL]...", hidden=True)] = None,
     long: Annotated[bool, Option("--long", "-l", help="Print sizes and times, and a total.")] = False,
     recursive: Annotated[bool, Option("--recursive", "-r", "-R", help="Print every file at any depth.")] = False,
     all_versions: Annotated[bool, Option("--all-versions", "-a", help="Print noncurrent versions too.")] = False,
     soft_deleted: Annotated[bool, Option("--soft-deleted", help="Print only what soft delete keeps.")] = False,
-    exhaustive: Annotated[bool, Option("--exhaustive", hidden=True)] = False,  # gcloud's; we always are
+    exhaustive: Annotated[bool, Option("--exhaustive", hidden=True)] = False,  # gcloud's; it is always on
     readable: args.Readable = False,
     as_json: args.Json = False,
 ) -> None:
@@ -46,10 +45,10 @@ def ls(
     for name in names:
         with session.attempting(f"gs://{name}"):
             if pinned := bool(name and (all_versions or soft_deleted)):
-                found = _generations(session, name, recursive=recursive, soft_deleted=soft_deleted)
+                found = await _generations(session, name, recursive=recursive, soft_deleted=soft_deleted)
             else:
-                found = entries(session, name, fields, recursive=recursive, inside=True)
-            for entry in found:
+                found = await entries(session, name, fields, recursive=recursive, inside=True)
+            async for entry in found:
                 if isinstance(entry, ObjectInfo):
                     files, size = files + 1, size + entry.size
                 elif recursive and name:
@@ -62,7 +61,7 @@ def ls(
         output.emit(f"TOTAL: {files} objects, {size} bytes ({output.size(size)})")
 
 
-def stat(session: Session, urls: args.Urls, as_json: args.Json = False) -> None:
+async def stat(session: Session, urls: args.Urls, as_json: args.Json = False) -> None:
     """Print all that is known of objects.
 
     The exit status is 1 if one is missing, and 3 if that could not be learned.
@@ -78,7 +77,7 @@ def stat(session: Session, urls: args.Urls, as_json: args.Json = False) -> None:
     unanswered = False
     for name in names:
         try:
-            for entry in entries(session, name, listing.EVERYTHING, recursive=False, inside=False):
+            async for entry in await entries(session, name, listing.EVERYTHING, recursive=False, inside=False):
                 if as_json:
                     output.emit_json(_record(entry))
                 elif not session.quiet:
@@ -96,7 +95,7 @@ def stat(session: Session, urls: args.Urls, as_json: args.Json = False) -> None:
         raise Exit(3)
 
 
-def du(
+async def du(
     session: Session,
     urls: args.Urls,
     summarize: Annotated[bool, Option("--summarize", "-s", help="Print only a total for each URL.")] = False,
@@ -120,7 +119,7 @@ def du(
         with session.attempting(f"gs://{name}"):
             size = 0
             folders: list[tuple[str, int]] = []  # those now open, each with the running size at its start
-            for entry in entries(session, name, listing.SIZES, recursive=True, inside=True):
+            async for entry in await entries(session, name, listing.SIZES, recursive=True, inside=True):
                 if not summarize:
                     while folders and not _url(entry).startswith(folders[-1][0]):
                         line(size - folders[-1][1], folders.pop()[0])
@@ -136,40 +135,38 @@ def du(
         line(everything, "total")
 
 
-def entries(session: Session, name: str, fields: str | None, *, recursive: bool, inside: bool) -> Iterator[Entry]:
+async def entries(session: Session, name: str, fields: str | None, *, recursive: bool, inside: bool) -> Items[Entry]:
     """What a name or pattern stands for, streamed. With `inside`, a folder that is named stands for its contents."""
     cloud, store = session.connect(), session.store
-    if cloud.is_pattern(name):
-        found: Iterator[Entry] = globbing.expand_pattern(
-            store, name, recursive=recursive and not name.endswith("**"), fields=fields
-        )
+    if await cloud.is_pattern(name):
+        found = globbing.expand_pattern(store, name, recursive=recursive and not name.endswith("**"), fields=fields)
         if name.endswith("**") and not recursive:
-            found = (entry for entry in found if isinstance(entry, ObjectInfo))
+            found = (entry async for entry in found if isinstance(entry, ObjectInfo))
         missing = no_matches(cloud.show(name))
     else:
-        path = cloud.parse(name)
+        path = await cloud.parse(name)
         missing = tree.not_found(path)
         if recursive and path.bucket:
             found = tree.find(store, path, fields=fields, folders=True)
-        elif isinstance(entry := tree.lookup(store, path), Directory) and inside:
-            return (each for each in tree.children(store, entry.path, fields=fields) if each.path != entry.path)
+        elif isinstance(entry := await tree.lookup(store, path), Directory) and inside:
+            return (each async for each in tree.children(store, entry.path, fields=fields) if each.path != entry.path)
         else:
-            found = iter([entry])
-    if (first := next(found, None)) is None:
+            found = chain([entry])
+    if not (head := await take(found, 1)):
         raise missing
-    return chain([first], found)
+    return chain(head, found)
 
 
-def _generations(session: Session, name: str, *, recursive: bool, soft_deleted: bool) -> Iterator[Entry]:
+async def _generations(session: Session, name: str, *, recursive: bool, soft_deleted: bool) -> Items[Entry]:
     from stitchfs.ops.namespace.history import History  # other listings start faster without it
 
     history = History(session.store, versions=not soft_deleted, soft_deleted=soft_deleted)
     found = history.find(name, recursive=recursive)
-    if (first := next(found, None)) is not None:
-        return chain([first], found)
+    if head := await take(found, 1):
+        return chain(head, found)
     if name.partition("/")[2]:
         raise no_matches(f"gs://{name}")
-    return iter(())
+    return chain([])
 
 
 def _url(entry: Entry, pinned: bool = False) -> str:

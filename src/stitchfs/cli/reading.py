@@ -1,10 +1,10 @@
 """`cat`, and the reading that `tail` shares with it."""
 
+import itertools
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import chain
 from typing import Annotated
 
 from typer import Option
@@ -18,6 +18,7 @@ from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import listing
 from stitchfs.ops.read.reader import Reader
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.iterators import iterate
 from stitchfs.runtime.tasks import block_on
 
 _LOOK_BACK = 2**16
@@ -53,13 +54,13 @@ def cat(
 
 
 def files_named(session: Session, name: str) -> Iterable[ObjectPath]:
-    if not (cloud := session.connect()).is_pattern(name):
-        return [cloud.parse(name)]
-    found = entries(session, name, listing.NAMES, recursive=False, inside=False)
+    if not block_on((cloud := session.connect()).is_pattern(name)):
+        return [block_on(cloud.parse(name))]
+    found = iterate(block_on(entries(session, name, listing.NAMES, recursive=False, inside=False)))
     files = (entry.path for entry in found if isinstance(entry, ObjectInfo))
     if (first := next(files, None)) is None:
         raise failure(IsADirectoryError, f"gs://{name}", "Only folders match this pattern")
-    return chain([first], files)
+    return itertools.chain([first], files)
 
 
 def blocks(reader: Reader, position: int, end: int | None = None) -> Iterator[memoryview]:

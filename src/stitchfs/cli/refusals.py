@@ -9,6 +9,7 @@ from stitchfs.ops.write import commits
 from stitchfs.options.writing import MAX_METADATA_BYTES, metadata_size
 from stitchfs.paths import SMALLEST_GENERATION, ObjectPath
 from stitchfs.runtime.attributes import Attributes
+from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer import mistyped, preserving
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.job import Job
@@ -34,7 +35,7 @@ def check_together(get: Callable[[str], Any], sources: list[str], destination: s
 
 
 def check_name(cloud: Cloud, path: ObjectPath, text: str, sources: Iterable[str]) -> None:
-    """Refuse, or warn of, a new destination that was typed as for a disk."""
+    """Refuse, or warn of, a new destination with a part such as `..`, which only a disk would resolve."""
     slip, habit = mistyped.slip_ending(path.key, sources), mistyped.disk_habit_in(path.key)
     if (slip or habit) and not _is_in_use(cloud, path):
         complaint = f"{text!r} has {slip or habit}, which a bucket keeps as part of the name"
@@ -61,7 +62,7 @@ def check_room(job: Job, *, from_disk: bool) -> None:
 
 def _is_in_use(cloud: Cloud, path: ObjectPath) -> bool:
     try:
-        cloud.look(path.name)
+        block_on(cloud.look(path.name))
     except (FileNotFoundError, PermissionError):
         return False
     return True

@@ -1,7 +1,5 @@
 """`rm` and `sweep`."""
 
-from collections.abc import Iterator
-from contextlib import closing
 from typing import Annotated
 
 from typer import Argument, Option
@@ -15,12 +13,12 @@ from stitchfs.ops.namespace import delete, globbing, listing, remnants, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.write import deleting
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.iterators import Items
 from stitchfs.transfer.plan.gcloud_rules import needs_recursion, no_matches
 from stitchfs.transfer.plan.steps import Result, Status, failed
 
 
-def rm(
+async def rm(
     session: Session,
     urls: Annotated[list[str] | None, Argument(metavar="URL...", hidden=True)] = None,
     recursive: args.Recursive = False,
@@ -51,58 +49,57 @@ def rm(
     listed = NameList()
     report = Report(session, as_json=as_json, verbose=verbose, dry_run=dry_run, listed=listed)
 
-    def record(name: object, error: Exception | None) -> None:
+    async def record(name: object, error: Exception | None) -> None:
         if isinstance(error, FileNotFoundError) and not recursive and isinstance(name, ObjectPath):
-            error = needs_recursion(str(name)) if session.connect().is_folder(name.name) else error
+            error = needs_recursion(str(name)) if await session.connect().is_folder(name.name) else error
         if error is None:
             report.add(Result(Status.DELETED, None, str(name)))
         elif not (force and isinstance(error, FileNotFoundError)) or listed.suspicion(str(name)):
             report.add(failed(error, name))
 
-    def to_delete() -> Iterator[Entry | ObjectPath]:
+    async def to_delete() -> Items[Entry | ObjectPath]:
         for url in dict.fromkeys(urls) if urls else listed:
             try:
-                yield from _expand(session, session.in_bucket(url), recursive=recursive, look=dry_run)
+                async for each in _expand(session, session.in_bucket(url), recursive=recursive, look=dry_run):
+                    yield each
             except (OSError, ValueError) as error:
-                record(url, error)
+                await record(url, error)
 
     if if_generation_match and urls:
-        path = session.connect().parse(session.in_bucket(urls[0]))
+        path = await session.connect().parse(session.in_bucket(urls[0]))
         try:
-            block_on(deleting.delete_if(session.store, path, if_generation_match, dry_run=dry_run))
-            record(path, None)
+            await deleting.delete_if(session.store, path, if_generation_match, dry_run=dry_run)
+            await record(path, None)
         except (OSError, ValueError) as refusal:
-            record(path, refusal)
+            await record(path, refusal)
     elif dry_run:
-        for each in to_delete():
+        async for each in to_delete():
             if isinstance(each, Directory):
                 for path in [marker.path for marker in each.markers] + [each.path] * each.managed:
-                    record(path, None)
+                    await record(path, None)
             else:
-                record(each if isinstance(each, ObjectPath) else each.path, None)
+                await record(each if isinstance(each, ObjectPath) else each.path, None)
     else:
-        with closing(delete.remove(session.store, to_delete())) as outcomes:
-            for path, error in outcomes:
-                record(path, error)
+        await delete.remove(session.store, to_delete(), record)
     report.summarise()
 
 
-def _expand(session: Session, name: str, *, recursive: bool, look: bool) -> Iterator[Entry | ObjectPath]:
+async def _expand(session: Session, name: str, *, recursive: bool, look: bool) -> Items[Entry | ObjectPath]:
     cloud, store, fields = session.connect(), session.store, listing.IDENTITY
-    if cloud.is_pattern(name):
+    if await cloud.is_pattern(name):
         found = globbing.expand_pattern(store, name, recursive=recursive, fields=fields, removing=True)
         missing = no_matches(cloud.show(name))
     else:
-        path = cloud.parse(name)
+        path = await cloud.parse(name)
         missing = tree.not_found(path)
         if not recursive or path.generation is not None:
-            if not path.could_be_file or (look and isinstance(tree.lookup(store, path), Directory)):
+            if not path.could_be_file or (look and isinstance(await tree.lookup(store, path), Directory)):
                 raise needs_recursion(str(path))
             yield path
             return
         found = remnants.find(store, path, fields=fields, hidden=True)
     nothing = True
-    for entry in found:
+    async for entry in found:
         if recursive or not isinstance(entry, Directory):
             nothing = False
             yield entry
@@ -110,7 +107,7 @@ def _expand(session: Session, name: str, *, recursive: bool, look: bool) -> Iter
         raise missing
 
 
-def sweep(
+async def sweep(
     session: Session,
     url: Annotated[str, Argument(metavar="URL", hidden=True)],
     older_than: Annotated[
@@ -126,7 +123,7 @@ def sweep(
     """
     with usage():
         path, age = session.store.parse(session.in_bucket(url)), args.duration(older_than)
-    removed = delete.sweep(session.store, path, age)
+    removed = await delete.sweep(session.store, path, age)
     for name in removed:
         output.emit(f"gs://{name}")
     if not session.quiet:

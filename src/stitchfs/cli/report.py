@@ -6,12 +6,11 @@ import errno
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable
 
 from stitchfs.cli import output
 from stitchfs.cli.name_list import NameList
+from stitchfs.cli.process import OutputFailed
 from stitchfs.cli.session import Session
-from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.errors import failure
 from stitchfs.transfer.plan.gcloud_rules import needs_recursion
 from stitchfs.transfer.plan.steps import NOT_A_FILE, SAME, Result, Status, failed
@@ -42,7 +41,7 @@ class Report:
         return self._as_json or self._lists
 
     def add(self, result: Result) -> None:
-        result = _judged(result)
+        result = _for_the_command(result)
         if isinstance(result.error, OutputFailed):
             raise result.error
         if result.is_folder and result.status in _VERBS:
@@ -62,10 +61,6 @@ class Report:
             verb = f"would {_VERBS[result.status]}" if self._dry_run else result.status
             output.emit(f"{verb} {' -> '.join(filter(None, [result.source, result.destination]))}")
         sys.stdout.flush()  # whoever reads may be waiting for this file
-
-    def add_all(self, results: Iterable[Result]) -> None:
-        for result in results:
-            self.add(result)
 
     def summarise(self, *, interrupted: bool = False) -> None:
         if self._session.quiet:
@@ -98,8 +93,8 @@ class Report:
         output.emit_json(record | {"dry_run": True} if self._dry_run else record)
 
 
-def _judged(result: Result) -> Result:
-    """What fsspec passes over in silence is a mistake on a command line."""
+def _for_the_command(result: Result) -> Result:
+    """The command reports as failures two things that fsspec skips silently."""
     if result.reason == NOT_A_FILE:
         return failed(needs_recursion(str(result.source)), result.source, result.destination)
     if result.reason == SAME:

@@ -1,7 +1,6 @@
 """`restore`."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from datetime import datetime
 from typing import Annotated
 
@@ -15,7 +14,7 @@ from stitchfs.options.times import moment
 from stitchfs.transfer.plan.steps import Result, Status, failed
 
 
-def restore(
+async def restore(
     session: Session,
     urls: Annotated[list[str] | None, Argument(metavar="URL...", hidden=True)] = None,
     deleted_after: Annotated[
@@ -65,18 +64,19 @@ def restore(
             except ValueError as error:
                 report.add(failed(error, url))
 
+    def record(each: restoring.Restoration) -> None:
+        names = f"{each.source.path}#{each.source.generation}", str(each.source.path)
+        if each.error:
+            report.add(failed(each.error, *names))
+        elif each.too_early:
+            report.add(Result(Status.IGNORED, *names, reason=f"{each.skipped}; --deleted-after reaches back"))
+        elif each.skipped:
+            report.add(Result(Status.SKIPPED, *names, reason=each.skipped))
+        else:
+            report.add(Result(Status.RESTORED, *names, each.source.size))
+
     plan = planner.plan(given(), lambda url, error: report.add(failed(error, url)))
-    with closing(plan if dry_run else restoring.restore(session.store, plan)) as outcomes:
-        for each in outcomes:
-            names = f"{each.source.path}#{each.source.generation}", str(each.source.path)
-            if each.error:
-                report.add(failed(each.error, *names))
-            elif each.too_early:
-                report.add(Result(Status.IGNORED, *names, reason=f"{each.skipped}; --deleted-after reaches back"))
-            elif each.skipped:
-                report.add(Result(Status.SKIPPED, *names, reason=each.skipped))
-            else:
-                report.add(Result(Status.RESTORED, *names, each.source.size))
+    await restoring.restore(session.store, plan, record, dry_run=dry_run)
     report.summarise()
 
 

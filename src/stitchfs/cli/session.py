@@ -12,7 +12,7 @@ import typer
 
 from stitchfs import paths
 from stitchfs.cli import output
-from stitchfs.cli.standard_streams import OutputFailed
+from stitchfs.cli.process import OutputFailed
 from stitchfs.ops.store import Store
 from stitchfs.options import Options, bandwidth, table, unknown
 from stitchfs.runtime import system

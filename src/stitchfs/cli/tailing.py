@@ -12,15 +12,16 @@ from typer import Option
 from stitchfs.cli import arguments as args
 from stitchfs.cli import output
 from stitchfs.cli.cursor_file import CursorFile
+from stitchfs.cli.process import OutputFailed
 from stitchfs.cli.reading import blocks, files_named, start_of_last_lines
 from stitchfs.cli.session import Session, usage
-from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.errors import ObjectChangedError
 from stitchfs.files.random_access import open_file
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import globbing, listing
 from stitchfs.ops.read.reader import Reader
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.iterators import take
 from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer.plan.gcloud_rules import no_matches
 
@@ -77,7 +78,7 @@ def tail(
 def _tail_from_cursor(session: Session, name: str, file: str, interval: float | None, *, retry: bool) -> None:
     with session.attempting(f"gs://{name}"):
         cloud = session.connect()
-        if cloud.is_pattern(name) or (path := cloud.parse(name)).generation is not None:
+        if block_on(cloud.is_pattern(name)) or (path := block_on(cloud.parse(name))).generation is not None:
             raise ValueError("--cursor-file follows one live object, not a pattern or a generation")
         CursorFile(file, path).print_new_lines(session.store, interval, retry=retry)
 
@@ -114,7 +115,7 @@ class _Tails:
     def add(self, name: str) -> None:
         with self._session.attempting(f"gs://{name}"):
             cloud = self._session.connect()
-            if not (is_pattern := cloud.is_pattern(name)) or not self._retry:
+            if not (is_pattern := block_on(cloud.is_pattern(name))) or not self._retry:
                 self._headed |= is_pattern
                 for path in files_named(self._session, name):
                     self._polled.append(path)
@@ -139,7 +140,7 @@ class _Tails:
         """One listing says which objects have changed, so idle ones cost nothing."""
         with self._attempting(f"gs://{pattern}"):
             found = globbing.expand_pattern(self._session.store, pattern, recursive=False, fields=listing.EVERYTHING)
-            live = {each.path: each for each in found if isinstance(each, ObjectInfo)}
+            live = {each.path: each for each in block_on(take(found, None)) if isinstance(each, ObjectInfo)}
             for path in self._patterns[pattern] - live.keys() - set(self._polled):
                 _close(self._places.pop(path, _Place()))
             self._patterns[pattern] = set(live)

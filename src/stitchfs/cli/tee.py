@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from stitchfs.cli import arguments as args
-from stitchfs.cli import interruption, output
+from stitchfs.cli import output, process
+from stitchfs.cli.process import OutputFailed
 from stitchfs.cli.session import Session, usage
-from stitchfs.cli.standard_streams import OutputFailed
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.append.appender import LogAppender
 from stitchfs.ops.append.queue import queue_of
@@ -40,11 +40,11 @@ def tee(
       python -u train.py 2>&1 | stitchfs tee -a gs://my-bucket/train.log
     """
     with usage():
-        store, path = session.store, destinations.writable(session.connect().parse(session.in_bucket(url)))
+        store, path = session.store, destinations.writable(block_on(session.connect().parse(session.in_bucket(url))))
         options = WriteOptions.parse(store.options, {"append_mode": append_mode, "content_type": content_type})
         interval = checks.seconds("--flush-interval", flush_interval)
     lines = _Lines(store, path, options, interval, replaces=not append)
-    interruption.take_time()
+    process.allow_slow_clean_up()
     try:
         try:
             # A signal interrupts only the main thread, so it cannot come between reading bytes and keeping them.
@@ -53,7 +53,7 @@ def tee(
             block_on(hand_over(lines.finish))
             raise
         block_on(hand_over(lines.finish))
-    except interruption.Interrupted:
+    except process.Interrupted:
         block_on(hand_over(lines.finish))
         raise
     finally:

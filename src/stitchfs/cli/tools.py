@@ -1,19 +1,18 @@
-"""`sign`, `doctor` and `emulator`."""
+"""`sign` and `doctor`."""
 
 import os
 import re
 import sys
-import time
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import asdict
 from datetime import timedelta
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from stitchfs.cli import arguments as args
-from stitchfs.cli import output
-from stitchfs.cli.interruption import Interrupted
+from stitchfs.cli import output, process
 from stitchfs.cli.session import Session, usage
 from stitchfs.gcs import endpoint
 from stitchfs.gcs.client import signing_in
@@ -21,11 +20,13 @@ from stitchfs.ops.namespace import tree
 from stitchfs.ops.read.cache.space import Space
 from stitchfs.options import checks
 from stitchfs.options.keys import CustomerKey
-from stitchfs.runtime.tasks import WAKE_SECONDS
+from stitchfs.paths import ObjectPath
+from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer import resume
 from stitchfs.version import __version__
 
 _USER_AND_PASSWORD = re.compile(r"(?<=://)[^/]*@")
+_LABELS = {"agrees": "agrees", "disagrees": "DISAGREES", "not_tried": "not tried"}
 
 
 def sign(
@@ -50,7 +51,7 @@ def sign(
     client = session.store.client
     for name in names:
         with session.attempting(f"gs://{name}"), signing_in(f"gs://{name}"):
-            path = session.connect().parse(name).as_file()
+            path = block_on(session.connect().parse(name)).as_file()
             output.emit(endpoint.sign(client.identity, client.url, path, lifetime, method=method))
 
 
@@ -77,9 +78,7 @@ def doctor(
         if as_json and not probe:
             raise ValueError("--json goes only with --probe")
     if probe and path:
-        from stitchfs.cli import probing
-
-        probing.probe(session, path, as_json=as_json)
+        _probe(session, path, as_json=as_json)
         return
     store = session.store
 
@@ -91,7 +90,7 @@ def doctor(
 
     def reach() -> str:
         assert path is not None
-        tree.lookup(store, path)
+        block_on(tree.lookup(store, path))
         return f"{path} can be reached"
 
     def encryption() -> str:
@@ -136,53 +135,41 @@ def _serves_gs() -> str:
     return f"{served_by.__module__.partition('.')[0]} ({served_by.__name__})"
 
 
-def emulator(
-    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", hidden=True)] = None,
-    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 0,
-    bucket: Annotated[list[str] | None, Option(metavar="NAME", help="Make this bucket. Repeatable.")] = None,
-    latency: Annotated[float, Option(min=0, metavar="SECONDS", help="Added to each request.")] = 0.0,
-    bandwidth: Annotated[float | None, Option(min=1, metavar="BYTES", help="A second, for each stream.")] = None,
-    zonal_bucket: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Make this zonal bucket. Repeatable.")
-    ] = None,
-) -> None:
-    """Run an in-memory Cloud Storage on 127.0.0.1.
+def _probe(session: Session, under: ObjectPath, *, as_json: bool) -> None:
+    from stitchfs.ops.probe.folder import ProbeFolder  # the rest of `doctor` starts faster without these
+    from stitchfs.ops.probe.trial import describe
 
-    With a command, run that against it, and exit with its status. Otherwise serve until interrupted.
+    def remove() -> None:
+        try:
+            block_on(folder.remove())
+        except KeyboardInterrupt:  # after a second one, the process has about a second left
+            remove()
+            raise
+        except OSError as error:
+            session.failures += 1
+            output.say(f"error: {folder.path} could not be removed: {describe(error)}")
 
-    \b
-    Examples:
-      stitchfs emulator --port 4443 --bucket my-bucket
-      stitchfs emulator --bucket my-bucket -- python train.py
-    """
-    from stitchfs.runtime import child
-    from stitchfs.testing import Emulator
-
+    with usage():
+        folder = ProbeFolder(session.store, under)
+    if not session.quiet:
+        output.say(f"Probing in {folder.path}")
+    process.allow_slow_clean_up()
     try:
-        with usage():
-            server = Emulator(port, latency, bandwidth)
-            for name in dict.fromkeys(bucket or ()):
-                server.create_bucket(name)
-            for name in dict.fromkeys(zonal_bucket or ()):
-                server.create_bucket(name, locationType="zone")
-        server.requests = _Unlogged()
-        with server:
-            if command:
-                raise typer.Exit(child.run(command, server.environ))
-            for name, value in server.environ.items():
-                print(f"export {name}={value}", flush=True)
-            output.say(f"Serving on {server.url}. Ctrl-C stops it, and its contents are lost.")
-            while True:
-                time.sleep(WAKE_SECONDS)  # not signal.pause(), which misses a signal that the server's thread was given
-    except (OSError, ImportError) as error:
-        output.say(f"error: {output.explain(error)}")
-        raise typer.Exit(1) from None
-    except Interrupted as interrupted:
-        raise typer.Exit(interrupted.status) from None
-
-
-class _Unlogged(list):  # type: ignore[type-arg]
-    """Nobody can read this server's log of requests, which would grow for as long as it runs."""
-
-    def append(self, record: object) -> None:
-        pass
+        results = block_on(folder.probe())
+    except OSError as error:
+        session.failures += 1
+        output.say(f"error: nothing was tried: {describe(error)}")
+        return
+    finally:
+        remove()
+    for result in results:
+        if as_json:
+            output.emit_json(asdict(result))
+            continue
+        output.emit(f"{_LABELS[result.status]:<11}{result.probe:<22}{result.assumption}")
+        if result.detail:
+            output.emit(f"{'':<33}({result.detail})")
+    counts = Counter(result.status for result in results)
+    session.failures += counts["disagrees"]
+    if not session.quiet:
+        output.say(f"Agreed: {counts['agrees']}. Disagreed: {counts['disagrees']}. Not tried: {counts['not_tried']}.")

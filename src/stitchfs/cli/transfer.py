@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 from stitchfs.cli import arguments as args
@@ -15,6 +15,7 @@ from stitchfs.cli.session import Session, usage
 from stitchfs.options import WriteOptions
 from stitchfs.paths import has_scheme
 from stitchfs.runtime import system
+from stitchfs.runtime.tasks import Work, block_on
 from stitchfs.transfer import compression, resume
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
@@ -25,7 +26,7 @@ from stitchfs.transfer.job import Job, Links
 from stitchfs.transfer.plan.gcloud_rules import Plan
 from stitchfs.transfer.plan.steps import Result, Step, failed
 from stitchfs.transfer.run.links import LinkOrder
-from stitchfs.transfer.run.runner import run, with_manifest
+from stitchfs.transfer.run.runner import append_all, run, with_manifest
 
 _FIELDS = ("content_type", "content_encoding", "cache_control", "storage_class", "if_generation_match", "append_mode")
 
@@ -49,12 +50,11 @@ class Transfer:
             job = self.job([] if get("from_stdin") else sources, Links.FOLLOW)
             check_room(job, from_disk=not all(map(has_scheme, names or [""])))
         if self._links:
-            scanned = map(self._links.scan, sources)
+            scanned = map(block_on, map(self._links.scan, sources))
             sources = scanned if get("from_stdin") else list(scanned)
         plan = Plan(job, sources, destination, exact=bool(get("exact")))
-        self.run(
-            job, plan, destination, concatenate=plan.concatenates, reads_stdin="-" in names or bool(get("from_stdin"))
-        )
+        reads_stdin = "-" in names or bool(get("from_stdin"))
+        self.run(job, plan, destination, concatenate=block_on(plan.concatenates()), reads_stdin=reads_stdin)
 
     def locate(self, text: str, *, is_source: bool = True) -> Location:
         if text == "-":
@@ -111,7 +111,7 @@ class Transfer:
     def run(
         self,
         job: Job,
-        plan: Iterable[Step],
+        plan: AsyncIterable[Step],
         destination: Location,
         *,
         concatenate: bool = False,
@@ -133,18 +133,16 @@ class Transfer:
                     display = Display()
                     stack.enter_context(display.shown())
 
-                def carry_out(steps: Iterable[Step]) -> Generator[Result, None, None]:
+                def carry_out(steps: AsyncIterable[Step], add: Callable[[Result], object]) -> Work[None]:
                     if concatenate and isinstance(destination.backend, Cloud):
-                        from stitchfs.transfer.run.concatenation import append_all
-
-                        return append_all(job, steps, destination.backend, destination.name, display)
+                        return append_all(job, steps, add, destination.backend, destination.name, display)
                     if self._links:
-                        return self._links.run(job, steps, jobs, display)
-                    return run(job, steps, 1 if concatenate else jobs, display, client)
+                        return self._links.run(job, steps, add, jobs, display)
+                    return run(job, steps, add, 1 if concatenate else jobs, display, client)
 
                 with usage():
-                    results = with_manifest(get("manifest_path"), job, plan, carry_out)
-                report.add_all(stack.enter_context(closing(results)))
+                    logged = with_manifest(get("manifest_path"), job, carry_out)
+                block_on(logged(plan, report.add))
         except KeyboardInterrupt:
             if job.append and not job.dry_run:
                 output.say("warning: an append that was under way may have landed, whole; look before you repeat it")

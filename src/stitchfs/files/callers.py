@@ -7,7 +7,7 @@ Where a library's code is not as expected, the answer is no.
 import sys
 from types import FrameType
 
-_NEAR = 8  # frames: room for a subclass, or for a filesystem that wraps ours
+_NEAR = 6  # frames that are not ours: room for a subclass, or for a filesystem that wraps ours
 
 
 class TextProbe:
@@ -57,7 +57,8 @@ def _find(module: str, function: str) -> FrameType | None:
     frame: FrameType | None = sys._getframe(2)
     depth = _NEAR
     while frame and depth:
-        if (frame.f_globals.get("__name__"), frame.f_code.co_qualname) == (module, function):
+        home = str(frame.f_globals.get("__name__"))
+        if (home, frame.f_code.co_qualname) == (module, function):
             return frame
-        frame, depth = frame.f_back, depth - 1
+        frame, depth = frame.f_back, depth - (not home.startswith("stitchfs."))
     return None

@@ -33,7 +33,7 @@ class MarkerWriter:
 
     async def sync(self) -> None:
         if self._pending:
-            (directories.make if self._exclusive else directories.mark)(self._store, self._path)
+            await (directories.make if self._exclusive else directories.mark)(self._store, self._path)
             self._pending = False
 
     async def close(self) -> None:

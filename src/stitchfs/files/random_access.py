@@ -269,7 +269,7 @@ def open_file(
     except FileNotFoundError:
         directory = False
         with suppress(PermissionError):
-            directory = tree.is_directory(store, path)
+            directory = block_on(tree.is_directory(store, path))
         if directory:
             raise failure(IsADirectoryError, path, "Is a directory") from None
         raise

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from stitchfs.ops.read.cache.mappings import Mapping
 from stitchfs.runtime import system
-from stitchfs.runtime.scratch import in_temporary_folder
+from stitchfs.runtime.system import in_temporary_folder
 
 
 class ReadOnlyRegion:

@@ -12,7 +12,7 @@ from stitchfs.http.payload import FileSpan, byte_view
 from stitchfs.ops.write.updates import Staging
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime import system
-from stitchfs.runtime.scratch import in_temporary_folder
+from stitchfs.runtime.system import in_temporary_folder
 
 
 class UpdatableFile(PublishingFile):

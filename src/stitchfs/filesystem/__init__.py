@@ -3,19 +3,10 @@
 from fsspec import FSMap
 
 from stitchfs.filesystem.asynchronous import AsyncMethods
-from stitchfs.filesystem.attributes import AttributeMethods
-from stitchfs.filesystem.bulk import BulkMethods
-from stitchfs.filesystem.namespace import NamespaceMethods
-from stitchfs.filesystem.sessions import SessionMethods
+from stitchfs.filesystem.compatibility import CompatibilityMethods
 
 
-class GCSFileSystem(
-    AsyncMethods,
-    AttributeMethods,
-    BulkMethods,
-    NamespaceMethods,
-    SessionMethods,
-):
+class GCSFileSystem(AsyncMethods, CompatibilityMethods):
     """Google Cloud Storage as an fsspec filesystem.
 
     Making one sends no request. The options most often wanted are below; `docs/configuration.md` has all.

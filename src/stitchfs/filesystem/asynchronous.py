@@ -1,125 +1,86 @@
-"""fsspec's coroutines. Each runs the code of its plain twin, so there is one implementation."""
+"""fsspec's coroutines, which run the code of the plain methods on the caller's event loop, and `open_async`."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable
 from functools import partial
-from itertools import islice
 from typing import Any, Self, TypeVar, Unpack
 
 from stitchfs.files.publishing import PublishingFile
 from stitchfs.filesystem import keywords
+from stitchfs.filesystem.attributes import AttributeMethods
 from stitchfs.filesystem.browsing import BrowsingMethods
+from stitchfs.filesystem.bulk import BulkMethods
 from stitchfs.filesystem.contents import ContentMethods
-from stitchfs.http.payload import Payload
-from stitchfs.ops.write import upload
+from stitchfs.filesystem.namespace import NamespaceMethods
+from stitchfs.filesystem.operations import call, for_asyncio, streaming_for_asyncio
 from stitchfs.paths import PathLike
 from stitchfs.runtime.event_loop import on_event_loop
-from stitchfs.runtime.threads import in_thread
+from stitchfs.runtime.tasks import Work
+from stitchfs.runtime.threads import run_plain
 
 _Result = TypeVar("_Result")
-_Method = Callable[..., Coroutine[Any, Any, Any]]
-
-_SCANNED_AT_ONCE = 250  # each trip to a thread costs as much as many entries
 
 
-async def offload(work: Callable[[], _Result]) -> _Result:
-    """Run plain code on a thread."""
-
-    async def wait() -> _Result:
-        return await in_thread(work)
-
-    return await on_event_loop(wait())
+def _on_thread(work: Callable[[], _Result]) -> Work[_Result]:
+    return on_event_loop(run_plain(work))
 
 
-def _twin(name: str) -> _Method:
-    async def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return await offload(partial(getattr(self, name), *args, **kwargs))
+class AsyncMethods(AttributeMethods, BrowsingMethods, BulkMethods, ContentMethods, NamespaceMethods):
+    _append = for_asyncio(ContentMethods.append)
+    _cat = for_asyncio(ContentMethods.cat)
+    _cat_ranges = for_asyncio(ContentMethods.cat_ranges)
+    _copy = for_asyncio(BulkMethods.copy)
+    _cp_file = for_asyncio(ContentMethods.cp_file)
+    _drain = for_asyncio(ContentMethods.drain)
+    _du = for_asyncio(BrowsingMethods.du)
+    _exists = for_asyncio(BrowsingMethods.exists)
+    _expand_path = for_asyncio(BrowsingMethods.expand_path)
+    _find = for_asyncio(BrowsingMethods.find)
+    _get = for_asyncio(BulkMethods.get)
+    _get_file = for_asyncio(ContentMethods.get_file)
+    _getxattr = for_asyncio(AttributeMethods.getxattr)
+    _glob = for_asyncio(BrowsingMethods.glob)
+    _info = for_asyncio(BrowsingMethods.info)
+    _isdir = for_asyncio(BrowsingMethods.isdir)
+    _isfile = for_asyncio(BrowsingMethods.isfile)
+    _ls = for_asyncio(BrowsingMethods.ls)
+    _make_bucket_requester_pays = for_asyncio(NamespaceMethods.make_bucket_requester_pays)
+    _makedirs = for_asyncio(NamespaceMethods.makedirs)
+    _merge = for_asyncio(ContentMethods.merge)
+    _mkdir = for_asyncio(NamespaceMethods.mkdir)
+    _mv = for_asyncio(BulkMethods.mv)
+    _mv_file = for_asyncio(ContentMethods.mv_file)
+    _open_region = for_asyncio(ContentMethods.open_region)
+    _pipe = for_asyncio(ContentMethods.pipe)
+    _put = for_asyncio(BulkMethods.put)
+    _put_file = for_asyncio(ContentMethods.put_file)
+    _restore = for_asyncio(NamespaceMethods.restore)
+    _rm = for_asyncio(NamespaceMethods.rm)
+    _rm_file = for_asyncio(NamespaceMethods.rm_file)
+    _rmdir = for_asyncio(NamespaceMethods.rmdir)
+    _scan = streaming_for_asyncio(BrowsingMethods.scan)
+    _setxattrs = for_asyncio(AttributeMethods.setxattrs)
+    _size = for_asyncio(BrowsingMethods.size)
+    _sizes = for_asyncio(BrowsingMethods.sizes)
+    _sweep = for_asyncio(NamespaceMethods.sweep)
+    _touch = for_asyncio(ContentMethods.touch)
+    _update = for_asyncio(ContentMethods.update)
+    _walk = streaming_for_asyncio(BrowsingMethods.walk)
 
-    method.__name__ = method.__qualname__ = f"_{name}"
-    method.__doc__ = f"`{name}`, without blocking the event loop."
-    return method
-
-
-class AsyncMethods(BrowsingMethods, ContentMethods):
-    _append = _twin("append")
-    _cat = _twin("cat")
-    _cat_ranges = _twin("cat_ranges")
-    _copy = _twin("copy")
-    _cp_file = _twin("cp_file")
-    _drain = _twin("drain")
-    _du = _twin("du")
-    _exists = _twin("exists")
-    _expand_path = _twin("expand_path")
-    _find = _twin("find")
-    _get = _twin("get")
-    _get_file = _twin("get_file")
-    _getxattr = _twin("getxattr")
-    _glob = _twin("glob")
-    _info = _twin("info")
-    _isdir = _twin("isdir")
-    _isfile = _twin("isfile")
-    _ls = _twin("ls")
-    _make_bucket_requester_pays = _twin("make_bucket_requester_pays")
-    _makedirs = _twin("makedirs")
-    _merge = _twin("merge")
-    _mkdir = _twin("mkdir")
-    _mv = _twin("mv")
-    _mv_file = _twin("mv_file")
-    _open_region = _twin("open_region")
-    _pipe = _twin("pipe")
-    _put = _twin("put")
-    _put_file = _twin("put_file")
-    _restore = _twin("restore")
-    _rm = _twin("rm")
-    _rm_file = _twin("rm_file")
-    _rmdir = _twin("rmdir")
-    _setxattrs = _twin("setxattrs")
-    _size = _twin("size")
-    _sizes = _twin("sizes")
-    _sweep = _twin("sweep")
-    _touch = _twin("touch")
-    _update = _twin("update")
-
-    # zarr makes so many of these two that they are spared the thread, unless a subclass has its own plain method.
+    # pyright takes an assigned method's type from fsspec, so the two that are used most are spelt out.
     async def _cat_file(
         self, path: PathLike, start: int | None = None, end: int | None = None, **kwargs: Unpack[keywords.Read]
     ) -> bytes:
         """`cat_file`, without blocking the event loop."""
-        if self._overrides("cat_file"):
-            return await offload(partial(self.cat_file, path, start, end, **kwargs))
-        return (await on_event_loop(self._reading(path, start, end, kwargs)))[0]
+        return await on_event_loop(call(self.cat_file, path, start, end, **kwargs))
 
     async def _pipe_file(
         self, path: PathLike, value: Any = None, mode: str = "overwrite", **kwargs: Unpack[keywords.PipeFile]
     ) -> None:
         """`pipe_file`, without blocking the event loop."""
-        parsed = self._store.parse(path)
-        unusual = type(value) is not bytes or parsed.is_directory or self._intrans or kwargs
-        if unusual or self._overrides("pipe_file") or self._overrides("pipe"):
-            await offload(partial(self.pipe_file, path, value, mode=mode, **kwargs))
-        else:
-            await on_event_loop(
-                upload.from_payload(self._store, parsed, self._write_options({}, mode), Payload([value]))
-            )
-
-    def _overrides(self, method: str) -> bool:
-        return getattr(getattr(self, method), "__func__", None) is not getattr(ContentMethods, method)
-
-    async def _walk(self, *args: Any, **kwargs: Any) -> AsyncIterator[tuple[str, Any, Any]]:
-        levels = self.walk(*args, **kwargs)
-        while level := await offload(partial(next, levels, None)):
-            yield level
-
-    async def _scan(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        files = self.scan(*args, **kwargs)
-        try:
-            while some := await offload(lambda: list(islice(files, _SCANNED_AT_ONCE))):
-                for file in some:
-                    yield file
-        finally:
-            await offload(files.close)
+        await on_event_loop(call(self.pipe_file, path, value, mode=mode, **kwargs))
 
     async def open_async(self, path: PathLike, mode: str = "rb", **kwargs: Unpack[keywords.Text]) -> AsyncFile:
         if "b" not in mode or kwargs.get("compression"):
@@ -127,7 +88,7 @@ class AsyncMethods(BrowsingMethods, ContentMethods):
         opener = partial(self.open, path, mode, **kwargs)
         opened: list[Any] = []
         try:
-            await offload(lambda: opened.append(opener()))
+            await _on_thread(lambda: opened.append(opener()))
         except BaseException:
             if opened and isinstance(opened[0], PublishingFile):  # left unclosed, it would publish an empty object
                 opened[0].discard()
@@ -156,12 +117,12 @@ class AsyncFile:
         if name not in self._WAITING:
             return attribute
 
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def waiting(*args: Any, **kwargs: Any) -> Any:
             if name == "close":
                 self._note_failure()
-            return offload(partial(attribute, *args, **kwargs))
+            return _on_thread(partial(attribute, *args, **kwargs))
 
-        return call
+        return waiting
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while lines := await self.readlines(io.DEFAULT_BUFFER_SIZE * 8):
@@ -173,7 +134,7 @@ class AsyncFile:
 
     async def __aexit__(self, *exception: object) -> None:
         self._note_failure()
-        await offload(partial(self._file.__exit__, *exception))
+        await _on_thread(partial(self._file.__exit__, *exception))
 
     def _note_failure(self) -> None:
         """The thread that will close the file cannot see the caller's stack, and may be cancelled before it runs."""

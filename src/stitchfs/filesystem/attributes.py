@@ -11,6 +11,7 @@ from fsspec.utils import tokenize
 from stitchfs.errors import failure
 from stitchfs.files.info import as_info
 from stitchfs.filesystem.base import Base
+from stitchfs.filesystem.operations import operation
 from stitchfs.gcs import endpoint
 from stitchfs.gcs.client import signing_in
 from stitchfs.gcs.resources import ObjectInfo
@@ -24,15 +25,15 @@ from stitchfs.runtime.tasks import block_on
 
 class AttributeMethods(Base):
     def modified(self, path: PathLike) -> datetime:
-        return self._object(path).updated
+        return block_on(self._object(path)).updated
 
     def created(self, path: PathLike) -> datetime:
         """When this generation was made. Every append makes one, except in a zonal bucket."""
-        return self._object(path).created
+        return block_on(self._object(path)).created
 
     def ukey(self, path: PathLike) -> str:
         """Changes exactly when the contents are replaced or added to."""
-        entry = tree.lookup(self._store, self._store.parse(path))
+        entry = block_on(tree.lookup(self._store, self._store.parse(path)))
         if not isinstance(entry, Directory) and entry.rapid:  # an append keeps its generation
             return str(tokenize(entry.name, entry.generation, entry.size))
         return str(tokenize(entry.name, None if isinstance(entry, Directory) else entry.generation))
@@ -41,10 +42,12 @@ class AttributeMethods(Base):
         """`ukey` as a number. The CRC32C of the contents is `info(path)["crc32c"]`."""
         return int(self.ukey(path), 16)
 
-    def getxattr(self, path: PathLike, attr: str) -> str:
-        return str(as_info(self._object(path)).get("metadata", {})[attr])
+    @operation
+    async def getxattr(self, path: PathLike, attr: str) -> str:
+        return str(as_info(await self._object(path)).get("metadata", {})[attr])
 
-    def setxattrs(
+    @operation
+    async def setxattrs(
         self,
         path: PathLike,
         /,
@@ -69,25 +72,27 @@ class AttributeMethods(Base):
         generation = None if if_generation_match is None else checks.integer("if_generation_match", if_generation_match)
         try:
             patching = self._store.bucket(parsed).patch(parsed, fields, {"ifGenerationMatch": generation})
-            return dict(as_info(block_on(patching)).get("metadata", {}))
+            return dict(as_info(await patching).get("metadata", {}))
         finally:
             self._store.stats.forget(parsed)
 
     def url(self, path: PathLike, generation: Any = None) -> str:
         """Where the object's bytes are, for whoever is allowed to read them."""
         parsed = self._file(path, generation)
+        self._prepared_client()
         return self._store.bucket(parsed).media_url(parsed)
 
     def sign(self, path: PathLike, expiration: float | timedelta = 100, **kwargs: Any) -> str:
         """A signed URL, valid for `expiration` seconds. Other options go to the SDK's `generate_signed_url`."""
-        client, parsed = self._store.client, self._file(path, kwargs.pop("generation", None))
+        parsed = self._file(path, kwargs.pop("generation", None))
         lifetime = timedelta(seconds=checks.seconds("expiration", expiration, positive=True))
         kwargs.setdefault("version", "v4" if lifetime <= endpoint.LONGEST_V4_SIGNATURE else "v2")
+        client = self._prepared_client()
         with signing_in(parsed):
             return endpoint.sign(client.identity, client.url, parsed, lifetime, **kwargs)
 
-    def _object(self, path: PathLike) -> ObjectInfo:
-        entry = tree.lookup(self._store, self._store.parse(path))
+    async def _object(self, path: PathLike) -> ObjectInfo:
+        entry = await tree.lookup(self._store, self._store.parse(path))
         if isinstance(entry, Directory):
             raise failure(IsADirectoryError, entry.path, "Is a directory")
         return entry

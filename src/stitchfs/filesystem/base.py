@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -15,10 +16,10 @@ from fsspec.spec import AbstractFileSystem
 from fsspec.utils import stringify_path
 
 from stitchfs import paths
-from stitchfs.filesystem import keywords, made_folders
+from stitchfs.filesystem import empty_directories, keywords
 from stitchfs.filesystem.instances import CredentialsHandle, Instances, as_json
-from stitchfs.filesystem.login import Login
 from stitchfs.filesystem.transactions import Transactional
+from stitchfs.gcs.client import Client
 from stitchfs.metrics import Metrics
 from stitchfs.ops.store import Store
 from stitchfs.options import Options, WriteOptions, checks, table, unknown
@@ -26,6 +27,7 @@ from stitchfs.options.filesystem import USUAL_JOBS
 from stitchfs.options.keys import CustomerKey
 from stitchfs.options.values import TOKEN_METHODS
 from stitchfs.paths import ObjectPath, PathLike
+from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer import mistyped
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
@@ -40,7 +42,7 @@ _POSITIONAL = (
 
 class Base(Transactional, metaclass=Instances):
     protocol = paths.PROTOCOLS
-    mirror_sync_methods = False  # the core is synchronous; it is the coroutines that wrap it
+    mirror_sync_methods = False  # `operations` makes both kinds of method
     _extra_tokenize_attributes = ("_environment",)
 
     def __init__(self, *args: Any, **named: Unpack[keywords.Constructor]) -> None:
@@ -52,7 +54,7 @@ class Base(Transactional, metaclass=Instances):
         if isinstance(token := options.get("token"), CredentialsHandle):
             options["token"] = token.credentials
         self._store = Store(Options.parse(options))
-        self._folders = made_folders.at(self._store.options.endpoint_url)
+        self._empty_directories = empty_directories.at(self._store.options.endpoint_url)
         self._loop = options.get("loop")
         self.asynchronous = bool(options.get("asynchronous"))
         self.batch_size = self._store.options.batch_size
@@ -98,28 +100,24 @@ class Base(Transactional, metaclass=Instances):
         return self._store.options.append_mode.value
 
     @property
-    def credentials(self) -> Login:
-        return Login(self._store)
-
-    @property
     def metrics(self) -> Metrics:
         return self._store.client.metrics
 
     @property
     def project(self) -> str | None:
-        return self._store.client.project
+        return self._prepared_client().project
 
     @property
     def base(self) -> str:
-        return f"{self._store.client.url}/storage/v1/"
+        return f"{self._prepared_client().url}/storage/v1/"
 
     @property
     def batch_url_base(self) -> str:
-        return f"{self._store.client.url}/batch/storage/v1"
+        return f"{self._prepared_client().url}/batch/storage/v1"
 
     @property
     def on_google(self) -> bool:
-        return self._store.client.endpoint.is_google
+        return self._prepared_client().endpoint.is_google
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -169,6 +167,10 @@ class Base(Transactional, metaclass=Instances):
             **{name: saved(name, value) for name, value in self.storage_options.items()},
         }
 
+    def _prepared_client(self) -> Client:
+        block_on(self._store.client.prepare())
+        return self._store.client
+
     def _store_for(self, method: str, given: Any, *, writing: bool = False) -> Store:
         """Check one call's options and tidy them in place. Returns the store with its timeout and concurrency."""
         if not given:
@@ -177,7 +179,7 @@ class Base(Transactional, metaclass=Instances):
         others = {name: given.pop(name) for name in list(given) if name not in taken}
         others = {name: value for name, value in others.items() if not self._was_made_with(name, value)}
         for warning in unknown.review(others, method, strict=strict):
-            warnings.warn(warning, stacklevel=3)
+            warnings.warn(warning, stacklevel=_callers_level())
         given.update({name: table.checked(name, value) for name, value in given.items()})
         if strict and given.get("anon") and self._store.options.token != "anon":
             raise TypeError(f"{method}() cannot change the identity: pass anon= to GCSFileSystem()")
@@ -215,6 +217,14 @@ class Base(Transactional, metaclass=Instances):
         if options.if_generation_match:
             raise ValueError("A file that must be new cannot also match a generation")
         return replace(options, if_generation_match=0)
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the nearest code that is not ours."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("stitchfs."):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 def in_bucket(store: Store, *names: PathLike) -> list[Location]:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import (
+    Callable,
+    Iterable,
+    Mapping,
+)
 from contextlib import closing, suppress
-from functools import lru_cache
-from itertools import chain, islice
 from typing import Any, Unpack
 
 from stitchfs.files import callers
 from stitchfs.files.info import Info, as_info, entry_name
 from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base, as_list
+from stitchfs.filesystem.operations import call, operation, original, streaming
 from stitchfs.ops.namespace import globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.read.opening import open_reader
@@ -19,14 +22,20 @@ from stitchfs.ops.store import Store
 from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike, parse
 from stitchfs.runtime.forking import delaying_forks
-from stitchfs.runtime.tasks import block_on
-from stitchfs.runtime.threads import on_threads
+from stitchfs.runtime.iterators import Items, chain, in_batches, take
+from stitchfs.runtime.tasks import Work, gather
+from stitchfs.runtime.threads import in_edge_thread
+
+_SCANNED_AT_ONCE = 250
+_SIZES_KEPT = 64
+_decoded_sizes: dict[tuple[Store, ObjectPath, int], int] = {}
 
 
 class BrowsingMethods(Base):
-    def info(self, path: PathLike, generation: Any = None, **kwargs: Unpack[keywords.Call]) -> Info:
+    @operation
+    async def info(self, path: PathLike, generation: Any = None, **kwargs: Unpack[keywords.Call]) -> Info:
         store = self._store_to_ask("info", path, kwargs)
-        entry = self._lookup(store, store.parse(path, generation))
+        entry = await self._lookup(store, store.parse(path, generation))
         if not isinstance(entry, Directory) and entry.gzip and callers.splitting_by_size():
             cause = (
                 "The object has Content-Encoding: gzip, so its stored size cannot split its contents into blocks: "
@@ -35,34 +44,44 @@ class BrowsingMethods(Base):
             raise ValueError(f"{str(entry.path)!r}: {cause}")
         if entry.name and not entry.key:
             with suppress(FileNotFoundError, PermissionError):  # most roles may list a bucket but not see its settings
-                return as_info(entry) | block_on(store.bucket(entry.path).settings())
+                return as_info(entry) | await store.bucket(entry.path).settings()
         return as_info(entry)
 
-    def exists(self, path: PathLike, generation: Any = None, **kwargs: Unpack[keywords.Call]) -> bool:
+    @operation
+    async def exists(self, path: PathLike, generation: Any = None, **kwargs: Unpack[keywords.Call]) -> bool:
         store = self._store_to_ask("exists", path, kwargs)
         with suppress(FileNotFoundError):
-            return bool(self._lookup(store, store.parse(path, generation)))
+            return bool(await self._lookup(store, store.parse(path, generation)))
         return False
 
-    def isfile(self, path: PathLike) -> bool:
-        return tree.file_at(self._store, self._store.parse(path)) is not None
+    @operation
+    async def isfile(self, path: PathLike) -> bool:
+        return await tree.file_at(self._store, self._store.parse(path)) is not None
 
-    def isdir(self, path: PathLike) -> bool:
+    @operation
+    async def isdir(self, path: PathLike) -> bool:
         with suppress(FileNotFoundError):
-            return isinstance(self._lookup(self._store, self._store.parse(path)), Directory)
+            return isinstance(await self._lookup(self._store, self._store.parse(path)), Directory)
         return False
 
-    def size(self, path: PathLike) -> int:
+    @operation
+    async def size(self, path: PathLike) -> int:
         """How many bytes a read gives. For a gzip-encoded object, that takes one pass over it."""
-        info = self.info(path)
+        info = await call(self.info, path)
         if str(info.get("contentEncoding")).lower() != "gzip":
             return int(info["size"])
-        return _decoded_size(self._store, self._store.parse(path).at(int(info["generation"])), info["size"])
+        return await _decoded_size(self._store, self._store.parse(path).at(int(info["generation"])), info["size"])
 
-    def sizes(self, paths: Iterable[PathLike], batch_size: int | None = None) -> list[int]:
-        return on_threads(self.size, as_list(paths), self._jobs({"batch_size": batch_size}))
+    @operation
+    async def sizes(self, paths: Iterable[PathLike], batch_size: int | None = None) -> list[int]:
+        async def size(path: PathLike) -> int:
+            ours = original(self.size) and original(self.info)  # an override would block the others
+            return await (call(self.size, path) if ours else in_edge_thread(self.size, path))
 
-    def ls(
+        return await gather(size, as_list(paths), self._jobs({"batch_size": batch_size}))
+
+    @operation
+    async def ls(
         self,
         path: PathLike,
         detail: bool = False,
@@ -79,12 +98,10 @@ class BrowsingMethods(Base):
         detail, versions = checks.truth("detail", detail), checks.truth("versions", versions)
         if checks.truth("soft_deleted", soft_deleted):
             kept = _soft_deleted(store, parsed, recursive=False, prefix=prefix, versions=versions)
-            return [(as_info if detail else entry_name)(entry, True) for entry in islice(kept, limit)]
-        entries = self._with_made_folders(
+            return [(as_info if detail else entry_name)(entry, True) for entry in await take(kept, limit)]
+        entries = await self._with_empty_directories(
             parsed,
-            lambda: tree.ls(
-                store, parsed, fields=_fields(detail, versions), versions=versions, prefix=prefix, limit=limit
-            ),
+            tree.ls(store, parsed, fields=_fields(detail, versions), versions=versions, prefix=prefix, limit=limit),
             prefix,
         )
         pinned = versions or parsed.generation is not None
@@ -94,7 +111,8 @@ class BrowsingMethods(Base):
     def buckets(self) -> list[str]:
         return self.ls("")
 
-    def find(
+    @operation
+    async def find(
         self,
         path: PathLike,
         maxdepth: int | None = None,
@@ -115,18 +133,18 @@ class BrowsingMethods(Base):
             kept = _soft_deleted(
                 store, parsed, recursive=True, prefix=prefix, versions=versions, maxdepth=maxdepth, withdirs=withdirs
             )
-            return _collected(kept, False, detail, True)
+            return await _collected(kept, False, detail, True)
         fields = _fields(detail, versions)
-        found: Iterable[Entry]
         if prefix:
             start = store.parse(f"{parsed.bucket}/{parsed.as_directory().key}{prefix}")
             found = tree.descendants(store, start, maxdepth=maxdepth, fields=fields, versions=versions)
         else:
             found = tree.find(store, parsed, maxdepth=maxdepth, fields=fields, versions=versions, folders=withdirs)
         if withdirs and not prefix:
-            found = chain(self._folders.under(parsed, maxdepth), found)
-        return _collected(found, withdirs, detail, versions or parsed.generation is not None)
+            found = chain(self._empty_directories.under(parsed, maxdepth), found)
+        return await _collected(found, withdirs, detail, versions or parsed.generation is not None)
 
+    @streaming
     def scan(
         self,
         path: PathLike,
@@ -134,7 +152,7 @@ class BrowsingMethods(Base):
         start_after: PathLike | None = None,
         detail: bool = True,
         **kwargs: Unpack[keywords.Call],
-    ) -> Generator[Any, None, None]:
+    ) -> Items[list[Any]]:
         """The files that `find` gives, one at a time and in order, as their pages arrive. Memory stays constant.
 
         `start_after` is a whole path under `path`, such as the last name that an earlier scan gave. It need not exist.
@@ -148,24 +166,25 @@ class BrowsingMethods(Base):
         if start_after and not inside:
             raise ValueError(f"start_after must be a whole path under {str(parsed)!r}; got {str(after)!r}")
 
-        def files() -> Generator[Any, None, None]:
-            with closing(tree.find(store, parsed, fields=_fields(detail), after=after.key)) as found:
-                for entry in found:
-                    if not isinstance(entry, Directory):
-                        yield (as_info if detail else entry_name)(entry, parsed.generation is not None)
+        found = tree.find(store, parsed, fields=_fields(detail), after=after.key)
+        show, pinned = as_info if detail else entry_name, parsed.generation is not None
+        files = (show(entry, pinned) async for entry in found if not isinstance(entry, Directory))
+        return in_batches(files, _SCANNED_AT_ONCE)
 
-        return files()
-
-    def glob(self, path: PathLike, maxdepth: int | None = None, **kwargs: Unpack[keywords.Glob]) -> Any:
+    @operation
+    async def glob(self, path: PathLike, maxdepth: int | None = None, **kwargs: Unpack[keywords.Glob]) -> Any:
         maxdepth = checks.depth(maxdepth)
         store, detail = self._store_for("glob", kwargs), kwargs.get("detail", False)
         withdirs, versions = kwargs.get("withdirs", True), kwargs.get("versions", False)
         pinned = versions or globbing.is_version(store, path)
         fields = _fields(detail, pinned)
-        found = globbing.glob(store, path, maxdepth=maxdepth, fields=fields, versions=versions, folders=withdirs)
-        return _collected(chain(self._folders.matching(self._strip_protocol(path)), found), withdirs, detail, pinned)
+        found = await globbing.glob(store, path, maxdepth=maxdepth, fields=fields, versions=versions, folders=withdirs)
+        return await _collected(
+            chain(self._empty_directories.matching(self._strip_protocol(path)), found), withdirs, detail, pinned
+        )
 
-    def expand_path(
+    @operation
+    async def expand_path(
         self,
         path: Any,
         recursive: bool = False,
@@ -176,20 +195,21 @@ class BrowsingMethods(Base):
         maxdepth = checks.depth(maxdepth)
         store, names, recursive = self._store_for("expand_path", kwargs), set(), checks.truth("recursive", recursive)
         for each in as_list(path):
-            if not assume_literal and globbing.is_pattern(store, each):
+            if not assume_literal and await globbing.is_pattern(store, each):
                 found = globbing.expand_pattern(
                     store, each, recursive=recursive, maxdepth=maxdepth, fields=listing.NAMES
                 )
-                names |= {entry.name for entry in found}
+                names |= {entry.name async for entry in found}
             elif recursive:
-                names |= set(self.find(each, maxdepth=maxdepth, withdirs=True))
+                names |= set(await call(self.find, each, maxdepth=maxdepth, withdirs=True))
             else:
                 names.add(self._strip_protocol(each))
         if not names:
             raise tree.not_found(path)
         return sorted(names)
 
-    def du(
+    @operation
+    async def du(
         self,
         path: PathLike,
         total: bool = True,
@@ -202,9 +222,13 @@ class BrowsingMethods(Base):
         total, withdirs = checks.truth("total", total), checks.truth("withdirs", withdirs)
         found = tree.find(store, store.parse(path), maxdepth=maxdepth, fields=listing.SIZES, folders=withdirs)
         if total:
-            return sum(entry.size for entry in found if not isinstance(entry, Directory))
-        return {name: info["size"] for name, info in _collected(found, withdirs, True).items()}
+            size = 0
+            async for entry in found:
+                size += 0 if isinstance(entry, Directory) else entry.size
+            return size
+        return {name: info["size"] for name, info in (await _collected(found, withdirs, True)).items()}
 
+    @streaming
     def walk(
         self,
         path: PathLike,
@@ -212,14 +236,14 @@ class BrowsingMethods(Base):
         topdown: bool = True,
         on_error: str | Callable[[OSError], object] = "omit",
         **kwargs: Unpack[keywords.Walk],
-    ) -> Iterator[tuple[str, Any, Any]]:
+    ) -> Items[list[tuple[str, Any, Any]]]:
         """As fsspec's, but `on_error="omit"` omits only what does not exist."""
         maxdepth = checks.depth(maxdepth)
         store, detail = self._store_for("walk", kwargs), kwargs.get("detail", False)
 
-        def visit(path: ObjectPath, depth: int | None) -> Iterator[tuple[str, Any, Any]]:
+        async def visit(path: ObjectPath, depth: int | None) -> Items[list[tuple[str, Any, Any]]]:
             try:
-                entries = self._with_made_folders(path, lambda: _level(store, path, _fields(detail)))
+                entries = await self._with_empty_directories(path, _level(store, path, _fields(detail)))
             except OSError as error:
                 if callable(on_error):
                     on_error(error)
@@ -234,11 +258,12 @@ class BrowsingMethods(Base):
                 for kind in (inside, files)
             ]
             if topdown:
-                yield name, level[0], level[1]
+                yield [(name, level[0], level[1])]
             for key in level[0] if depth != 1 else ():  # which the caller may have pruned
-                yield from visit(inside[key].path, depth and depth - 1)
+                async for below in visit(inside[key].path, depth and depth - 1):
+                    yield below
             if not topdown:
-                yield name, level[0], level[1]
+                yield [(name, level[0], level[1])]
 
         return visit(store.parse(path), maxdepth)
 
@@ -249,44 +274,53 @@ class BrowsingMethods(Base):
             self.invalidate_cache(path)
         return store
 
-    def _lookup(self, store: Store, path: ObjectPath) -> Entry:
+    async def _lookup(self, store: Store, path: ObjectPath) -> Entry:
         try:
-            return tree.lookup(store, path)
+            return await tree.lookup(store, path)
         except FileNotFoundError:
-            if path not in self._folders:
+            if path not in self._empty_directories:
                 raise
             return Directory(path.as_directory())
 
-    def _with_made_folders(self, path: ObjectPath, level: Callable[[], list[Entry]], prefix: str = "") -> list[Entry]:
+    async def _with_empty_directories(
+        self, path: ObjectPath, level: Work[list[Entry]], prefix: str = ""
+    ) -> list[Entry]:
         try:
-            entries = level()
+            entries = await level
         except FileNotFoundError:
-            if path not in self._folders:
+            if path not in self._empty_directories:
                 raise
             entries = []
         start = path.as_directory().key + prefix
-        made = [folder for folder in self._folders.under(path, 1) if folder.key.startswith(start)]
+        made = [folder for folder in self._empty_directories.under(path, 1) if folder.key.startswith(start)]
         if not made or any(entry.path == path for entry in entries):  # the path is a file's
             return entries
         known = {path.name.removesuffix("/"), *(entry.name for entry in entries)}
         return sorted([*entries, *(folder for folder in made if folder.name not in known)], key=lambda entry: entry.key)
 
 
-@lru_cache(maxsize=64)  # DuckDB asks again and again, and a generation changes only by growing
-def _decoded_size(store: Store, path: ObjectPath, stored_size: int) -> int:
-    with closing(block_on(open_reader(store, path))) as reader:
-        return block_on(reader.size())
+async def _decoded_size(store: Store, path: ObjectPath, stored_size: int) -> int:
+    """It is remembered, as DuckDB asks again and again. A generation changes only by growing."""
+    if (size := _decoded_sizes.get(key := (store, path, stored_size))) is None:
+        with closing(await open_reader(store, path)) as reader:
+            size = await reader.size()
+        if len(_decoded_sizes) >= _SIZES_KEPT:
+            _decoded_sizes.clear()
+        _decoded_sizes[key] = size
+    return size
 
 
-def _level(store: Store, path: ObjectPath, fields: str | None) -> list[Entry]:
+async def _level(store: Store, path: ObjectPath, fields: str | None) -> list[Entry]:
     """Unlike `ls`, this shows a directory that has the name of a file, since it leads to more files."""
-    entries = list(tree.children(store, path.as_directory(), fields=fields)) if path.could_be_directory else []
-    if not entries and not isinstance(only := tree.lookup(store, path), Directory):
+    entries = (
+        await take(tree.children(store, path.as_directory(), fields=fields), None) if path.could_be_directory else []
+    )
+    if not entries and not isinstance(only := await tree.lookup(store, path), Directory):
         return [only]
     return [entry for entry in entries if entry.path != path.as_directory()]
 
 
-def _soft_deleted(store: Store, path: ObjectPath, *, recursive: bool, **others: object) -> Iterator[Entry]:
+def _soft_deleted(store: Store, path: ObjectPath, *, recursive: bool, **others: object) -> Items[Entry]:
     with delaying_forks():
         from stitchfs.ops.namespace.history import History  # programs start faster without it
 
@@ -302,10 +336,10 @@ def _fields(detail: bool, versions: bool = False) -> str | None:
     return listing.EVERYTHING if detail else listing.IDENTITY if versions else listing.NAMES
 
 
-def _collected(found: Iterable[Entry], withdirs: bool, detail: bool, versions: bool = False) -> Any:
+async def _collected(found: Items[Entry], withdirs: bool, detail: bool, versions: bool = False) -> Any:
     by_name: dict[str, Entry] = {}
     with suppress(FileNotFoundError):
-        for entry in found:
+        async for entry in found:
             if not isinstance(entry, Directory):
                 by_name[entry_name(entry, versions)] = entry
             elif withdirs:

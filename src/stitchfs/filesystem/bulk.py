@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
@@ -20,10 +19,13 @@ from stitchfs.files import callers
 from stitchfs.files.failures import is_closing_after_failure
 from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base, as_list, is_list, local_path
+from stitchfs.filesystem.operations import operation
 from stitchfs.gcs.refusals import NO_BUCKET
 from stitchfs.ops.namespace import tree
 from stitchfs.ops.progress import CallbackGuard, Progress
 from stitchfs.options import checks
+from stitchfs.runtime.iterators import Items
+from stitchfs.runtime.threads import using_disk
 from stitchfs.transfer import compression
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
@@ -48,7 +50,8 @@ class BulkMethods(Base):
     `dask.distributed.Client` whose workers do the copying).
     """
 
-    def get(
+    @operation
+    async def get(
         self,
         rpath: Any,
         lpath: Any,
@@ -59,9 +62,10 @@ class BulkMethods(Base):
     ) -> None:
         """Download files, patterns or trees. Nothing is ever written outside `lpath`."""
         cloud = self._cloud("get", kwargs)
-        self._transfer(cloud, rpath, _local, lpath, recursive, maxdepth, {**kwargs, "callback": callback})
+        await self._transfer(cloud, rpath, _local, lpath, recursive, maxdepth, {**kwargs, "callback": callback})
 
-    def put(
+    @operation
+    async def put(
         self,
         lpath: Any,
         rpath: Any,
@@ -80,9 +84,10 @@ class BulkMethods(Base):
             for copy in as_list(lpath):  # the cache would serve it to later reads
                 Path(copy).unlink(missing_ok=True)
             return
-        self._transfer(local, lpath, cloud, rpath, recursive, maxdepth, {**kwargs, "callback": callback})
+        await self._transfer(local, lpath, cloud, rpath, recursive, maxdepth, {**kwargs, "callback": callback})
 
-    def copy(
+    @operation
+    async def copy(
         self,
         path1: Any,
         path2: Any,
@@ -93,9 +98,10 @@ class BulkMethods(Base):
     ) -> None:
         """Copy inside the service. A missing source is an error, even with `recursive`."""
         cloud = self._cloud("copy", kwargs)
-        self._transfer(cloud, path1, cloud, path2, recursive, maxdepth, {**kwargs, "on_error": on_error})
+        await self._transfer(cloud, path1, cloud, path2, recursive, maxdepth, {**kwargs, "on_error": on_error})
 
-    def mv(
+    @operation
+    async def mv(
         self,
         path1: Any,
         path2: Any,
@@ -105,13 +111,13 @@ class BulkMethods(Base):
     ) -> None:
         """Move atomically where the service can. Otherwise only a generation that was copied is deleted."""
         cloud = self._cloud("mv", kwargs)
-        self._transfer(cloud, path1, cloud, path2, recursive, maxdepth, kwargs, move=True)
+        await self._transfer(cloud, path1, cloud, path2, recursive, maxdepth, kwargs, move=True)
 
     def _cloud(self, method: str, given: Mapping[str, Any]) -> Callable[[Any], Location]:
         cloud = Cloud(self._store_for(method, given), bool(given.get("raw")), given.get("generation"))
         return lambda path: Location(cloud, paths.strip_scheme(path))
 
-    def _transfer(
+    async def _transfer(
         self,
         locate_source: Callable[[Any], Location],
         source: Any,
@@ -152,41 +158,42 @@ class BulkMethods(Base):
         manifest = None if given.get("manifest") is None else local_path(given["manifest"])
         many, paired = is_list(source), is_list(destination)
 
-        def transfer() -> None:
-            plan: Iterator[Step]
+        async def transfer() -> None:
+            plan: Items[Step]
             if paired:
-                each_source = sources if many else fsspec_rules.expanded(job, sources[0])
+                each_source = sources if many else await fsspec_rules.expanded(job, sources[0])
                 plan = fsspec_rules.pairs(job, each_source, destinations)
             elif many:
                 plan = fsspec_rules.into_folder(job, sources, destinations[0])
             else:
-                plan = fsspec_rules.one_source(job, sources[0], self._into_made_folder(sources[0], destinations[0]))
-            self._carry_out(job, plan, manifest, given, forgiving, locate_destination if paired else None)
+                target = await self._into_empty_directory(sources[0], destinations[0])
+                plan = fsspec_rules.one_source(job, sources[0], target)
+            await self._carry_out(job, plan, manifest, given, forgiving, locate_destination if paired else None)
             if move and recursive and maxdepth is None:
                 for each in sources:
-                    self._folders.remove(each.name.rstrip("/"))
+                    self._empty_directories.remove(each.name.rstrip("/"))
 
         if locate_destination is _local:  # a download changes no bucket
-            transfer()
+            await using_disk(transfer)
         else:
-            self._now_or_at_commit(transfer, sources, recursive)
+            await self._now_or_at_commit(partial(using_disk, transfer), sources, recursive)
 
-    def _into_made_folder(self, source: Location, destination: Location) -> Location:
-        """A file goes into a folder of `makedirs(exist_ok=True)`. Taking its name, it would be lost to the next file.
+    async def _into_empty_directory(self, source: Location, destination: Location) -> Location:
+        """A file goes into a folder of `makedirs(exist_ok=True)`. If it took that name, the next file would replace it.
 
         A tree does take that name, which libraries written for gcsfs rely on.
         """
         backend, name = destination
-        if not isinstance(backend, Cloud) or (path := backend.store.parse(name)) not in self._folders:
+        if not isinstance(backend, Cloud) or (path := backend.store.parse(name)) not in self._empty_directories:
             return destination
-        if source.backend.is_folder(source.name) or tree.file_at(backend.store, path):
+        if await source.backend.is_folder(source.name) or await tree.file_at(backend.store, path):
             return destination
         return Location(backend, as_folder(name))
 
-    def _carry_out(
+    async def _carry_out(
         self,
         job: Job,
-        plan: Iterator[Step],
+        plan: Items[Step],
         manifest: str | None,
         given: Mapping[str, Any],
         forgiving: bool,
@@ -194,23 +201,27 @@ class BulkMethods(Base):
     ) -> None:
         callback, guard = given.get("callback"), CallbackGuard()
         watcher = None if callback is None or isinstance(callback, NoOpCallback) else _Callbacks(callback, guard)
-        failures = _Failures()
+        failures, folders = _Failures(), []
+
+        def report(result: Result) -> None:
+            if watcher and result.destination and result.status is not Status.FAILED and not result.is_folder:
+                watcher.finished()
+            if result.status is Status.IGNORED:
+                logger.warning("%r was not copied: it is %s", result.source, result.reason)
+            elif result.reason == NOT_A_FILE and job.move:
+                cause = "Is a directory; a recursive mv of it alone moves what it holds"
+                failures.add(failed(failure(IsADirectoryError, result.source, cause), result.source))
+            elif result.reason == NOT_A_FILE and locate_paired and result.destination:
+                folders.append(locate_paired(result.destination))
+            elif result.error and not (forgiving and _is_missing_file(result.error)):
+                failures.add(result)
+
         carry_out = partial(run, job, jobs=self._chosen_jobs(given), watcher=watcher, client=given.get("client"))
-        with guard, closing(with_manifest(manifest, job, plan, carry_out)) as results:
-            for result in results:
-                if watcher and result.destination and result.status is not Status.FAILED and not result.is_folder:
-                    watcher.finished()
-                if result.status is Status.IGNORED:
-                    logger.warning("%r was not copied: it is %s", result.source, result.reason)
-                elif result.reason == NOT_A_FILE and job.move:
-                    cause = "Is a directory; a recursive mv of it alone moves what it holds"
-                    failures.add(failed(failure(IsADirectoryError, result.source, cause), result.source))
-                elif result.reason == NOT_A_FILE and locate_paired and result.destination:  # fsspec makes the folder
-                    backend, name = locate_paired(result.destination)
-                    backend.prepare(name, len(name) + 1)
-                    backend.make_folder(as_folder(name))
-                elif result.error and not (forgiving and _is_missing_file(result.error)):
-                    failures.add(result)
+        with guard:
+            await with_manifest(manifest, job, carry_out)(plan, report)
+        for backend, name in folders:  # fsspec makes a folder that is paired with a folder
+            await backend.prepare(name, len(name) + 1)
+            await backend.make_folder(as_folder(name))
         failures.raise_first()
 
 
@@ -231,23 +242,19 @@ class _Callbacks(Watcher):
     def __init__(self, callback: Any, guard: CallbackGuard) -> None:
         self._callback = callback
         self._guard = guard
-        self._lock = threading.Lock()
 
     def planned(self, files: int, size: int, complete: bool) -> None:
-        with self._lock:
-            self._guard.call(self._callback.set_size, files)
+        self._guard.call(self._callback.set_size, files)
 
     def finished(self) -> None:
-        with self._lock:
-            self._guard.call(self._callback.relative_update, 1)
+        self._guard.call(self._callback.relative_update, 1)
 
     @contextmanager
     def watch(self, step: Copy) -> Iterator[Progress | None]:
         if step.item.is_folder:
             yield None
             return
-        with self._lock:
-            branch = self._guard.call(self._callback.branched, step.item.name, step.name)
+        branch = self._guard.call(self._callback.branched, step.item.name, step.name)
         progress = self._guard.call(branch.__enter__)
         try:
             yield self._guard.progress(progress)

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import errno
-import io
 import os
-import socket
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any, Unpack
 
@@ -16,6 +13,7 @@ from fsspec.utils import isfilelike
 from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import as_list, in_bucket, is_list, local_path
 from stitchfs.filesystem.opening import OpeningMethods
+from stitchfs.filesystem.operations import call, operation
 from stitchfs.http.payload import Payload, byte_view
 from stitchfs.ops import local_files
 from stitchfs.ops.append.writer import append
@@ -28,18 +26,24 @@ from stitchfs.ops.store import Store
 from stitchfs.ops.write import copy, destinations, merge, updates, upload
 from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike
-from stitchfs.runtime.tasks import Work, block_on, gather
+from stitchfs.runtime.tasks import gather
+from stitchfs.runtime.threads import run_plain, using_disk
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.local import LOCAL
 
 
 class ContentMethods(OpeningMethods):
-    def cat_file(
+    @operation
+    async def cat_file(
         self, path: PathLike, start: int | None = None, end: int | None = None, **kwargs: Unpack[keywords.Read]
     ) -> bytes:
-        return block_on(self._reading(path, start, end, kwargs))[0]
+        store, parsed = self._store_for("cat_file", kwargs), self._file(path, kwargs.get("generation"))
+        return (await read_bytes(store, parsed, *checks.bounds(start, end), raw=bool(kwargs.get("raw"))))[0]
 
-    def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Unpack[keywords.Cat]) -> Any:
+    @operation
+    async def cat(
+        self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Unpack[keywords.Cat]
+    ) -> Any:
         """The bytes of one file, or a dict of them by name for a list, a pattern or a directory."""
         store = self._store_for("cat", kwargs)
         on_error = checks.choice("on_error", on_error, ("raise", "omit", "return"))
@@ -47,11 +51,11 @@ class ContentMethods(OpeningMethods):
         path, recursive = as_list(path) if is_list(path) else path, checks.truth("recursive", recursive)
         named: dict[str, ObjectPath] = {}
         for each in as_list(path):
-            if (recursive and not globbing.is_version(store, each)) or globbing.is_pattern(store, each):
+            if (recursive and not globbing.is_version(store, each)) or await globbing.is_pattern(store, each):
                 if kwargs.get("generation") is not None:
                     raise ValueError("generation= belongs to one object, not to a pattern or a directory")
-                found = globbing.expand(store, each, recursive=recursive, fields=listing.NAMES)
-                named |= {entry.name: entry.path for entry in found if not isinstance(entry, Directory)}
+                found = await globbing.expand(store, each, recursive=recursive, fields=listing.NAMES)
+                named |= {entry.name: entry.path async for entry in found if not isinstance(entry, Directory)}
             else:
                 named[self._strip_protocol(each)] = store.parse(each, kwargs.get("generation"))
 
@@ -69,11 +73,12 @@ class ContentMethods(OpeningMethods):
         if not names and not (listed and not path):
             raise tree.not_found(path)
         if single:
-            return block_on(read(names[0]))
-        results = dict(zip(names, block_on(gather(read, names, self._jobs(kwargs))), strict=True))
+            return await read(names[0])
+        results = dict(zip(names, await gather(read, names, self._jobs(kwargs)), strict=True))
         return {name: results[name] for name in names if on_error == "return" or isinstance(results[name], bytes)}
 
-    def cat_ranges(
+    @operation
+    async def cat_ranges(
         self,
         paths: Sequence[PathLike],
         starts: Any,
@@ -103,7 +108,7 @@ class ContentMethods(OpeningMethods):
             raw=bool(kwargs.get("raw")),
             keep_going=checks.choice("on_error", on_error, ("raise", "return")) == "return",
         )
-        return block_on(reading)
+        return await reading
 
     def head(self, path: PathLike, size: int = 1024) -> bytes:
         return self.cat_file(path, 0, None if checks.offset(size) < 0 else size)
@@ -111,14 +116,16 @@ class ContentMethods(OpeningMethods):
     def tail(self, path: PathLike, size: int = 1024) -> bytes:
         return self.cat_file(path, -checks.offset(size), None if size else 0)
 
-    def pipe_file(
+    @operation
+    async def pipe_file(
         self, path: PathLike, value: Any = None, mode: str = "overwrite", **kwargs: Unpack[keywords.PipeFile]
     ) -> None:
-        given: dict[str, Any] = {**kwargs, "mode": mode}
+        given: dict[str, Any] = {**kwargs} if mode == "overwrite" else {**kwargs, "mode": mode}
         value = given.pop("data", None) if value is None else value  # gcsfs's name for it
-        self.pipe([(path, value)], **given)
+        await call(self.pipe, [(path, value)], **given)
 
-    def pipe(self, path: Any, value: Any = None, **kwargs: Unpack[keywords.Pipe]) -> None:
+    @operation
+    async def pipe(self, path: Any, value: Any = None, **kwargs: Unpack[keywords.Pipe]) -> None:
         """Write one value, or a dict of values by path."""
         store = self._store_for("pipe", kwargs)
         mode = kwargs.pop("mode", "overwrite")
@@ -129,21 +136,21 @@ class ContentMethods(OpeningMethods):
         deferred = self._intrans
         for name, parsed, data in named:
             if deferred or _is_marker(parsed, data):
-                self._write_as_file(name, "xb" if options.if_generation_match == 0 else "wb", data, kwargs)
+                await self._write_as_file(name, "xb" if options.if_generation_match == 0 else "wb", data, kwargs)
         if not deferred:
-            block_on(
-                gather(lambda file: upload.from_payload(store, file[0], options, file[1]), files, self._jobs(kwargs))
-            )
+            await gather(lambda file: upload.from_payload(store, file[0], options, file[1]), files, self._jobs(kwargs))
 
-    def append(self, path: PathLike, data: Any, **kwargs: Unpack[keywords.Write]) -> None:
+    @operation
+    async def append(self, path: PathLike, data: Any, **kwargs: Unpack[keywords.Write]) -> None:
         """Add bytes to the end of an object, whole and exactly once. A missing object is created."""
         store, flat = self._store_for("append", kwargs), byte_view(data)
         if self._intrans:
-            self._write_as_file(path, "ab", flat, kwargs)
+            await self._write_as_file(path, "ab", flat, kwargs)
         else:
-            block_on(append(store, self._file(path), self._write_options(kwargs), Payload([flat])))
+            await append(store, self._file(path), self._write_options(kwargs), Payload([flat]))
 
-    def update(
+    @operation
+    async def update(
         self, path: PathLike, function: Callable[[bytes | None], Any], **kwargs: Unpack[keywords.Update]
     ) -> bytes:
         """Replace an object's bytes with `function` of them, exactly once, and return the new bytes.
@@ -152,29 +159,35 @@ class ContentMethods(OpeningMethods):
         """
         store, options = self._store_for("update", kwargs), self._write_options(kwargs)
         self._refuse_in_transaction("update()")
-        return block_on(updates.update(store, self._file(path), options, lambda old: bytes(byte_view(function(old)))))
 
-    def touch(self, path: PathLike, truncate: bool = True, **kwargs: Unpack[keywords.Pipe]) -> None:
+        async def change(old: bytes | None) -> bytes:
+            return bytes(byte_view(await run_plain(partial(function, old))))
+
+        return await updates.update(store, self._file(path), options, change)
+
+    @operation
+    async def touch(self, path: PathLike, truncate: bool = True, **kwargs: Unpack[keywords.Pipe]) -> None:
         """Make an empty file, or a `dir/` marker. With `truncate=False`, a file only has its modification time set."""
         store = self._store_for("touch", kwargs)
         if checks.truth("truncate", truncate) or store.parse(path).is_directory:
-            self.pipe_file(path, b"", **kwargs)
+            await call(self.pipe_file, path, b"", **kwargs)
             return
         parsed, options = self._file(path), self._write_options(kwargs, kwargs.get("mode", "overwrite"))
         if options.changes_fields or options.if_generation_match is not None:
             raise ValueError("touch(truncate=False) leaves a file as it is, so it takes no fields or precondition")
 
-        def touch() -> None:
+        async def touch() -> None:
             try:
-                block_on(store.bucket(parsed).patch(parsed, {}))
+                await store.bucket(parsed).patch(parsed, {})
                 store.stats.forget(parsed)
             except FileNotFoundError:
                 with suppress(FileExistsError):
-                    block_on(upload.from_payload(store, parsed, self._write_options(kwargs, "create"), Payload()))
+                    await upload.from_payload(store, parsed, self._write_options(kwargs, "create"), Payload())
 
-        self._now_or_at_commit(touch)
+        await self._now_or_at_commit(touch)
 
-    def get_file(
+    @operation
+    async def get_file(
         self,
         rpath: PathLike,
         lpath: Any = None,
@@ -184,22 +197,27 @@ class ContentMethods(OpeningMethods):
     ) -> None:
         store = self._store_for("get_file", kwargs)
         path, raw = store.parse(rpath, kwargs.get("generation")), bool(kwargs.get("raw"))
-        with CallbackGuard() as guard:
-            progress = guard.progress(callback)
-            if (stream := lpath if outfile is None and isfilelike(lpath) else outfile) is not None:
-                write = partial(_write_all, stream)
-                local_files.get_to_stream(store, path.as_file(), write, raw=raw, progress=progress)
-                return
-            local = os.path.abspath(local_path(lpath))
+
+        async def to_file(local: str) -> None:
             os.makedirs(os.path.dirname(local), exist_ok=True)
             try:
-                block_on(local_files.get_file(store, path.as_file(), local, raw=raw, progress=progress))
+                await local_files.get_file(store, path.as_file(), local, raw=raw, progress=progress)
             except (FileNotFoundError, IsADirectoryError):
-                if not _is_only_a_directory(store, path):
+                if not await _is_only_a_directory(store, path):
                     raise
                 os.makedirs(local, exist_ok=True)
 
-    def put_file(
+        with CallbackGuard() as guard:
+            progress = guard.progress(callback)
+            if (stream := lpath if outfile is None and isfilelike(lpath) else outfile) is None:
+                await using_disk(partial(to_file, os.path.abspath(local_path(lpath))))
+                return
+            async with aclosing(local_files.read_chunks(store, path.as_file(), raw=raw, progress=progress)) as chunks:
+                async for data in chunks:
+                    await run_plain(partial(local_files.write_all, stream, data))
+
+    @operation
+    async def put_file(
         self,
         lpath: PathLike,
         rpath: PathLike,
@@ -210,44 +228,47 @@ class ContentMethods(OpeningMethods):
         store, options = self._store_for("put_file", kwargs), self._write_options(kwargs, mode)
         local, target = local_path(lpath, is_source=True), store.parse(rpath)
 
-        def put() -> None:
+        async def put() -> None:
             if not os.path.isdir(local):
                 with CallbackGuard() as guard:
                     progress = guard.progress(callback)
-                    block_on(local_files.put_file(store, local, target.as_file(), options, progress=progress))
+                    await local_files.put_file(store, local, target.as_file(), options, progress=progress)
             elif target.key:
-                directories.mark(store, target)
+                await directories.mark(store, target)
 
-        self._now_or_at_commit(put, [Location(LOCAL, local)])
+        await self._now_or_at_commit(partial(using_disk, put), [Location(LOCAL, local)])
 
-    def cp_file(self, path1: PathLike, path2: PathLike, **kwargs: Unpack[keywords.CpFile]) -> None:
+    @operation
+    async def cp_file(self, path1: PathLike, path2: PathLike, **kwargs: Unpack[keywords.CpFile]) -> None:
         store = self._store_for("cp_file", kwargs)
         source, target = store.parse(path1, kwargs.get("generation")), store.parse(path2)
         options = self._write_options(kwargs, kwargs.get("mode", "overwrite"))
 
-        def copy_one() -> None:
+        async def copy_one() -> None:
             try:
-                block_on(copy.copy(store, source.as_file(), target, options))
+                await copy.copy(store, source.as_file(), target, options)
             except (FileNotFoundError, IsADirectoryError):
-                if not _is_only_a_directory(store, source):
+                if not await _is_only_a_directory(store, source):
                     raise
                 if target.key:
-                    directories.mark(store, target)
+                    await directories.mark(store, target)
 
-        self._now_or_at_commit(copy_one, in_bucket(store, path1))
+        await self._now_or_at_commit(copy_one, in_bucket(store, path1))
 
-    def mv_file(self, path1: PathLike, path2: PathLike, **kwargs: Unpack[keywords.Pipe]) -> None:
+    @operation
+    async def mv_file(self, path1: PathLike, path2: PathLike, **kwargs: Unpack[keywords.Pipe]) -> None:
         store = self._store_for("mv_file", kwargs)
         target = destinations.writable(store.parse(path2))
         options = self._write_options(kwargs, kwargs.get("mode", "overwrite"))
         source = self._file(path1)
 
-        def move() -> None:
-            block_on(copy.move(store, block_on(store.bucket(source).stat(source)), target, options))
+        async def move() -> None:
+            await copy.move(store, await store.bucket(source).stat(source), target, options)
 
-        self._now_or_at_commit(move, in_bucket(store, path1))
+        await self._now_or_at_commit(move, in_bucket(store, path1))
 
-    def merge(
+    @operation
+    async def merge(
         self,
         path: PathLike,
         paths: Sequence[PathLike],
@@ -266,31 +287,21 @@ class ContentMethods(OpeningMethods):
         names = as_list(paths)
         sources = [store.parse(name) for name in names]
         join = merge.compact if checks.truth("delete_sources", delete_sources) else merge.merge
-        self._now_or_at_commit(lambda: block_on(join(store, sources, target, options)), in_bucket(store, *names))
+        await self._now_or_at_commit(partial(join, store, sources, target, options), in_bucket(store, *names))
 
-    def _reading(self, path: PathLike, start: Any, end: Any, given: Mapping[str, Any]) -> Work[tuple[bytes, object]]:
-        store, parsed = self._store_for("cat_file", given), self._file(path, given.get("generation"))
-        return read_bytes(store, parsed, *checks.bounds(start, end), raw=bool(given.get("raw")))
+    async def _write_as_file(self, path: PathLike, mode: str, data: memoryview, options: Mapping[str, Any]) -> None:
+        def write() -> None:
+            with self.open(path, mode, **options) as file:
+                file.write(data)
 
-    def _write_as_file(self, path: PathLike, mode: str, data: memoryview, options: Mapping[str, Any]) -> None:
-        with self.open(path, mode, **options) as file:
-            file.write(data)
-
-
-def _write_all(stream: Any, data: bytes) -> None:
-    """An unbuffered pipe or socket may take only the start of what it is given."""
-    taken, rest = stream.write(data), memoryview(data)
-    while isinstance(stream, io.RawIOBase) and taken and (rest := rest[taken:]):
-        taken = stream.write(rest)
-    if taken is None and isinstance(stream, io.FileIO | socket.SocketIO):
-        raise BlockingIOError(errno.EAGAIN, "The stream is full, and is set not to block")
+        await run_plain(write)
 
 
 def _is_marker(path: ObjectPath, data: memoryview) -> bool:
     return path.key.endswith("/") and not data
 
 
-def _is_only_a_directory(store: Store, path: ObjectPath) -> bool:
+async def _is_only_a_directory(store: Store, path: ObjectPath) -> bool:
     with suppress(FileNotFoundError, PermissionError):
-        return isinstance(tree.lookup(store, path), Directory)
+        return isinstance(await tree.lookup(store, path), Directory)
     return False

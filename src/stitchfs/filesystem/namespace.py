@@ -5,16 +5,17 @@ from __future__ import annotations
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing
+from collections.abc import (
+    Mapping,
+)
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import chain
 from typing import Any, Unpack
 
 from stitchfs.errors import failure
-from stitchfs.filesystem import keywords, made_folders
+from stitchfs.filesystem import empty_directories, keywords
 from stitchfs.filesystem.base import Base, as_list, in_bucket
+from stitchfs.filesystem.operations import call, operation
 from stitchfs.ops.namespace import delete, directories, globbing, listing, tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
@@ -23,13 +24,14 @@ from stitchfs.options import checks
 from stitchfs.options.times import moment
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.forking import delaying_forks
-from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.iterators import Items, chain
 
 logger = logging.getLogger("stitchfs")
 
 
 class NamespaceMethods(Base):
-    def mkdir(self, path: PathLike, create_parents: bool = True, **kwargs: Unpack[keywords.Mkdir]) -> None:
+    @operation
+    async def mkdir(self, path: PathLike, create_parents: bool = True, **kwargs: Unpack[keywords.Mkdir]) -> None:
         """Make a directory that lists as empty, or, given a bare bucket name, that bucket."""
         store = self._store_for("mkdir", kwargs)
         parsed = _named(store.parse(path))
@@ -38,52 +40,62 @@ class NamespaceMethods(Base):
             raise ValueError(f"{str(parsed)!r} is a directory, which has no location, ACL or other bucket settings")
         try:
             if parsed.key:
-                self._make_directory(store, parsed, exist_ok=bool(kwargs.get("exist_ok")))
+                await self._make_directory(store, parsed, exist_ok=bool(kwargs.get("exist_ok")))
             else:
                 self._refuse_in_transaction("Making a bucket")
                 default = {"location": location} if (location := store.options.default_location) else {}
-                directories.make_bucket(store, parsed.bucket, default | fields, query)
+                await directories.make_bucket(store, parsed.bucket, default | fields, query)
         except FileExistsError:
             if not kwargs.get("exist_ok"):
                 raise
 
-    def makedirs(self, path: PathLike, exist_ok: bool = False) -> None:
+    @operation
+    async def makedirs(self, path: PathLike, exist_ok: bool = False) -> None:
         """With `exist_ok`, which libraries pass before every write, only this process learns of the folder."""
         parsed = self._store.parse(path)
         if checks.truth("exist_ok", exist_ok):
-            self._folders.add(parsed)
+            self._empty_directories.add(parsed)
         elif parsed.key:
-            self._make_directory(self._store, parsed)
-        elif tree.is_directory(self._store, parsed):
+            await self._make_directory(self._store, parsed)
+        elif await tree.is_directory(self._store, parsed):
             raise failure(FileExistsError, parsed, "File exists")
         else:
             raise failure(FileNotFoundError, parsed, "No such bucket; only mkdir makes one")
 
-    def rmdir(self, path: PathLike) -> None:
+    @operation
+    async def rmdir(self, path: PathLike) -> None:
         """Remove an empty directory, or, given a bare bucket name, that empty bucket."""
         parsed = _named(self._store.parse(path))
         if parsed.key:
-            self._now_or_at_commit(partial(self._remove_directory, parsed))
+            await self._now_or_at_commit(partial(self._remove_directory, parsed))
         else:
             self._refuse_in_transaction("Removing a bucket")
-            directories.remove_bucket(self._store, parsed.bucket)
-            self._folders.remove(parsed.name)
+            await directories.remove_bucket(self._store, parsed.bucket)
+            self._empty_directories.remove(parsed.name)
 
-    def make_bucket_requester_pays(self, path: PathLike, state: bool = True) -> None:
+    @operation
+    async def make_bucket_requester_pays(self, path: PathLike, state: bool = True) -> None:
         self._refuse_in_transaction("make_bucket_requester_pays()")
         billing = {"requesterPays": checks.truth("state", state)}
-        block_on(self._store.bucket(_named(self._store.parse(path))).update({"billing": billing}))
+        await self._store.bucket(_named(self._store.parse(path))).update({"billing": billing})
 
-    def rm_file(self, path: PathLike, **kwargs: Unpack[keywords.RmFile]) -> None:
+    @operation
+    async def rm_file(self, path: PathLike, **kwargs: Unpack[keywords.RmFile]) -> None:
         """Delete the one object of this very name."""
         store = self._store_for("rm_file", kwargs)
         parsed = _named(store.parse(path, kwargs.get("generation")))
         if (generation := kwargs.get("if_generation_match")) is not None:
-            self._now_or_at_commit(lambda: block_on(delete_if(store, parsed, int(generation))), in_bucket(store, path))
+            await self._now_or_at_commit(partial(delete_if, store, parsed, int(generation)), in_bucket(store, path))
             return
-        self._now_or_at_commit(lambda: delete.raise_first(delete.remove_names(store, [parsed])), in_bucket(store, path))
 
-    def rm(
+        async def remove() -> None:
+            await delete.remove_names(store, [parsed], (failures := delete.Failures()).report)
+            failures.raise_first()
+
+        await self._now_or_at_commit(remove, in_bucket(store, path))
+
+    @operation
+    async def rm(
         self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Unpack[keywords.Rm]
     ) -> None:
         """Delete files, patterns or trees. Everything is tried before the first failure is raised.
@@ -96,32 +108,41 @@ class NamespaceMethods(Base):
         if kwargs.get("if_generation_match") is not None:
             if recursive or len(given) != 1:
                 raise ValueError("if_generation_match belongs to one object, and not to a list or a recursive rm")
-            self.rm_file(given[0], **kwargs)
+            await call(self.rm_file, given[0], **kwargs)
             return
         for each in given:
             if not globbing.has_wildcards(each):
                 _named(store.parse(each))
         remove = partial(self._remove, store, given, recursive, maxdepth)
-        self._now_or_at_commit(remove, in_bucket(store, *given), recursive)
+        await self._now_or_at_commit(remove, in_bucket(store, *given), recursive)
 
-    def _remove(self, store: Store, given: list[Any], recursive: bool, maxdepth: int | None) -> None:
-        expanding = [recursive or globbing.is_pattern(store, each) for each in given]
+    async def _remove(self, store: Store, given: list[Any], recursive: bool, maxdepth: int | None) -> None:
+        expanding = [recursive or await globbing.is_pattern(store, each) for each in given]
         names = dict.fromkeys(store.parse(each) for each, expand in zip(given, expanding, strict=True) if not expand)
         trees = [each for each, expand in zip(given, expanding, strict=True) if expand]
-        missing: list[delete.Outcome] = []
+        failures, missing = delete.Failures(), []
 
-        def listed() -> Iterator[Entry | ObjectPath]:
+        async def listed() -> Items[Entry | ObjectPath]:
+            whole = recursive and maxdepth is None
             for each in trees:
-                found = yield from _to_remove(store, each, recursive, maxdepth)
-                if recursive and maxdepth is None:
-                    found |= self._folders.remove(self._strip_protocol(each))
+                found = False
+                async for entry in await _to_remove(store, each, recursive, maxdepth):
+                    found = True
+                    if whole or not isinstance(entry, Directory):  # a directory that is not emptied keeps its marker
+                        yield entry
+                if whole:
+                    found |= self._empty_directories.remove(self._strip_protocol(each))
                 if not found:
-                    missing.append((ObjectPath(""), tree.not_found(each)))
+                    missing.append(each)
 
-        with closing(delete.remove(store, listed())) as outcomes:
-            delete.raise_first(chain(self._remove_names(store, list(names)), outcomes, missing))
+        await self._remove_names(store, list(names), failures)
+        await delete.remove(store, listed(), failures.report)
+        for each in missing:
+            failures.add(tree.not_found(each))
+        failures.raise_first()
 
-    def restore(
+    @operation
+    async def restore(
         self,
         path: Any,
         recursive: bool = False,
@@ -155,56 +176,57 @@ class NamespaceMethods(Base):
             several=len(given) > 1,
         )
         restored: list[str] = []
-        failures: list[delete.Outcome] = []
+        failures = delete.Failures()
 
         def on_error(url: str, error: Exception) -> None:
             if not isinstance(error, OSError):
                 raise error
-            failures.append((ObjectPath(""), error))
+            failures.add(error)
 
-        plan = planner.plan(given, on_error)
-        with closing(plan if dry_run else restore.restore(store, plan)) as outcomes:
-            for outcome in outcomes:
-                if outcome.error:
-                    failures.append((outcome.source.path, outcome.error))
-                elif outcome.too_early:
-                    name = str(outcome.source.path)
-                    logger.warning("%r was not restored: %s; deleted_after= reaches back", name, outcome.skipped)
-                elif not outcome.skipped:
-                    restored.append(outcome.source.name)
-        delete.raise_first(failures, "restored")
+        def report(outcome: restore.Restoration) -> None:
+            if outcome.error:
+                failures.add(outcome.error)
+            elif outcome.too_early:
+                name = str(outcome.source.path)
+                logger.warning("%r was not restored: %s; deleted_after= reaches back", name, outcome.skipped)
+            elif not outcome.skipped:
+                restored.append(outcome.source.name)
+
+        await restore.restore(store, planner.plan(given, on_error), report, dry_run=dry_run)
+        failures.raise_first("restored")
         return sorted(restored)
 
-    def sweep(self, path: PathLike, older_than: float | timedelta = timedelta(days=1)) -> list[str]:
+    @operation
+    async def sweep(self, path: PathLike, older_than: float | timedelta = timedelta(days=1)) -> list[str]:
         """Remove the temporary objects that killed writers left in a bucket, and return their names.
 
         `older_than` is in seconds or a `timedelta`. Keep it above the length of your longest upload.
         """
         self._refuse_in_transaction("sweep()")
         age = timedelta(seconds=checks.seconds("older_than", older_than))
-        return delete.sweep(self._store, _named(self._store.parse(path)), age)
+        return await delete.sweep(self._store, _named(self._store.parse(path)), age)
 
-    def _make_directory(self, store: Store, path: ObjectPath, *, exist_ok: bool = False) -> None:
+    async def _make_directory(self, store: Store, path: ObjectPath, *, exist_ok: bool = False) -> None:
         if not self._intrans:
-            directories.make(store, path)
-        elif not exist_ok and tree.is_directory(store, path):
+            await directories.make(store, path)
+        elif not exist_ok and await tree.is_directory(store, path):
             raise failure(FileExistsError, path, "File exists")
         else:
-            self._now_or_at_commit(partial(directories.mark, store, path))
+            await self._now_or_at_commit(partial(directories.mark, store, path))
 
-    def _remove_directory(self, path: ObjectPath) -> None:
-        if len(self._folders.under(path)) > 1:
+    async def _remove_directory(self, path: ObjectPath) -> None:
+        if len(self._empty_directories.under(path)) > 1:
             raise directories.not_empty(path)
         try:
-            directories.remove(self._store, path)
+            await directories.remove(self._store, path)
         except FileNotFoundError:
-            if path not in self._folders:
+            if path not in self._empty_directories:
                 raise
-        self._folders.remove(path.name)
+        self._empty_directories.remove(path.name)
 
-    def _remove_names(self, store: Store, names: list[ObjectPath]) -> Iterator[delete.Outcome]:
+    async def _remove_names(self, store: Store, names: list[ObjectPath], failures: delete.Failures) -> None:
         """Directories go after what they hold, deepest first. One with no marker has gone by then."""
-        above = {(name.bucket, key) for name in names for key in made_folders.parents(name.key)}
+        above = {(name.bucket, key) for name in names for key in empty_directories.parents(name.key)}
         rounds: defaultdict[float, list[ObjectPath]] = defaultdict(list)
         for name in names:
             key = name.key.removesuffix("/")
@@ -212,29 +234,22 @@ class NamespaceMethods(Base):
                 rounds[math.inf].append(name)
             elif key:  # a bucket stays
                 rounds[key.count("/")].append(name)
+
+        async def report(name: ObjectPath, error: OSError | None) -> None:
+            gone = error is None or isinstance(error, FileNotFoundError)
+            made = gone and name in self._empty_directories and self._empty_directories.remove(name.name)
+            failures.add(None if gone and (made or depth != math.inf) else error)
+
         for depth in sorted(rounds, reverse=True):
-            for name, error in delete.remove_names(store, rounds[depth]):
-                gone = error is None or isinstance(error, FileNotFoundError)
-                made = gone and name in self._folders and self._folders.remove(name.name)
-                yield name, None if gone and (made or depth != math.inf) else error
+            await delete.remove_names(store, rounds[depth], report)
 
 
-def _to_remove(
-    store: Store, path: PathLike, recursive: bool, maxdepth: int | None
-) -> Generator[Entry | ObjectPath, None, bool]:
-    """What `rm` takes under one argument. Returns whether that named anything."""
-    found = False
-    if globbing.is_version(store, path) and not globbing.is_pattern(store, path):
-        yield store.parse(path)
-        return True
-    for entry in globbing.expand(
+async def _to_remove(store: Store, path: PathLike, recursive: bool, maxdepth: int | None) -> Items[Entry | ObjectPath]:
+    if globbing.is_version(store, path) and not await globbing.is_pattern(store, path):
+        return chain([store.parse(path)])
+    return await globbing.expand(
         store, path, recursive=recursive, maxdepth=maxdepth, fields=listing.IDENTITY, removing=True
-    ):
-        found = True
-        # A directory that is not emptied keeps its marker.
-        if (recursive and maxdepth is None) or not isinstance(entry, Directory):
-            yield entry
-    return found
+    )
 
 
 def _named(path: ObjectPath) -> ObjectPath:

@@ -19,6 +19,7 @@ from stitchfs.files.wrappers import CompressedFile, DecodedText, NamedText, Text
 from stitchfs.files.writable import WritableFile
 from stitchfs.filesystem import keywords
 from stitchfs.filesystem.base import Base
+from stitchfs.filesystem.operations import operation
 from stitchfs.ops.append import write_behind
 from stitchfs.ops.append.writer import BehindWriter, Writer
 from stitchfs.ops.read import regions
@@ -28,6 +29,7 @@ from stitchfs.ops.write.updates import Staging
 from stitchfs.options import checks
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.threads import using_disk
 
 _TEXT_OPTIONS = ("encoding", "errors", "newline")
 _FOLLOWING = ("follow", "cursor")
@@ -148,17 +150,19 @@ class OpeningMethods(Base):
             transaction.add(encoded)
         return encoded if binary else TextFile(encoded, mode, **text)
 
-    def drain(self) -> None:
+    @operation
+    async def drain(self) -> None:
         """Publish all that `write_behind` holds in this process. If that fails, it is kept for another try."""
-        block_on(write_behind.drain(self._store))
+        await write_behind.drain(self._store)
 
-    def open_region(
+    @operation
+    async def open_region(
         self, path: PathLike, start: int = 0, end: int | None = None, **kwargs: Unpack[keywords.Read]
     ) -> ReadOnlyRegion:
         """`[start, end)` of one generation, as read-only memory. The bounds mean what they do in a slice."""
         store = self._store_for("open_region", kwargs)
-        parsed = self._file(path, kwargs.get("generation"))
-        backing = block_on(regions.load(store, parsed, *checks.bounds(start, end), raw=bool(kwargs.get("raw"))))
+        parsed, bounds = self._file(path, kwargs.get("generation")), checks.bounds(start, end)
+        backing = await using_disk(lambda: regions.load(store, parsed, *bounds, raw=bool(kwargs.get("raw"))))
         return ReadOnlyRegion(parsed.name, backing)
 
     def _open(

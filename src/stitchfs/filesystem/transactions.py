@@ -1,6 +1,6 @@
 """Transactions. Each belongs to the thread or asyncio task that began it, and defers its changes until it ends.
 
-fsspec keeps one for each filesystem, which strangers share through its instance cache. Ours are in a context variable.
+fsspec keeps one for each filesystem, which unrelated code shares through its cache. Ours are in a context variable.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import io
 import logging
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -19,8 +19,11 @@ from typing import Any, Protocol, Self
 from stitchfs.errors import ConflictError, failure
 from stitchfs.files.failures import is_failure
 from stitchfs.filesystem.inherited import Inherited
+from stitchfs.filesystem.operations import wait
 from stitchfs.options.filesystem import USUAL_JOBS
-from stitchfs.runtime.threads import on_threads
+from stitchfs.runtime.iterators import Items, chain, take
+from stitchfs.runtime.tasks import Work, gather
+from stitchfs.runtime.threads import using_disk
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.items import Item
 
@@ -41,41 +44,46 @@ class _Call:
     Other threads write at once. Without that state, a deferred `rm` of a folder would delete what they wrote later.
     """
 
-    def __init__(self, action: Callable[[], object], sources: Sequence[Location], recursive: bool) -> None:
+    def __init__(self, action: Callable[[], Work[object]], sources: Sequence[Location], recursive: bool) -> None:
         self._action = action
         self._sources = sources
-        self._read_states = partial(on_threads, partial(_state, recursive=recursive), sources, USUAL_JOBS)
-        self._states = self._read_states()
+        self._read_states = partial(gather, partial(_state, recursive=recursive), sources, USUAL_JOBS)
+        self._states: list[bytes] = []
+
+    async def note_states(self) -> None:
+        self._states = await using_disk(self._read_states)
 
     def check(self) -> None:
-        for source, before, now in zip(self._sources, self._states, self._read_states(), strict=True):
+        for source, before, now in zip(self._sources, self._states, wait(self._read_states()), strict=True):
             if before != now:
                 cause = "Changed after the transaction deferred a call on it, so the transaction was dropped"
                 raise failure(ConflictError, str(source), cause)
 
     def commit(self) -> None:
-        self._action()
+        wait(self._action())
 
     def discard(self) -> None:
         pass
 
 
-def _state(source: Location, recursive: bool) -> bytes:
+async def _state(source: Location, recursive: bool) -> bytes:
     digest = hashlib.sha256()
     with suppress(FileNotFoundError):  # an earlier change of the transaction may make it
-        for item in _items(source, recursive):
+        async for item in _items(source, recursive):
             if not item.is_folder:
-                digest.update(ascii((item.name, item.size, source.backend.version(item))).encode())
+                digest.update(ascii((item.name, item.size, await source.backend.version(item))).encode())
     return digest.digest()
 
 
-def _items(source: Location, recursive: bool) -> Iterator[Item]:
+async def _items(source: Location, recursive: bool) -> Items[Item]:
     backend, name = source
-    if not backend.is_pattern(name):
-        yield from backend.find(name, ordered=True) if recursive else [backend.look(name)]
+    if not await backend.is_pattern(name):
+        async for item in backend.find(name, ordered=True) if recursive else chain([await backend.look(name)]):
+            yield item
         return
-    for match in sorted(backend.match(name), key=lambda item: item.name):
-        yield from backend.find(match.name, ordered=True) if recursive and match.is_folder else [match]
+    for match in sorted(await take(backend.match(name), None), key=lambda item: item.name):
+        async for item in backend.find(match.name, ordered=True) if recursive and match.is_folder else chain([match]):
+            yield item
 
 
 class Scope:
@@ -208,14 +216,15 @@ class Transactional(Inherited):
     def _intrans(self, value: Any) -> None:
         """fsspec's constructor assigns it."""
 
-    def _now_or_at_commit(
-        self, action: Callable[[], object], sources: Sequence[Location] = (), recursive: bool = False
+    async def _now_or_at_commit(
+        self, action: Callable[[], Work[object]], sources: Sequence[Location] = (), recursive: bool = False
     ) -> None:
         """`sources` are the files or patterns that `action` reads or removes."""
         if scope := self._scope:
-            scope.add(_Call(action, sources, recursive))
+            await (deferred := _Call(action, sources, recursive)).note_states()
+            scope.add(deferred)
         else:
-            action()
+            await action()
 
     def _refuse_in_transaction(self, what: str) -> None:
         if self._scope:

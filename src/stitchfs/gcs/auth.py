@@ -14,8 +14,6 @@ from stitchfs.gcs.credentials import CredentialsError, Found, chosen, impersonat
 from stitchfs.http.messages import Transient
 from stitchfs.options import Options
 from stitchfs.runtime.forking import ForkAware, delaying_forks
-from stitchfs.runtime.tasks import block_on
-from stitchfs.runtime.threads import in_thread
 
 __all__ = ["CredentialsError", "Identity"]
 
@@ -53,8 +51,8 @@ class Identity(ForkAware):
         return self
 
     def found(self) -> Identity:
-        """`find`, for any thread."""
-        return self if self.is_found else block_on(in_thread(self.find))
+        """After `Client.prepare` or any request, this takes no lock."""
+        return self if self.is_found else self.find()
 
     def headers(self, timeout: float) -> tuple[str, ...]:
         if not self.is_found:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from stitchfs import metrics
 from stitchfs.errors import failure
@@ -19,8 +20,10 @@ from stitchfs.http.retry import Clock, RetryState
 from stitchfs.http.throttle import Throttle
 from stitchfs.options import Options
 from stitchfs.runtime.forking import ForkAware
-from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.futures import Future, Task, shield
 from stitchfs.runtime.threads import in_thread
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(slots=True)
@@ -55,11 +58,11 @@ class Client:
 
     @property
     def endpoint(self) -> Endpoint:
-        """Known after `prepare` or any request. Before that, this waits for a pool thread to find it."""
+        """Known after `prepare` or any request. Before that, finding it blocks."""
         if found := self._shared.endpoint:
             return found
         with signing_in("gs://"):
-            return block_on(in_thread(self._shared.resolve))
+            return self._shared.resolve()
 
     @property
     def url(self) -> str:
@@ -81,23 +84,20 @@ class Client:
         return RetryState(subject, self.timeout, self.clock, self.metrics)
 
     async def prepare(self) -> None:
-        """For a coroutine that needs `endpoint`, `url` or `project` before its first request. They then never wait."""
+        """For code that needs `endpoint`, `url`, `project` or the identity before its first request."""
         with signing_in("gs://"):
             if not self.identity.is_found:
-                await in_thread(self.identity.find)
+                await self._shared.in_thread(self.identity.find)
             if not self._shared.endpoint:
-                await in_thread(self._shared.resolve)
+                await self._shared.in_thread(self._shared.resolve)
 
     async def credentials(self, timeout: float) -> tuple[str, ...]:
         """As headers. Finding or refreshing them blocks and takes locks, so a pool thread does that."""
         if (known := self._shared.endpoint) and known.claim_reload():
             await in_thread(known.reload_certificate)
         headers = self.identity.headers_at_hand()
-        return await in_thread(self._sign_in, timeout) if headers is None or not known else headers
-
-    def _sign_in(self, timeout: float) -> tuple[str, ...]:
-        headers = self.identity.headers(timeout)
-        self._shared.resolve()
+        if headers is None or not known:
+            return await self._shared.in_thread(self._shared.sign_in, timeout)
         return headers
 
 
@@ -110,8 +110,21 @@ class _Shared(ForkAware):
 
     def _renew(self) -> None:
         self._lock = threading.RLock()
+        self._calls: dict[object, Task[Any]] = {}
         self.buckets: dict[str, BucketState] = {}
         self.throttles = [Throttle(rate) if rate else None for rate in self._options.max_bandwidth]
+
+    def in_thread(self, work: Callable[..., _Result], *arguments: object) -> Future[_Result]:
+        """Callers that ask for the same thing at the same time share one call, and so one thread."""
+        if (call := self._calls.get(key := (work, arguments))) is None or call.done:
+            call = self._calls[key] = in_thread(work, *arguments)
+            call.add_done_callback(lambda _: self._calls.pop(key, None))
+        return shield(call)
+
+    def sign_in(self, timeout: float) -> tuple[str, ...]:
+        headers = self._identity.headers(timeout)
+        self.resolve()
+        return headers
 
     def resolve(self) -> Endpoint:
         with self._lock:

@@ -1,4 +1,4 @@
-"""What a filesystem may keep in memory: the results of stat, and blocks of objects. Both are off by default.
+"""What a filesystem may keep in memory: stats and blocks, which are both off by default, and hints for its reads.
 
 Any thread may look something up. It takes no lock and keeps no count for that, so an interrupt can spoil neither.
 """
@@ -19,6 +19,8 @@ from stitchfs.paths import ObjectPath
 from stitchfs.runtime.forking import ForkAware
 from stitchfs.runtime.futures import Task
 from stitchfs.runtime.threads import in_background
+
+_MOST_HINTS = 1024
 
 
 @dataclass(slots=True)
@@ -107,3 +109,21 @@ class BlockCache(ForkAware):
         for key in list(self._blocks):
             if f"{key[0]}/".startswith(prefix):
                 self._size -= len(self._blocks.pop(key)[0])
+
+
+class Hints:
+    """What the last file of a kind showed, as a guess about the next. So a note that a race loses does no harm."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    def note(self, name: str, holds: bool) -> None:
+        if not holds:
+            self._names.discard(name)
+            return
+        if len(self._names) >= _MOST_HINTS:
+            self._names.clear()
+        self._names.add(name)

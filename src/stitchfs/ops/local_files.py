@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import os
 import re
 import shutil
+import socket
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stitchfs.crc32c import Bytes
 from stitchfs.errors import ObjectChangedError, failure
 from stitchfs.gcs.bucket import Piece
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.http.payload import FileSpan, Payload
-from stitchfs.ops.journal import Journal
-from stitchfs.ops.progress import Progress, Report
+from stitchfs.ops.progress import Journal, Progress, Report
 from stitchfs.ops.read.download import download
 from stitchfs.ops.read.opening import open_reader
 from stitchfs.ops.read.snapshot import Snapshot
@@ -30,10 +32,11 @@ from stitchfs.paths import ObjectPath
 from stitchfs.runtime import system
 from stitchfs.runtime.attributes import NO_ATTRIBUTES, Attributes, for_another_group
 from stitchfs.runtime.forking import unique_hex
-from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.futures import shield
+from stitchfs.runtime.iterators import Items
 from stitchfs.runtime.threads import in_thread
 
-_PARTIAL = re.compile(r"\.[0-9a-f]{16}(\xe9|e\u0301)?\.stitchfs-partial")  # the accent is `spelling.probe`'s
+_PARTIAL = re.compile(r"\.[0-9a-f]{16}(\xe9|e\u0301)?\.stitchfs-partial")  # the accent is for `local_names.probe`
 _RECORD_EVERY = 2 * 2**20
 
 
@@ -62,11 +65,11 @@ class RenameOptions(NamedTuple):
     tag: str = ""  # see `partial_beside`
 
 
-_PLAINLY = RenameOptions()
+_PLAIN_RENAME = RenameOptions()
 
 
 @contextmanager
-def replacing(local: str, rename: RenameOptions = _PLAINLY, kept: str | None = None) -> Iterator[int]:
+def replacing(local: str, rename: RenameOptions = _PLAIN_RENAME, kept: str | None = None) -> Iterator[int]:
     """A descriptor whose file is renamed to `local` on success. On failure it goes, unless it is the file `kept`."""
     taken = os.path.lexists(local)
     final = os.path.realpath(local) if taken and os.path.islink(local) else local
@@ -111,33 +114,48 @@ async def get_file(
     *,
     raw: bool = False,
     progress: Progress | None = None,
-    rename: RenameOptions = _PLAINLY,
+    rename: RenameOptions = _PLAIN_RENAME,
     limit: int | None = None,
 ) -> None:
     """Download under a temporary name, and rename once verified. The folder must exist."""
     if is_special(local):
-        with open(local, "wb") as stream:
-            await in_thread(get_to_stream, store, path, stream.write, raw=raw, progress=progress)
+        await write_file(local, read_chunks(store, path, raw=raw, progress=progress), rename)
         return
     with replacing(local, rename) as descriptor:
         await download(store, path, _Reporting(descriptor, progress), raw=raw, limit=limit)
 
 
-def get_to_stream(
-    store: Store,
-    path: ObjectPath,
-    write: Callable[[bytes], object],
-    *,
-    raw: bool = False,
-    progress: Progress | None = None,
-) -> None:
+async def write_file(local: str, chunks: AsyncIterable[bytes], rename: RenameOptions) -> None:
+    """As `get_file`, for bytes that come in order."""
+    if is_special(local):  # a pipe may wait for its reader for ever, so a cancelled caller does not wait for it
+        with await shield(in_thread(lambda: open(local, "wb", buffering=0))) as stream:
+            async for data in chunks:
+                await shield(in_thread(write_all, stream, data))
+        return
+    with replacing(local, rename) as descriptor:
+        size = 0
+        async for data in chunks:
+            system.write_at(descriptor, data, size)
+            size += len(data)
+
+
+def write_all(stream: Any, data: bytes) -> None:
+    """An unbuffered pipe or socket may take only the start of what it is given."""
+    taken, rest = stream.write(data), memoryview(data)
+    while isinstance(stream, io.RawIOBase) and taken and (rest := rest[taken:]):
+        taken = stream.write(rest)
+    if taken is None and isinstance(stream, io.FileIO | socket.SocketIO):
+        raise BlockingIOError(errno.EAGAIN, "The stream is full, and is set not to block")
+
+
+async def read_chunks(store: Store, path: ObjectPath, *, raw: bool, progress: Progress | None) -> Items[bytes]:
     """In order, so damage can be reported but not mended. The last block comes only once the whole is verified."""
-    with closing(block_on(open_reader(store, path, raw=raw))) as reader:
+    with closing(await open_reader(store, path, raw=raw)) as reader:
         if progress:
             progress.set_size(None if reader.snapshot.gzip and not raw else reader.snapshot.size)
         position = 0
-        while data := (block := block_on(reader.block(position, 1))).data[position - block.start :]:
-            write(data)
+        while data := (block := await reader.block(position, 1)).data[position - block.start :]:
+            yield data
             position += len(data)
             if progress:
                 progress.relative_update(len(data))
@@ -150,7 +168,7 @@ async def resume_get_file(
     journal: Journal,
     *,
     progress: Progress | None = None,
-    rename: RenameOptions = _PLAINLY,
+    rename: RenameOptions = _PLAIN_RENAME,
 ) -> None:
     """Download the stored bytes into `partial`, which is kept for a rerun unless the download ends."""
     with replacing(local, rename, kept=partial) as descriptor:

@@ -1,6 +1,6 @@
-"""Telling a listener how far a transfer has come."""
+"""How far a transfer has come: told to a listener, and kept in a journal so that a rerun can go on from there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self
 
 from stitchfs.runtime.futures import Cancelled
@@ -16,11 +16,29 @@ class Progress(Protocol):
     def relative_update(self, inc: int) -> None: ...
 
 
-class CallbackGuard:
-    """Raises the exception of a user's progress callback, unchanged, at the end of a `with` around the transfer.
+class Journal(Protocol):
+    """Records of one transfer. Whoever passes it in checks that the source is unchanged, and removes it afterwards."""
 
-    On its way there it could be taken for one of ours, and be retried, recovered from or reworded. So the guard keeps
-    it, and the transfer is cancelled in its place.
+    @property
+    def records(self) -> Sequence[dict[str, Any]]:
+        """What earlier runs recorded, oldest first."""
+
+    def record(self, **facts: Any) -> None:
+        """Kept even if the process is killed straight afterwards."""
+
+
+class CallbackFailed(Exception):
+    """Carries the exception of a user's callback out of our coroutines, to be raised unchanged by the edge."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class CallbackGuard:
+    """Keeps the exception of a user's progress callback, and raises `CallbackFailed` at the end of its `with`.
+
+    Inside the transfer, the exception could be taken for one of ours, and be retried or reworded. So the transfer is
+    cancelled instead.
     """
 
     def __init__(self) -> None:
@@ -30,13 +48,8 @@ class CallbackGuard:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self._error is None or isinstance(error, KeyboardInterrupt):
-            return
-        context = self._error.__context__
-        try:
-            raise self._error
-        finally:
-            self._error.__context__ = context  # or it would be the cancellation
+        if self._error is not None and not isinstance(error, KeyboardInterrupt):
+            raise CallbackFailed(self._error)
 
     def call(self, method: Callable[..., Any], *arguments: object) -> Any:
         try:

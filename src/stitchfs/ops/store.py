@@ -12,11 +12,9 @@ from stitchfs.gcs.bucket import Bucket
 from stitchfs.gcs.client import Client
 from stitchfs.gcs.grpc.bucket import connect
 from stitchfs.gcs.resources import Json, ObjectInfo
-from stitchfs.ops.caches import BlockCache, StatCache
-from stitchfs.ops.hints import Hints
+from stitchfs.ops.caches import BlockCache, Hints, StatCache
 from stitchfs.options import Options, checks
 from stitchfs.paths import ObjectPath, PathLike
-from stitchfs.runtime.tasks import block_on
 
 
 class Store:
@@ -98,8 +96,8 @@ class Store:
             self._layouts[path.bucket] = layout
         return layout
 
-    def has_folders(self, bucket: str) -> bool:
-        return bool(block_on(self.layout(ObjectPath(bucket))).get("hierarchicalNamespace", {}).get("enabled"))
+    async def has_folders(self, bucket: str) -> bool:
+        return bool((await self.layout(ObjectPath(bucket))).get("hierarchicalNamespace", {}).get("enabled"))
 
     def first_time(self, hint: str) -> bool:
         return self._said.setdefault(hint, claim := object()) is claim

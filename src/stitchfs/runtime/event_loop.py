@@ -17,6 +17,8 @@ _local = threading.local()  # a thread runs one event loop at a time
 class _LoopScheduler(Scheduler):
     """Runs its coroutines in callbacks of an event loop. Wake-ups that come together cost the loop one."""
 
+    is_shared = True
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__()
         self.loop = loop

@@ -1,6 +1,9 @@
 """The calls that differ between operating systems. `posix` and `windows` each have all of them."""
 
+import errno
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 if sys.platform == "win32":
     from stitchfs.runtime import windows as _native
@@ -62,6 +65,20 @@ def most_threads() -> int:
 def has_spare_descriptors(newest: int) -> bool:
     """Whether a descriptor may be kept for long. It got the lowest free number, which shows how many are open."""
     return newest < _descriptor_share(16384, 1 / 4)
+
+
+@contextmanager
+def in_temporary_folder() -> Iterator[None]:
+    """The system's errors about an unnamed file name no path, so this adds the folder's."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        import tempfile
+
+        cause = f"{error.strerror} in the temporary folder, which TMPDIR can move"
+        raise OSError(error.errno, cause, tempfile.gettempdir()) from None
 
 
 def _descriptor_share(wanted: int, share: float) -> int:

@@ -10,11 +10,12 @@ import queue
 import sys
 import threading
 import time
+import types
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
-from typing import Any, Generic, TypeVar
+from typing import Any, Self, TypeVar
 
 from stitchfs.runtime.futures import Cancelled, Future, Task, check_cancelled, current_task, shielded
 
@@ -54,7 +55,11 @@ class _Coroutine(Task[_Result]):
     def resume(self) -> None:
         if self.done or self._context is None or getattr(self._work, "cr_running", False):
             return
+        # asyncio's hooks would have the user's event loop close our async generators, which it cannot run.
+        hooks = sys.get_asyncgen_hooks()
         try:
+            if hooks.finalizer:
+                sys.set_asyncgen_hooks(None, None)
             if callable(self._work):  # it was submitted, and this is its first turn
                 self._scheduler.tasks.add(self)
                 self._work = self._work()
@@ -69,6 +74,9 @@ class _Coroutine(Task[_Result]):
                 raise
         else:
             awaited.add_done_callback(self._wake)
+        finally:
+            if hooks.finalizer:
+                sys.set_asyncgen_hooks(*hooks)
 
     def _end(self, result: Any, error: BaseException | None) -> None:
         self.finish(result, error)
@@ -81,6 +89,8 @@ class _Coroutine(Task[_Result]):
 
 class Scheduler:
     """Runs coroutines, one at a time, on the one thread that waits for them."""
+
+    is_shared = False  # whether other work relies on its thread, which must then never block
 
     def __init__(self) -> None:
         self.tasks: set[_Coroutine[Any]] = set()
@@ -101,6 +111,12 @@ class Scheduler:
     def wake(self, task: _Coroutine[Any] | None) -> None:
         """From any thread."""
         self._ready.put(task)
+
+    def run(self, work: Work[_Result] | Future[_Result]) -> _Result:
+        future = work if isinstance(work, Future) else self.start(work)
+        if not future.done:
+            self.run_until(future)
+        return future.result()
 
     def run_ready(self) -> None:
         for _ in range(self._ready.qsize()):
@@ -160,19 +176,10 @@ def block_on(work: Work[_Result] | Future[_Result]) -> _Result:
     """Wait for a coroutine or a future, from plain code. An interrupt unwinds a coroutine before it goes on."""
     scheduler = Scheduler()
     try:
-        future = work if isinstance(work, Future) else scheduler.start(work)
-        if not future.done:
-            scheduler.run_until(future)
+        return scheduler.run(work)
     finally:
         if scheduler.tasks:
             scheduler.stop()
-    return future.result()
-
-
-def wait_briefly(future: Future[Any], seconds: float) -> None:
-    done = threading.Event()
-    future.add_done_callback(lambda _: done.set())
-    done.wait(seconds)
 
 
 def current_scheduler() -> Scheduler:
@@ -182,6 +189,13 @@ def current_scheduler() -> Scheduler:
 def spawn(work: Work[_Result]) -> Task[_Result]:
     """Start a coroutine beside the running one, which must see it end."""
     return _scheduler.get().start(work)
+
+
+def cancel(*tasks: Task[Any] | None) -> None:
+    """For tasks that only read. Nothing waits for them to unwind."""
+    for task in tasks:
+        if task and not task.done:
+            task.cancel()
 
 
 async def stop(tasks: Iterable[Task[Any]]) -> None:
@@ -194,33 +208,55 @@ async def stop(tasks: Iterable[Task[Any]]) -> None:
             await task
 
 
-class TaskGroup(Generic[_Result]):
-    """Coroutines that run side by side on one scheduler, and are taken as they finish. Every fan-out is one."""
+async def wait_for_any(*futures: Future[Any]) -> None:
+    """It neither raises their errors nor cancels them."""
+    woken: Future[None] = Future()
+    for future in futures:
+        future.add_done_callback(lambda _: woken.finish())
+    await woken
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.running: set[Task[_Result]] = set()
-        self.finished: deque[Task[_Result]] = deque()
-        self._scheduler = scheduler
-        self._change: Future[None] = Future()
 
-    def start(self, work: Work[_Result]) -> None:
-        self.running.add(task := self._scheduler.start(work))
+@types.coroutine
+def let_others_run() -> Generator[Future[None], None, None]:
+    """For a loop that may go on for long without waiting."""
+    if not _scheduler.get()._ready.empty():
+        (now := Future[None]()).finish()
+        yield now
+
+
+class TaskGroup:
+    """Coroutines that run side by side. Leaving the `async with` stops those that are still running."""
+
+    def __init__(self) -> None:
+        self.finished: deque[Task[None]] = deque()  # and not yet looked at by `wait`
+        self._running: set[Task[None]] = set()
+        self._change: Future[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not GeneratorExit:  # which means that our scheduler has gone, with its event loop
+            await stop(self._running)
+
+    def start(self, work: Work[None]) -> None:
+        self._running.add(task := spawn(work))
         task.add_done_callback(self._on_done)
 
-    def change(self) -> Future[None]:
-        """Done when the next of them finishes."""
-        self._change = Future()
-        return self._change
+    async def wait(self, leave: int = 0) -> None:
+        """Until no more than `leave` are running. It raises the first failure."""
+        while self.finished or len(self._running) > leave:
+            if self.finished:
+                self.finished.popleft().result()
+            else:
+                self._change = Future()
+                await self._change
 
-    def wait(self) -> None:
-        """For plain code: run the scheduler until the next of them finishes."""
-        self._scheduler.run_until(self.change())
-        check_cancelled()
-
-    def _on_done(self, task: Task[_Result]) -> None:
-        self.running.discard(task)
+    def _on_done(self, task: Task[None]) -> None:
+        self._running.discard(task)
         self.finished.append(task)
-        self._change.finish()
+        if self._change and not self._change.done:
+            self._change.finish()
 
 
 async def gather(work: Callable[[_Item], Awaitable[_Result]], items: Sequence[_Item], limit: int) -> list[_Result]:
@@ -228,51 +264,17 @@ async def gather(work: Callable[[_Item], Awaitable[_Result]], items: Sequence[_I
     if len(items) < 2:
         return [await work(item) for item in items]
     results: list[Any] = [None] * len(items)
-    waiting, group = enumerate(items), TaskGroup[None](_scheduler.get())
+    waiting = enumerate(items)
 
     async def worker() -> None:
         for index, item in waiting:
             results[index] = await work(item)
             check_cancelled()
 
-    try:
+    async with TaskGroup() as group:
         for _ in range(min(limit, len(items))):
             group.start(worker())
             if group.finished:  # it has failed, or left nothing for the others
                 break
-        while group.running or group.finished:
-            if group.finished:
-                group.finished.popleft().result()
-            else:
-                await group.change()
-    except GeneratorExit:  # our scheduler has gone, with its event loop
-        raise
-    except BaseException:
-        await stop(group.running)
-        raise
+        await group.wait()
     return results
-
-
-def as_completed(
-    work: Callable[[_Item], Work[_Result]], items: Iterable[_Item], limit: int
-) -> Generator[_Result, None, None]:
-    """Results as they come, drawing on `items` only as fast. Closing the generator stops the rest."""
-    scheduler = Scheduler()
-    group = TaskGroup[_Result](scheduler)
-
-    def collect(leave: int) -> Generator[_Result, None, None]:
-        scheduler.run_ready()
-        while group.finished or len(group.running) > leave:
-            if group.finished:
-                yield group.finished.popleft().result()
-            else:
-                group.wait()
-
-    try:
-        for item in items:
-            check_cancelled()
-            group.start(work(item))
-            yield from collect(limit - 1)
-        yield from collect(0)
-    finally:
-        scheduler.stop()

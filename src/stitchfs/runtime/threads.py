@@ -1,4 +1,4 @@
-"""Our threads: one that runs the coroutines which outlive their call, and a pool for code that blocks.
+"""Our threads: one that runs the coroutines which outlive their call, and pools for code that blocks.
 
 A caller hands work over by one append to a queue. It takes no lock and keeps no count, so an interrupt at any point
 leaves both usable.
@@ -11,22 +11,24 @@ import ctypes
 import heapq
 import itertools
 import logging
+import math
 import queue
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
+from types import BuiltinFunctionType
 from typing import Any, ParamSpec, TypeVar
 
 from stitchfs.runtime import tasks
 from stitchfs.runtime.forking import ForkAware, on_fork
 from stitchfs.runtime.futures import Cancelled, Future, Task, current_task
 from stitchfs.runtime.system import most_threads
-from stitchfs.runtime.tasks import Scheduler, Work, block_on, gather
+from stitchfs.runtime.tasks import Scheduler, Work, block_on
 
 logger = logging.getLogger("stitchfs")
 
@@ -54,8 +56,15 @@ def start_thread(name: str, target: Callable[[], object]) -> bool:
     return False
 
 
+def threads_are_green() -> bool:
+    """Whether gevent or the like has replaced threads, so that one which blocks in C stops them all."""
+    return not isinstance(_thread.start_new_thread, BuiltinFunctionType)
+
+
 class _Background(Scheduler):
     """The thread that owns what files and filesystems share, such as the append queues. It waits for no other."""
+
+    is_shared = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -243,6 +252,14 @@ class _Call(Task[_Result]):
 class Pool(ForkAware):
     """Threads are made as they are needed, up to a limit, and end when idle. None delays the exit."""
 
+    def __init__(self, most: float = math.inf) -> None:
+        self._most = most
+        super().__init__()
+
+    @property
+    def is_current(self) -> bool:
+        return threading.get_ident() in self._threads
+
     def _renew(self) -> None:
         self._calls: deque[_Call[Any]] = deque()
         self._idle: deque[queue.SimpleQueue[None]] = deque()  # each waits on its own, to be woken
@@ -253,7 +270,7 @@ class Pool(ForkAware):
     ) -> Task[_Result]:
         """Start a plain function. It is cancelled with its caller only while the caller waits for it."""
         self._calls.append(call := _Call(partial(work, *args, **kwargs)))
-        nested = threading.get_ident() in self._threads
+        nested = self.is_current
         if sys.is_finalizing() or not (self._wake_one() or self._grow(nested)):
             # A thread of the pool that waited for a place in it could wait for ever.
             if sys.is_finalizing() or nested or not self._threads:
@@ -266,11 +283,14 @@ class Pool(ForkAware):
             return True
         return False
 
+    def _is_full(self) -> bool:
+        return len(self._threads) >= min(self._most, most_threads())
+
     def _grow(self, needed: bool) -> bool:
-        return len(self._threads) < most_threads() and start_thread("stitchfs-worker", partial(self._serve, needed))
+        return not self._is_full() and start_thread("stitchfs-worker", partial(self._serve, needed))
 
     def _serve(self, needed: bool) -> None:
-        if len(self._threads) >= most_threads() and not needed:  # others were starting at the same time
+        if self._is_full() and not needed:  # others were starting at the same time
             return
         self._threads.add(me := threading.get_ident())
         wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -300,12 +320,49 @@ async def run_blocking(
     work: Callable[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs
 ) -> _Result:
     """For a short call that blocks. A plain caller makes it itself, and a shared thread hands it to the pool."""
-    asyncio = sys.modules.get("asyncio")
-    if on_background_thread() or (asyncio and asyncio._get_running_loop()):
+    if tasks.current_scheduler().is_shared:
         return await in_thread(work, *args, **kwargs)
     return work(*args, **kwargs)
 
 
-def on_threads(work: Callable[[_Item], _Result], items: Sequence[_Item], limit: int) -> list[_Result]:
-    """`gather`, from plain code and for a plain function."""
-    return block_on(gather(lambda item: in_thread(work, item), items, limit)) if limit > 1 else [*map(work, items)]
+# For plain code that may wait for anything, our other threads included: an open file's methods, or the user's code.
+in_edge_thread = Pool().run
+
+
+async def run_plain(work: Callable[[], _Result]) -> _Result:
+    """As `run_blocking`, for code of that kind."""
+    return await in_edge_thread(work) if tasks.current_scheduler().is_shared else work()
+
+
+_disk_threads = Pool(most=32)
+
+
+class _DiskScheduler(Scheduler):
+    """Borrows a thread while one of its coroutines can run, and holds none while they wait."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._running = threading.Lock()  # only the pool's threads take it
+
+    def wake(self, task: Any) -> None:
+        super().wake(task)
+        if not self._running.locked():
+            _disk_threads.run(self._run)
+
+    def _run(self) -> None:
+        while not self._ready.empty() and self._running.acquire(blocking=False):
+            with suppress(BaseException):  # its task has ended with it
+                self.run_ready()
+            self._running.release()
+
+
+async def on_disk_thread(work: Callable[[], Work[_Result]]) -> _Result:
+    """Run a coroutine function that works on local files beside its caller, and so perhaps on another core."""
+    if _disk_threads.is_current and not isinstance(tasks.current_scheduler(), _DiskScheduler):
+        return await work()  # a callback's plain call holds this thread, so it must not wait for another of the pool
+    return await _DiskScheduler().submit(work, copy_context())
+
+
+async def using_disk(work: Callable[[], Work[_Result]]) -> _Result:
+    """As `run_blocking`, for a coroutine function that mixes requests with calls on a disk."""
+    return await (on_disk_thread(work) if tasks.current_scheduler().is_shared else work())

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterable, Iterable
 from dataclasses import replace
 
 from stitchfs.ops import local_files
 from stitchfs.ops.write import destinations
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
-from stitchfs.transfer.backends.base import Write
+from stitchfs.runtime.iterators import Items
 
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
 
@@ -42,8 +41,8 @@ def declared(options: WriteOptions, source: str, path: ObjectPath) -> WriteOptio
     return replace(options, fields={**fields, "contentEncoding": "gzip", "cacheControl": control})
 
 
-@contextmanager
-def compressing(write: Write) -> Iterator[Write]:
+async def compressed(chunks: AsyncIterable[bytes]) -> Items[bytes]:
     compressor = zlib.compressobj(wbits=_GZIP_FORMAT)
-    yield lambda data: write(compressor.compress(data))
-    write(compressor.flush())
+    async for data in chunks:
+        yield compressor.compress(data)
+    yield compressor.flush()

@@ -6,8 +6,8 @@ import csv
 import logging
 import os
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import AsyncIterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import TextIO
@@ -16,7 +16,19 @@ from stitchfs import text
 from stitchfs.ops import local_files
 from stitchfs.transfer.backends.streams import STDOUT
 from stitchfs.transfer.job import Job
-from stitchfs.transfer.plan.steps import EXISTS, LISTED, NEWER, NOT_LOGGED, Copy, Logged, Result, Status, Step
+from stitchfs.transfer.plan.steps import (
+    EXISTS,
+    LISTED,
+    NEWER,
+    NOT_LOGGED,
+    CarryOut,
+    Copy,
+    Logged,
+    Report,
+    Result,
+    Status,
+    Step,
+)
 
 logger = logging.getLogger("stitchfs")
 
@@ -51,11 +63,10 @@ class Manifest:
         except csv.Error as error:
             raise ValueError(f"{path!r} cannot be read as a manifest: {error}") from None
 
-    def run(
-        self, carry_out: Callable[[Iterable[Step]], Generator[Result, None, None]], plan: Iterable[Step]
-    ) -> Generator[Result, None, None]:
-        with closing(carry_out(map(self._with_row, plan))) as results:
-            yield from results if self._job.dry_run else self._recorded(results)
+    async def run(self, carry_out: CarryOut, plan: AsyncIterable[Step], report: Report) -> None:
+        steps = (self._with_row(step) async for step in plan)
+        with nullcontext(report) if self._job.dry_run else self._recording(report) as report:
+            await carry_out(steps, report)
 
     def _read(self, file: TextIO) -> None:
         titled = False
@@ -92,7 +103,8 @@ class Manifest:
             step.logged = self._done.get(_key(step.destination), {}).get(source, NOT_LOGGED)
         return step
 
-    def _recorded(self, results: Iterable[Result]) -> Iterator[Result]:
+    @contextmanager
+    def _recording(self, report: Report) -> Iterator[Report]:
         if self._is_utf_16:
             _save_as_utf_8(self._path)
         with open(self._path, "a", encoding="utf-8", errors="backslashreplace", newline="", buffering=1) as file:
@@ -102,11 +114,14 @@ class Manifest:
                 writer.writerow(_COLUMNS)
             elif _ends_midway(self._path):
                 file.write("\r\n")
-            for result in results:
+
+            def record(result: Result) -> None:
                 if result.source and result.status is not Status.IGNORED and (result.error or not result.is_folder):
                     row = _row(result, self._sizes.pop(result.source, None))
                     writer.writerow(row.get(name, "") for name in self._columns)
-                yield result
+                report(result)
+
+            yield record
 
 
 def _logged(row: dict[str, str]) -> Logged:

@@ -12,8 +12,8 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from stitchfs import text
@@ -37,7 +37,7 @@ _LINES: list[dict[str, Any]] = [
     {"session": str},
     {"began": float},
 ]
-Undo = Callable[[list[Record]], None]
+Undo = Callable[[list[Record]], Awaitable[None]]
 
 
 def default_folder() -> str:
@@ -84,13 +84,17 @@ class ResumeFile:
         self.header, self.records = header, []
         self.record(**header)
 
-    def undo(self, undo: Undo | None) -> None:
-        """Remove what the records stand for."""
-        with suppress(OSError), shielded():
-            if self.has_partial:
+    def remove_partial(self) -> None:
+        if self.has_partial:
+            with suppress(OSError):
                 os.unlink(self.partial)
-            elif undo and self.records:
-                undo(self.records)
+
+    async def undo(self, undo: Undo | None) -> None:
+        """Remove what the records stand for."""
+        self.remove_partial()
+        if undo and self.records and not self.has_partial:
+            with suppress(OSError), shielded():
+                await undo(self.records)
 
     def close(self, *, keep: bool) -> None:
         if keep:
@@ -111,16 +115,16 @@ class Journals:
                 if entry.stat().st_mtime > time.time() - _LIFETIME:
                     self._left.add(entry.path)
                 else:
-                    _discard(entry.path, None)
+                    _discard(entry.path)
 
     @property
     def any_left(self) -> bool:
         return bool(self._left)
 
-    @contextmanager
-    def open(
+    @asynccontextmanager
+    async def open(
         self, transfer: list[str], source: Record, *, partial: str | None = None, undo: Undo | None = None
-    ) -> Iterator[ResumeFile | None]:
+    ) -> AsyncIterator[ResumeFile | None]:
         """`source` tells one state of the source from another. Gives `None` if the transfer must do without."""
         if (file := self._lock(transfer)) is None:
             yield None
@@ -128,22 +132,23 @@ class Journals:
         keep = False
         try:
             if file.header.get("source") != source or file.has_partial != bool(partial):
-                file.undo(undo)
+                await file.undo(undo)
                 file.restart({"version": VERSION, "transfer": transfer, "source": source, "partial": partial})
             yield file
-        except (KeyboardInterrupt, Cancelled, TimeoutError):
+        except (KeyboardInterrupt, Cancelled, TimeoutError, GeneratorExit):
             keep = self.any_kept = True
             raise
         except BaseException:
-            file.undo(undo)
+            await file.undo(undo)
             raise
         finally:
             file.close(keep=keep)
 
-    def discard(self, transfer: list[str], undo: Undo | None = None) -> None:
+    async def discard(self, transfer: list[str], undo: Undo | None = None) -> None:
         """Remove what an earlier run left of a transfer that no longer needs it."""
-        if (path := self._path(transfer)) in self._left:
-            _discard(path, undo)
+        if (path := self._path(transfer)) in self._left and (file := ResumeFile.lock(path)):
+            await file.undo(undo)
+            file.close(keep=False)
 
     def resumable_partials(self, is_superseded: Callable[[str, str], bool]) -> set[str]:
         """The base names of the partial downloads that a rerun would go on from.
@@ -158,7 +163,7 @@ class Journals:
                 name, (_, source, destination) = os.path.basename(header["partial"]), header["transfer"]
                 names.add(name)
                 if is_superseded(source, destination):
-                    _discard(path, None)
+                    _discard(path)
         return names
 
     def _lock(self, transfer: list[str]) -> ResumeFile | None:
@@ -173,9 +178,9 @@ class Journals:
         return os.path.join(self._folder, hashlib.sha256(json.dumps(transfer).encode()).hexdigest()[:32] + _SUFFIX)
 
 
-def _discard(path: str, undo: Undo | None) -> None:
+def _discard(path: str) -> None:
     if file := ResumeFile.lock(path):
-        file.undo(undo)
+        file.remove_partial()
         file.close(keep=False)
 
 

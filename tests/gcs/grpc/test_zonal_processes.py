@@ -26,6 +26,24 @@ def test_without_grpc_a_move_keeps_a_source_that_can_still_grow(server, monkeypa
     assert server.names("bkt") == ["log"]
 
 
+def test_under_gevent_reads_work_and_a_write_fails_at_once(server):
+    pytest.importorskip("gevent")
+    server.put("bkt/log", b"abc", finalized=False)
+    code = """
+        from gevent import monkey
+        monkey.patch_all()
+        import stitchfs
+        fs = stitchfs.GCSFileSystem()
+        print(fs.cat_file("bkt/log"), fs.open("bkt/log").read_at(1, 2))
+        for write in (fs.pipe_file, fs.append):
+            try:
+                write("bkt/log", b"1")
+            except OSError as error:
+                print("gevent" in str(error))
+    """
+    assert python(code).stdout.split() == ["b'abc'", "b'bc'", "True", "True"]
+
+
 def test_without_the_extra_reads_work_and_a_write_says_what_to_install(server):
     server.put("bkt/log", b"", finalized=False)
     connect().append("bkt/log", b"abc")

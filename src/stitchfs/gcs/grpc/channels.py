@@ -15,7 +15,7 @@ import pycurl
 from stitchfs.errors import failure
 from stitchfs.gcs.endpoint import Endpoint
 from stitchfs.runtime.forking import delaying_forks, on_fork
-from stitchfs.runtime.threads import in_thread
+from stitchfs.runtime.threads import in_thread, threads_are_green
 from stitchfs.version import __version__
 
 _ADDRESS_VARIABLE = "STORAGE_EMULATOR_HOST_GRPC"
@@ -71,6 +71,8 @@ def route_to(endpoint: Endpoint) -> Route:
     """Another server than Google's has to name its own address: its data must not go to Google."""
     if _obstacle:
         raise NoGrpc(_obstacle)
+    if threads_are_green():
+        raise NoGrpc("gRPC needs real threads, which gevent has replaced: write from a process that is not patched")
     url = urlsplit(endpoint.url)
     if not endpoint.is_google:
         if not (address := os.environ.get(_ADDRESS_VARIABLE, "").strip()):

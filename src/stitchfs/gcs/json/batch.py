@@ -22,6 +22,8 @@ class DeleteCalls(Api):
         if len(deletions) == 1:
             return [await self._delete_one(deletions[0])]
 
+        if self.client.requester_pays:  # each call in the batch names the project
+            await self.client.prepare()
         errors: list[OSError | None] = [None] * len(deletions)
         pending = dict(enumerate(deletions))
         retries = self.client.retries(deletions[0].path)

@@ -14,126 +14,126 @@ from stitchfs.ops.namespace.tree import Directory
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing, deleting, temporaries
 from stitchfs.paths import ObjectPath, checked
-from stitchfs.runtime.tasks import block_on
 
 
-def make(store: Store, path: ObjectPath) -> None:
+async def make(store: Store, path: ObjectPath) -> None:
     with suppress(FileNotFoundError, PermissionError):  # a role that can only create finds out below
-        tree.lookup(store, ObjectPath(path.bucket, path.key.removesuffix("/")))
+        await tree.lookup(store, ObjectPath(path.bucket, path.key.removesuffix("/")))
         raise failure(FileExistsError, path, "File exists")
-    if not mark(store, path):
+    if not await mark(store, path):
         raise failure(FileExistsError, path, "File exists")
 
 
-def mark(store: Store, path: ObjectPath) -> bool:
-    """Have a directory exist even while it is empty. Returns whether this call did so."""
+async def mark(store: Store, path: ObjectPath) -> bool:
+    """Make a directory exist even while it is empty. Returns whether this call made it."""
     directory = checked(path.bucket, path.as_directory().key)
     to = Destination(directory, if_generation=0)
     try:
-        if store.has_folders(path.bucket):
-            block_on(store.bucket(directory).create_folder(directory))
+        if await store.has_folders(path.bucket):
+            await store.bucket(directory).create_folder(directory)
         else:
-            block_on(committing.commit(store, to, store.bucket(directory).insert(to, Payload())))
+            await committing.commit(store, to, store.bucket(directory).insert(to, Payload()))
     except FileExistsError:
         return False
     return True
 
 
-def remove(store: Store, path: ObjectPath) -> None:
+async def remove(store: Store, path: ObjectPath) -> None:
     """Remove an empty directory, whatever stands for it."""
     directory = path.as_directory()
     with closing(remnants.Remnants(store, directory)) as known:
-        found = known.added_to(Directory(directory, _marker_if_empty(store, path)))
+        found = await known.added_to(Directory(directory, await _marker_if_empty(store, path)))
     try:
-        _remove(store, found)
+        await _remove(store, found)
     except FileNotFoundError:
-        if tree.file_at(store, path):
+        if await tree.file_at(store, path):
             raise failure(NotADirectoryError, path, "Not a directory") from None
         raise
 
 
-def prune(store: Store, directory: Directory) -> None:
+async def prune(store: Store, directory: Directory) -> None:
     """Remove a directory that was listed, if it is empty by now."""
     path = directory.path
-    if path.key and (directory.markers or directory.managed or store.has_folders(path.bucket)):
+    if path.key and (directory.markers or directory.managed or await store.has_folders(path.bucket)):
         try:
-            _remove(store, replace(directory, marker=_marker_if_empty(store, path)))
+            await _remove(store, replace(directory, marker=await _marker_if_empty(store, path)))
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.ENOENT):
                 raise
 
 
-def remove_folder(store: Store, directory: Directory) -> None:
-    """Remove its managed folder, and then the hierarchical one, which that would block."""
+async def remove_folder(store: Store, directory: Directory) -> None:
+    """The managed folder goes first, since it would block the removal of the hierarchical one."""
     try:
         if directory.managed:
-            remnants.remove_managed_folder(store, directory.path)
-        if store.has_folders(directory.path.bucket):
+            await remnants.remove_managed_folder(store, directory.path)
+        if await store.has_folders(directory.path.bucket):
             with suppress(*[FileNotFoundError] if directory.markers else []):
-                block_on(store.bucket(directory.path).delete_folder(directory.path))
+                await store.bucket(directory.path).delete_folder(directory.path)
     except Refused as error:
         raise (not_empty(directory.path) if error.status == 409 else error) from None
 
 
-def _marker_if_empty(store: Store, path: ObjectPath) -> ObjectInfo | None:
+async def _marker_if_empty(store: Store, path: ObjectPath) -> ObjectInfo | None:
     directory, marker = path.as_directory(), None
-    with closing(tree.children(store, directory, fields=listing.IDENTITY)) as inside:
-        for entry in inside:
-            if entry.path != directory or not isinstance(entry, Directory):
-                raise not_empty(path)
-            marker = entry.marker
+    async for entry in tree.children(store, directory, fields=listing.IDENTITY):
+        if entry.path != directory or not isinstance(entry, Directory):
+            raise not_empty(path)
+        marker = entry.marker
     return marker
 
 
-def _remove(store: Store, directory: Directory) -> None:
-    if not (directory.markers or directory.managed or store.has_folders(directory.path.bucket)):
+async def _remove(store: Store, directory: Directory) -> None:
+    if not (directory.markers or directory.managed or await store.has_folders(directory.path.bucket)):
         raise tree.not_found(directory.path)
     for marker in directory.markers:
         with suppress(FileNotFoundError):  # a move may have taken it as an object
-            block_on(deleting.delete(store, marker.path, marker.generation))
+            await deleting.delete(store, marker.path, marker.generation)
         store.forget(marker.path)
-    remove_folder(store, directory)
+    await remove_folder(store, directory)
 
 
-def rename(store: Store, source: ObjectPath, target: ObjectPath) -> bool:
+async def rename(store: Store, source: ObjectPath, target: ObjectPath) -> bool:
     """Rename a real folder atomically. Returns False, with nothing moved, where that cannot be done."""
     source, target = source.as_directory(), target.as_directory()
-    if source.bucket != target.bucket or not (source.key and target.key) or not store.has_folders(source.bucket):
+    if source.bucket != target.bucket or not (source.key and target.key) or not await store.has_folders(source.bucket):
         return False
     if parent := target.key[:-1].rpartition("/")[0]:
-        mark(store, ObjectPath(target.bucket, parent))
+        await mark(store, ObjectPath(target.bucket, parent))
     attempts = Attempts()
     try:
-        block_on(store.bucket(source).rename_folder(source, target, attempts))
+        await store.bucket(source).rename_folder(source, target, attempts)
     except (FileNotFoundError, PermissionError, Refused):
         # If our first request did it, its resend finds no source.
-        return attempts.maybe_committed and not tree.is_directory(store, source) and tree.is_directory(store, target)
+        return (
+            attempts.maybe_committed
+            and not await tree.is_directory(store, source)
+            and await tree.is_directory(store, target)
+        )
     finally:
         store.forget(source)
         store.forget(target)
     return True
 
 
-def make_bucket(store: Store, bucket: str, fields: Json, query: Json) -> None:
+async def make_bucket(store: Store, bucket: str, fields: Json, query: Json) -> None:
     path = ObjectPath(bucket)
     # Libraries call mkdir on the parent of whatever they write, with roles that cannot make buckets.
     with suppress(PermissionError):
-        if tree.is_directory(store, path):
+        if await tree.is_directory(store, path):
             raise failure(FileExistsError, path, "File exists")
     store.forget(path)
-    block_on(store.bucket(path).create(fields, query))
+    await store.bucket(path).create(fields, query)
 
 
-def remove_bucket(store: Store, bucket: str) -> None:
+async def remove_bucket(store: Store, bucket: str) -> None:
     path = ObjectPath(bucket)
-    if store.has_folders(bucket):  # the folder of temporaries outlives them
+    if await store.has_folders(bucket):  # the folder of temporaries outlives them
         with suppress(OSError):
-            block_on(
-                store.bucket(path).delete_folder(ObjectPath(bucket, store.options.temp_prefix + temporaries.FOLDER))
-            )
+            await store.bucket(path).delete_folder(ObjectPath(bucket, store.options.temp_prefix + temporaries.FOLDER))
     store.forget(path)
     try:
-        block_on(store.bucket(path).remove())
+        await store.bucket(path).remove()
     except Refused as error:
         raise (not_empty(path) if error.status == 409 else error) from None
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import pickle
-from collections.abc import Generator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from stitchfs.gcs.bucket import Page
 from stitchfs.gcs.resources import Json, ObjectInfo
-from stitchfs.ops.namespace import key_ranges
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import temporaries
 from stitchfs.paths import ObjectPath
-from stitchfs.runtime.tasks import Scheduler, TaskGroup, block_on, gather
+from stitchfs.runtime.futures import Task
+from stitchfs.runtime.iterators import Items
+from stitchfs.runtime.tasks import cancel, gather, let_others_run, spawn, wait_for_any
 
 # Which fields of each object to ask for. Short replies list faster.
 NAMES = "name"
@@ -24,11 +26,12 @@ EVERYTHING = None
 _AHEAD = 32  # how far from the front pages are fetched
 _MOST_HELD = 96  # full pages, counting those that splits have pushed further back
 _PARSED_AHEAD = 4
-_BUSY = 8  # with this many ranges under way, another split gains nothing
+_ENOUGH_RANGES = 8  # with this many ranges under way, another split gains nothing
 _FULL_PAGE = 100
+_MOST_POINTS = 24
 
 
-def pages(
+async def pages(
     store: Store,
     prefix: ObjectPath,
     *,
@@ -39,7 +42,7 @@ def pages(
     soft_deleted: bool = False,
     hidden: bool = False,
     after: str = "",
-) -> Generator[Page, None, None]:
+) -> Items[Page]:
     """Each key that starts with `prefix.key` and sorts after `after`. Temporaries are left out unless `hidden`."""
     query: Json = {"matchGlob": match, "versions": versions or None, "softDeleted": soft_deleted or None}
     if not recursive:
@@ -47,28 +50,11 @@ def pages(
     if fields:
         query["fields"] = f"items({fields}),prefixes,nextPageToken"
     hide = not hidden and temporaries.FOLDER not in prefix.key
-    for page in _Scan(store, prefix, query).pages(after):
+    async for page in _Scan(store, prefix, query).pages(after):
         if hide:
             items = [item for item in page.items if not temporaries.is_reserved(item.key)]
             page = Page(items, [key for key in page.prefixes if not temporaries.is_reserved(key)], page.token)
         yield page
-
-
-def objects_under(
-    store: Store,
-    prefix: ObjectPath,
-    *,
-    fields: str | None = EVERYTHING,
-    match: str | None = None,
-    versions: bool = False,
-    hidden: bool = False,
-    after: str = "",
-) -> Generator[ObjectInfo, None, None]:
-    """At any depth, directory markers included."""
-    for page in pages(
-        store, prefix, recursive=True, fields=fields, match=match, versions=versions, hidden=hidden, after=after
-    ):
-        yield from page.items
 
 
 @dataclass(slots=True, eq=False)
@@ -94,36 +80,32 @@ class _Scan:
         self._query = query
         self._steps: list[_PageRequest] = []
         self._folders: list[str] | None = None
-        self._spare_requests = 32  # that may yet be spent on ranges that prove empty
+        self._spare_requests = 32  # how many more may go to ranges that turn out empty
 
-    def pages(self, after: str) -> Generator[Page, None, None]:
-        first = block_on(self._fetch(_PageRequest(after or None, after=after)))
-        if not first.token:
-            yield first
+    async def pages(self, after: str) -> Items[Page]:
+        page = await self._fetch(_PageRequest(after or None, after=after))
+        if not page.token:
+            yield page
             return
-        steps = self._steps = [_PageRequest(page=first), _PageRequest(after or None, None, first.token, after)]
-        scheduler = Scheduler()
-        fetches = TaskGroup[tuple[_PageRequest, Page]](scheduler)
-
-        async def fetch(step: _PageRequest) -> tuple[_PageRequest, Page]:
-            return step, await self._fetch(step)
-
+        steps = self._steps = [_PageRequest(page=page), _PageRequest(after or None, None, page.token, after)]
+        fetches: dict[Task[Page], _PageRequest] = {}
         try:
             while steps:
                 for step in steps[:_AHEAD]:
                     if step.page is None and not step.started:
                         step.started = True
-                        fetches.start(fetch(step))
-                scheduler.run_ready()
+                        fetches[spawn(self._fetch(step))] = step
+                await let_others_run()
                 # A failure waits until the pages that are ready at the front have been given.
-                if fetches.finished and (steps[0].page is None or not fetches.finished[0].error):
-                    self._collect(*fetches.finished.popleft().result())
-                elif steps[0].page is None:
-                    fetches.wait()
+                waiting = steps[0].page is None
+                if done := next((task for task in fetches if task.done and (waiting or not task.error)), None):
+                    await self._collect(fetches.pop(done), done.result())
+                elif waiting:
+                    await wait_for_any(*fetches)
                 else:
                     yield self._unpacked(steps.pop(0))
         finally:
-            scheduler.stop()
+            cancel(*fetches)
 
     async def _fetch(self, step: _PageRequest) -> Page:
         bounds = {"startOffset": step.start, "endOffset": step.end, "pageToken": step.token}
@@ -133,19 +115,19 @@ class _Scan:
         items = [item for item in page.items if item.key > step.after]
         return Page(items, [key for key in page.prefixes if key > step.after], page.token)
 
-    def _collect(self, step: _PageRequest, page: Page) -> None:
+    async def _collect(self, step: _PageRequest, page: Page) -> None:
         index, step.page = self._steps.index(step), page
         step.full = len(page.items) + len(page.prefixes) >= _FULL_PAGE
         self._spare_requests += step.full and 2
         if page.token:
-            self._steps[index + 1 : index + 1] = self._continuation(step, page)
+            self._steps[index + 1 : index + 1] = await self._continuation(step, page)
         if index >= _PARSED_AHEAD:  # splits push pages back, and parsed they are several times larger
             step.packed = pickle.dumps([item.resource for item in page.items])
             step.page = Page([], page.prefixes, page.token)
         if len(held := [other for other in self._steps if other.full]) > _MOST_HELD:
-            self._give_up(held[-1])
+            self._drop_page(held[-1])
 
-    def _give_up(self, step: _PageRequest) -> None:
+    def _drop_page(self, step: _PageRequest) -> None:
         """Drop a page, to fetch its range again later. Its last entry stays, as a range leaves out its end."""
         page, index = self._unpacked(step), self._steps.index(step)
         names = [item.key for item in page.items] + page.prefixes
@@ -162,27 +144,27 @@ class _Scan:
         items = [ObjectInfo(self._prefix.bucket, resource) for resource in pickle.loads(step.packed)]
         return Page(items, step.page.prefixes, step.page.token)
 
-    def _continuation(self, step: _PageRequest, page: Page) -> list[_PageRequest]:
+    async def _continuation(self, step: _PageRequest, page: Page) -> list[_PageRequest]:
         names = sorted([item.key for item in page.items] + page.prefixes)
         under_way = sum(other.page is None for other in self._steps[:_AHEAD])
         # Versions share a name, so a name does not say where their listing goes on.
         unique = not (self._query["versions"] or self._query["softDeleted"])
-        if len(names) >= _FULL_PAGE and under_way < _BUSY and self._spare_requests > 0 and unique:
-            if points := self._points(names, step.end):
+        if len(names) >= _FULL_PAGE and under_way < _ENOUGH_RANGES and self._spare_requests > 0 and unique:
+            if points := await self._points(names, step.end):
                 self._spare_requests -= len(points)
                 edges = pairwise([names[-1], *points, step.end])
                 return [_PageRequest(start, end, after=names[-1] if start == names[-1] else "") for start, end in edges]
         return [_PageRequest(step.start, step.end, page.token, step.after)]
 
-    def _points(self, names: list[str], end: str | None) -> list[str]:
+    async def _points(self, names: list[str], end: str | None) -> list[str]:
         if self._folders is None:
-            self._folders = [] if "delimiter" in self._query else self._folders_along(names[-1])
+            self._folders = [] if "delimiter" in self._query else await self._folders_along(names[-1])
         folders = [key for key in self._folders if key > names[-1] and (end is None or key < end)]
-        if len(folders) >= _BUSY:
-            return key_ranges.thinned(folders)
-        return sorted({*folders, *key_ranges.split_points(names, self._prefix.key, end)})
+        if len(folders) >= _ENOUGH_RANGES:
+            return _thinned(folders)
+        return sorted({*folders, *_split_points(names, self._prefix.key, end)})
 
-    def _folders_along(self, key: str) -> list[str]:
+    async def _folders_along(self, key: str) -> list[str]:
         """Folders are boundaries that need no guessing: those beside each folder that `key` lies in."""
         root = self._prefix.key
         levels = [root, *(key[: at + 1] for at in range(len(root), len(key)) if key[at] == "/")][:-1][:4]
@@ -191,4 +173,30 @@ class _Scan:
             query = {"delimiter": "/", "fields": "prefixes"}
             return (await self._bucket.list_page(ObjectPath(self._prefix.bucket, level), query)).prefixes
 
-        return sorted(key for keys in block_on(gather(beside, levels, len(levels))) for key in keys)
+        return sorted(key for keys in await gather(beside, levels, len(levels)) for key in keys)
+
+
+def _split_points(names: Sequence[str], prefix: str, end: str | None) -> list[str]:
+    """Ascending keys after the page's last name and before `end`. A bad guess costs only an empty page.
+
+    It advances the character that changed during the page, and the digits before that one, through the characters
+    seen there: after `f00000`..`f00999`, the points are `f01`..`f09` and then `f1`..`f9`.
+    """
+    last = names[-1]
+    changing = len(os.path.commonprefix([names[0], last]))  # noqa: RUF071 - by character is meant
+    digits = set("0123456789")
+    seen = {char for name in names[::8] for char in name[changing : changing + 2] if char.isalnum()}
+    points: list[str] = []
+    for position in range(min(changing, len(last) - 1), len(prefix) - 1, -1):
+        current = last[position]
+        if current.isalnum() and (position >= changing - 1 or current in digits):
+            alphabet = seen | digits if current in digits else seen
+            ahead = [last[:position] + char for char in sorted(alphabet) if char > current]
+            points += [point for point in ahead if end is None or point < end]
+        if len(points) >= _MOST_POINTS // 2:
+            break
+    return _thinned(points)
+
+
+def _thinned(points: Sequence[str]) -> list[str]:
+    return list(points[:: -(-len(points) // _MOST_POINTS) or 1])

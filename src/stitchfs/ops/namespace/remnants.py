@@ -1,12 +1,11 @@
-"""What keeps a directory's name in being once its objects have gone: managed folders, and Hadoop's marker.
+"""What keeps a directory in existence after its objects have gone: managed folders, and Hadoop's marker.
 
-No listing of the directory shows them. Whatever removes one asks for them beside that listing, and so waits no longer.
+A listing of the directory shows neither, so a removal asks for them at the same time as it lists.
 """
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -15,8 +14,8 @@ from stitchfs.ops.namespace import tree
 from stitchfs.ops.namespace.tree import Directory, Entry
 from stitchfs.ops.store import Store
 from stitchfs.paths import ObjectPath, checked
-from stitchfs.runtime.tasks import block_on, stop
-from stitchfs.runtime.threads import in_background
+from stitchfs.runtime.iterators import Items
+from stitchfs.runtime.tasks import cancel, spawn
 
 logger = logging.getLogger("stitchfs")
 
@@ -32,23 +31,20 @@ def marked_by(info: ObjectInfo) -> Directory | None:
 
 
 class Remnants:
-    """The remnants of one directory and of those under it. They are asked for at once, in the background."""
+    """The remnants of one directory and of those under it. The requests start at once."""
 
     def __init__(self, store: Store, directory: ObjectPath) -> None:
         self._bucket = store.bucket(directory)
         self._directory = directory
-        self._managed = in_background(self._list_managed)
-        self._marker = in_background(self._stat_marker)
+        self.managed = spawn(self._list_managed())
+        self._marker = spawn(self._stat_marker())
 
-    def added_to(self, entry: Directory) -> Directory:
-        marker = block_on(self._marker) if entry.path == self._directory else None
-        return replace(entry, hadoop_marker=marker, managed=entry.key in self.managed())
-
-    def managed(self) -> set[str]:
-        return block_on(self._managed)
+    async def added_to(self, entry: Directory) -> Directory:
+        marker = await self._marker if entry.path == self._directory else None
+        return replace(entry, hadoop_marker=marker, managed=entry.key in await self.managed)
 
     def close(self) -> None:
-        block_on(stop([self._managed, self._marker]))
+        cancel(self.managed, self._marker)
 
     async def _list_managed(self) -> set[str]:
         try:
@@ -65,31 +61,32 @@ class Remnants:
         return None
 
 
-def find(store: Store, path: ObjectPath, *, fields: str | None, hidden: bool = False) -> Generator[Entry, None, None]:
+async def find(store: Store, path: ObjectPath, *, fields: str | None, hidden: bool = False) -> Items[Entry]:
     """As `tree.find`, for a tree that is to be removed. Empty folders of either kind come last."""
     entries = tree.find(store, path, fields=fields, hidden=hidden, folders=True)
     if not path.could_be_directory:
-        yield from entries
+        async for entry in entries:
+            yield entry
         return
     root, seen = path.as_directory(), set()
-    with closing(Remnants(store, root)) as remnants, closing(entries):
-        for entry in entries:
+    with closing(Remnants(store, root)) as remnants:
+        async for entry in entries:
             if isinstance(entry, Directory):
-                entry = remnants.added_to(entry)
+                entry = await remnants.added_to(entry)
                 if entry.managed or entry.path == root:
                     seen.add(entry.key)
             yield entry
-        top = remnants.added_to(Directory(root))
-        if root.key not in seen and (top.hadoop_marker or remnants.managed()):
+        top, managed = await remnants.added_to(Directory(root)), await remnants.managed
+        if root.key not in seen and (top.hadoop_marker or managed):
             yield top
-        for key in sorted(remnants.managed() - seen - {root.key}):
+        for key in sorted(managed - seen - {root.key}):
             yield Directory(ObjectPath(root.bucket, key), managed=True)
 
 
-def remove_managed_folder(store: Store, folder: ObjectPath) -> None:
+async def remove_managed_folder(store: Store, folder: ObjectPath) -> None:
     """As in gcloud, a role that may not do this is only warned."""
     try:
         with suppress(FileNotFoundError):
-            block_on(store.bucket(folder).delete_folder(folder, managed=True))
+            await store.bucket(folder).delete_folder(folder, managed=True)
     except PermissionError as error:
         logger.warning("The managed folder %r stays: %s", str(folder), error.strerror)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from itertools import groupby, islice, pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from stitchfs import paths
@@ -18,8 +18,8 @@ from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing, destinations, temporaries
 from stitchfs.options.writing import RESERVED_KEYS
 from stitchfs.paths import ObjectPath, PathLike
-from stitchfs.runtime.tasks import as_completed
-from stitchfs.runtime.threads import on_threads
+from stitchfs.runtime.iterators import Items, chain, for_each
+from stitchfs.runtime.tasks import gather
 
 _EXISTS = "it exists"
 _REPEATED = "it is named twice"
@@ -39,8 +39,8 @@ class Restoration:
     error: OSError | None = None
     too_early: bool = False  # it is skipped because it went before the last run of deletions; the user should hear so
 
-    def in_the_way(self) -> Restoration:
-        """Passing over an object that was named would suggest that its old contents are back."""
+    def blocked_by_live_object(self) -> Restoration:
+        """For an object that was named this is an error, as silence would suggest that its old contents are back."""
         if not self.named:
             return replace(self, skipped=_EXISTS)
         cause = "A live object has this name; to replace it, pass overwrite=True"
@@ -80,26 +80,24 @@ class Planner:
         # Overwriting a name twice would put back what the first time replaced.
         self._planned: set[str] | None = set() if several else None
 
-    def plan(
-        self, given: Iterable[PathLike], on_error: Callable[[str, Exception], object]
-    ) -> Generator[Restoration, None, None]:
+    async def plan(self, given: Iterable[PathLike], on_error: Callable[[str, Exception], object]) -> Items[Restoration]:
         """Many paths are listed at once. One under which nothing was deleted is a `FileNotFoundError`."""
         names = map(paths.strip_scheme, given)
         while batch := list(islice(names, self._jobs)):
-            for name, survey in zip(batch, on_threads(self._survey, batch, len(batch)), strict=True):
+            for name, survey in zip(batch, await gather(self._survey, batch, len(batch)), strict=True):
                 try:
                     if isinstance(survey, Exception):
                         raise survey
-                    for candidate in survey.candidates or self._candidates(name):
+                    async for candidate in chain(survey.candidates) if survey.candidates else self._candidates(name):
                         yield self._decide(candidate, survey.last_run)
                 except (OSError, ValueError) as error:
                     on_error(f"gs://{name}", error)
 
-    def _survey(self, name: str) -> _Survey | Exception:
+    async def _survey(self, name: str) -> _Survey | Exception:
         kept: list[_Candidate] = []
         seconds: set[datetime] = set()
         try:
-            for candidate in self._candidates(name):
+            async for candidate in self._candidates(name):
                 if len(kept) <= _MOST_KEPT:
                     kept.append(candidate)
                 elif self._deleted_after:
@@ -122,14 +120,20 @@ class Planner:
             cause += "; the bucket has soft delete off"
         return failure(FileNotFoundError, f"gs://{name}", cause)
 
-    def _candidates(self, name: str) -> Iterator[_Candidate]:
-        for _, generations in groupby(self._generations(name), lambda info: info.name):
-            if candidate := self._choose(name, list(generations)):
-                yield candidate
+    async def _candidates(self, name: str) -> Items[_Candidate]:
+        generations: list[ObjectInfo] = []
+        async for info in self._generations(name):
+            if generations and generations[0].name != info.name:
+                if candidate := await self._choose(name, generations):
+                    yield candidate
+                generations = []
+            generations.append(info)
+        if candidate := await self._choose(name, generations):
+            yield candidate
 
-    def _generations(self, name: str) -> Iterator[ObjectInfo]:
+    async def _generations(self, name: str) -> Items[ObjectInfo]:
         folder, is_folder = f"{name.removesuffix('/')}/", None
-        for entry in self._history.find(name, recursive=self._recursive, whole_folder=True):
+        async for entry in self._history.find(name, recursive=self._recursive, whole_folder=True):
             if isinstance(entry, ObjectInfo) and not temporaries.is_reserved(entry.key):
                 is_folder = entry.name.startswith(folder)
                 yield entry
@@ -137,9 +141,10 @@ class Planner:
         bucket, _, key = name.removesuffix("/").partition("/")
         fits = 0 < len(key.encode()) <= paths.MAX_KEY_BYTES - len(HADOOP_SUFFIX)
         if fits and is_folder is not False and not globbing.has_wildcards(bucket):
-            yield from self._history.named(ObjectPath(bucket, key + HADOOP_SUFFIX))
+            async for marker in self._history.named(ObjectPath(bucket, key + HADOOP_SUFFIX)):
+                yield marker
 
-    def _choose(self, name: str, generations: list[ObjectInfo]) -> _Candidate | None:
+    async def _choose(self, name: str, generations: list[ObjectInfo]) -> _Candidate | None:
         deleted = [(info, at) for info in generations if (at := info.deleted)]
         wanted = [(info, at) for info, at in deleted if not self._deleted_after or at > self._deleted_after]
         if not wanted:
@@ -147,7 +152,7 @@ class Planner:
         source, at = max(wanted, key=lambda each: (each[0].generation, each[1]))
         pinned = paths.split_generation(name) == (source.name, source.generation)
         if pinned:  # its listing left the other generations out
-            generations = list(self._history.named(source.path))
+            generations = [info async for info in self._history.named(source.path)]
         live = next((info for info in generations if not info.deleted), None)
         named = pinned or (name == source.name and name[-1] != "/")
         restoration = Restoration(source, live.generation if live else 0, named)
@@ -163,7 +168,7 @@ class Planner:
             if restoration.source.name in self._planned:
                 return replace(restoration, skipped=_REPEATED)
             self._planned.add(restoration.source.name)
-        return restoration.in_the_way() if blocked else restoration
+        return restoration.blocked_by_live_object() if blocked else restoration
 
 
 def _start_of_last_run(times: set[datetime]) -> datetime:
@@ -171,24 +176,26 @@ def _start_of_last_run(times: set[datetime]) -> datetime:
     return next((later for later, earlier in pairs if later - earlier > _LONGEST_PAUSE), min(times))
 
 
-def restore(store: Store, plan: Iterable[Restoration]) -> Generator[Restoration, None, None]:
+async def restore(
+    store: Store, plan: AsyncIterable[Restoration], report: Callable[[Restoration], object], *, dry_run: bool
+) -> None:
     """Carry out each, and report each. One failure stops nothing.
 
     Every request is conditional on the live generation that was listed, so none replaces an object that has come
     since, and a resend cannot restore twice.
     """
 
-    async def attempt(restoration: Restoration) -> Restoration:
+    async def attempt(restoration: Restoration) -> None:
         try:
-            if not (restoration.skipped or restoration.error):
+            if not (dry_run or restoration.skipped or restoration.error):
                 await _make_live(store, restoration.source, restoration.replaces)
         except FileExistsError:
-            return restoration.in_the_way()
+            restoration = restoration.blocked_by_live_object()
         except OSError as error:
-            return replace(restoration, error=error.with_traceback(None))
-        return restoration
+            restoration = replace(restoration, error=error.with_traceback(None))
+        report(restoration)
 
-    return as_completed(attempt, plan, store.options.jobs)
+    await for_each(attempt, plan, store.options.jobs)
 
 
 async def _make_live(store: Store, source: ObjectInfo, replaces: int) -> None:

@@ -8,7 +8,7 @@ from typing import Protocol
 from stitchfs.crc32c import Bytes
 from stitchfs.gcs.bucket import Target
 from stitchfs.runtime import system
-from stitchfs.runtime.scratch import in_temporary_folder
+from stitchfs.runtime.system import in_temporary_folder
 
 
 class DownloadTarget(Target, Protocol):

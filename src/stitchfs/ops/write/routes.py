@@ -8,8 +8,7 @@ from stitchfs import crc32c
 from stitchfs.gcs.bucket import MAX_COMPOSE_SOURCES, UploadSession
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.payload import Payload
-from stitchfs.ops.journal import Journal
-from stitchfs.ops.progress import Meter
+from stitchfs.ops.progress import Journal, Meter
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import temporaries
 from stitchfs.ops.write.composite import Parts

@@ -16,7 +16,7 @@ from datetime import datetime, timedelta
 from stitchfs.gcs.bucket import MAX_BATCH_SIZE, Deletion
 from stitchfs.gcs.resources import Destination, ObjectInfo, reply_time
 from stitchfs.http.payload import Payload
-from stitchfs.ops.journal import Journal
+from stitchfs.ops.progress import Journal
 from stitchfs.ops.store import Store
 from stitchfs.ops.write.temporaries import FOLDER, Temporaries, is_reserved
 from stitchfs.paths import ObjectPath

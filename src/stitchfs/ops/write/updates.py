@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from stitchfs.errors import ConflictError, ObjectChangedError, failure
@@ -25,7 +25,7 @@ _LONGEST_PAUSE = 2.0
 
 
 async def update(
-    store: Store, path: ObjectPath, options: WriteOptions, change: Callable[[bytes | None], bytes]
+    store: Store, path: ObjectPath, options: WriteOptions, change: Callable[[bytes | None], Awaitable[bytes]]
 ) -> bytes:
     """Commit `change` of the object's bytes exactly once. It is tried again for as long as other writers commit."""
     path, clock = destinations.writable(path), store.client.clock
@@ -42,7 +42,7 @@ async def update(
         except ObjectChangedError:
             pass
         else:
-            new = change(old)
+            new = await change(old)
             if (new == old and not options.changes_fields) or await _replace(store, path, base, options, new):
                 return new
         await clock.sleep(jitter(0, min(0.05 * 2 ** min(conflicts, 8), _LONGEST_PAUSE)))

@@ -11,8 +11,7 @@ from stitchfs.gcs.bucket import CHUNK_ALIGNMENT, SessionLost
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.payload import Payload
 from stitchfs.http.retry import CHECKSUM_ATTEMPTS, jitter
-from stitchfs.ops.journal import Journal
-from stitchfs.ops.progress import Meter, Report
+from stitchfs.ops.progress import Journal, Meter, Report
 from stitchfs.ops.read.reader import stream
 from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.store import Store

@@ -1,10 +1,9 @@
-"""What the engine needs of a place that files come from or go to."""
+"""What a bulk copy needs of a place that files come from or go to."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import AsyncIterable, Callable
 from typing import NamedTuple
 
 from stitchfs import crc32c
@@ -13,16 +12,18 @@ from stitchfs.ops.namespace.patterns import WILDCARD
 from stitchfs.ops.progress import Progress
 from stitchfs.runtime.attributes import Attributes
 from stitchfs.runtime.futures import check_cancelled
+from stitchfs.runtime.iterators import Items
 from stitchfs.transfer.backends.items import Item, as_folder, stem
 from stitchfs.transfer.job import Job
 
-Write = Callable[[bytes], object]
-
-_CHUNK = 2**20
+CHUNK_SIZE = 2**20
 
 
 class Backend(ABC):
-    """A place that files come from or go to. It lists, reads, writes and removes them, each whole or not at all."""
+    """A place that files come from or go to. It lists, reads, writes and removes them, each whole or not at all.
+
+    The local disk's methods block, so the runner chooses the thread for each step.
+    """
 
     has_real_folders = True  # so a file and a folder cannot share a name, and `..` means something
     one_at_a_time = False
@@ -39,21 +40,21 @@ class Backend(ABC):
         return None
 
     @abstractmethod
-    def look(self, name: str) -> Item:
+    async def look(self, name: str) -> Item:
         """The file of this name, or else the folder."""
 
-    def assume(self, name: str) -> Item:
+    async def assume(self, name: str) -> Item:
         """As `look`, but where looking costs a request, take it for a file."""
-        return self.look(name)
+        return await self.look(name)
 
-    def is_folder(self, name: str) -> bool:
+    async def is_folder(self, name: str) -> bool:
         try:
-            return self.look(name).is_folder
+            return (await self.look(name)).is_folder
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return False
 
     @abstractmethod
-    def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Iterator[Item]:
+    def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Items[Item]:
         """The file of this name, then the folder and all under it, each folder just before its contents.
 
         With `ordered`, files come in the order of their names. Finding nothing is `FileNotFoundError`.
@@ -63,31 +64,33 @@ class Backend(ABC):
         """This backend, with a `find` that also learns all that `prune` must remove."""
         return self
 
-    def is_pattern(self, name: str) -> bool:
+    async def is_pattern(self, name: str) -> bool:
         """Whether it has wildcards, and is not also the very name of something."""
         if not WILDCARD.search(name):
             return False
         try:
-            self.look(name)
+            await self.look(name)
         except OSError:
             return True
         return False
 
-    def literal_folder(self, pattern: str) -> str:
+    async def literal_folder(self, pattern: str) -> str:
         """The deepest folder that holds every match."""
         folder = ""
         for part in stem(pattern).split("/")[:-1]:
-            if WILDCARD.search(part) and not self.is_folder(folder + part):
+            if WILDCARD.search(part) and not await self.is_folder(folder + part):
                 break
             folder += part + "/"
         return folder
 
-    def match(self, pattern: str, maxdepth: int | None = None) -> Iterator[Item]:
+    async def match(self, pattern: str, maxdepth: int | None = None) -> Items[Item]:
         """Files and folders, in the order of `find`. `maxdepth` bounds what `**` stands for."""
-        folder = self.literal_folder(pattern)
+        folder = await self.literal_folder(pattern)
         rest, root = stem(pattern[len(folder) :]), folder or "./"
         match, depth = patterns.matcher(rest), patterns.depth(rest, maxdepth)
-        for item in self.find(root, depth) if self.is_folder(root) else ():
+        if not await self.is_folder(root):
+            return
+        async for item in self.find(root, depth):
             name = item.name[len(root) :]
             if item.problem and item.is_folder:
                 matches = "**" in rest or not name
@@ -99,45 +102,41 @@ class Backend(ABC):
                 yield item
 
     @abstractmethod
-    def send(self, item: Item, write: Write, progress: Progress | None = None) -> None:
-        """Give `write` all of a file, in order. Fails if the file changes meanwhile."""
+    def read(self, item: Item, progress: Progress | None = None) -> Items[bytes]:
+        """All of a file, in order. Fails if the file changes meanwhile."""
 
-    def crc(self, item: Item) -> int:
+    async def crc(self, item: Item) -> int:
         crc = 0
-
-        def extend(data: bytes) -> None:
-            nonlocal crc
+        async for data in self.read(item):
             crc = crc32c.extend(crc, data)
-
-        self.send(item, extend)
         return crc
 
-    def version(self, item: Item) -> object:
+    async def version(self, item: Item) -> object:
         """What, with its size, tells this state of a file from another. `None` if nothing does, as for a pipe."""
         return None
 
-    def check_source(self, item: Item, job: Job) -> None:  # noqa: B027 - most backends can foresee nothing
+    async def check_source(self, item: Item, job: Job) -> None:  # noqa: B027 - most backends can foresee nothing
         """For a dry run: raise what reading the file would, and removing it if the job is a move."""
 
-    def check_destination(self, name: str, named: int) -> None:  # noqa: B027 - likewise
-        """For a dry run: raise what `prepare` and `receive` would."""
+    async def check_destination(self, name: str, named: int) -> None:  # noqa: B027 - likewise
+        """For a dry run: raise what `prepare` and `write` would."""
 
-    def prepare(self, name: str, named: int) -> None:  # noqa: B027 - most backends need nothing
-        """Make way for a file or folder. The user gave the first `named` characters of its name."""
-
-    @abstractmethod
-    def receive(self, name: str, job: Job, attributes: Attributes) -> AbstractContextManager[Write]:
-        """The file takes its name if the block ends well, and otherwise leaves no trace."""
+    async def prepare(self, name: str, named: int) -> None:  # noqa: B027 - most backends need nothing
+        """Make the folders that a file or folder needs. The user gave the first `named` characters of its name."""
 
     @abstractmethod
-    def make_folder(self, name: str) -> None: ...
+    async def write(self, name: str, chunks: AsyncIterable[bytes], job: Job, attributes: Attributes) -> None:
+        """The file takes its name once it is whole, and otherwise leaves no trace."""
 
     @abstractmethod
-    def remove(self, item: Item) -> None:
+    async def make_folder(self, name: str) -> None: ...
+
+    @abstractmethod
+    async def remove(self, item: Item) -> None:
         """Remove a file, if it is still the one that was listed."""
 
     @abstractmethod
-    def prune(self, folder: Item) -> None:
+    async def prune(self, folder: Item) -> None:
         """Remove a folder, if it is empty."""
 
 
@@ -161,13 +160,9 @@ class Location(NamedTuple):
         return inner.startswith(outer)
 
 
-def pump(read: Callable[[int], bytes], write: Write, progress: Progress | None) -> int:
-    """Returns how many bytes there were."""
-    size = 0
-    while data := read(_CHUNK):
+async def read_file(read: Callable[[int], bytes], progress: Progress | None) -> Items[bytes]:
+    while data := read(CHUNK_SIZE):
         check_cancelled()
-        write(data)
-        size += len(data)
+        yield data
         if progress:
             progress.relative_update(len(data))
-    return size

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import AsyncIterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -24,9 +24,11 @@ from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.attributes import NO_ATTRIBUTES, Attributes
 from stitchfs.runtime.forking import delaying_forks
-from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.futures import Task, shield, shielded
+from stitchfs.runtime.iterators import Items
+from stitchfs.runtime.threads import in_background
 from stitchfs.transfer import preserving
-from stitchfs.transfer.backends.base import Backend, Write
+from stitchfs.transfer.backends.base import Backend
 from stitchfs.transfer.backends.items import Item, as_folder
 from stitchfs.transfer.job import Job
 
@@ -61,126 +63,132 @@ class Cloud(Backend):
             return cause[0].upper() + cause[1:]
         return None
 
-    def parse(self, name: str) -> ObjectPath:
+    async def parse(self, name: str) -> ObjectPath:
         """A name as the user gave it. One that was listed or derived goes through `path_of` instead."""
         key, generation = paths.split_generation(name)
         if self.parses_generations and (generation or 0) >= paths.SMALLEST_GENERATION:
-            if not tree.file_at(self.store, self.store.parse(name)):
+            if not await tree.file_at(self.store, self.store.parse(name)):
                 return self.store.parse(key, generation)
         return self.store.parse(name, self.generation)
 
-    def look(self, name: str) -> Item:
-        path = self.parse(name)
-        return _item(tree.lookup(self.store, path), path.generation)
+    async def look(self, name: str) -> Item:
+        path = await self.parse(name)
+        return _item(await tree.lookup(self.store, path), path.generation)
 
-    def assume(self, name: str) -> Item:
-        path = self.parse(name)
-        return Item(path.name, generation=path.generation) if path.could_be_file else self.look(name)
+    async def assume(self, name: str) -> Item:
+        path = await self.parse(name)
+        return Item(path.name, generation=path.generation) if path.could_be_file else await self.look(name)
 
-    def pinned(self, item: Item) -> Item:
+    async def pinned(self, item: Item) -> Item:
         """With all that a listing would have said."""
-        return item if item.info else _item(self._stat(path_of(item)), item.generation)
+        return item if item.info else _item(await self._stat(path_of(item)), item.generation)
 
-    def with_checksum(self, item: Item) -> Item:
+    async def with_checksum(self, item: Item) -> Item:
         """As `pinned`, and with the CRC32C, which a listing leaves out for an object with a KMS key."""
         if item.info is None or item.info.crc is not None:
-            return self.pinned(item)
+            return await self.pinned(item)
         try:
-            return replace(item, info=self._stat(item.info.pinned))
+            return replace(item, info=await self._stat(item.info.pinned))
         except FileNotFoundError:
             raise changed(item.info.path) from None
 
-    def is_folder(self, name: str) -> bool:
+    async def is_folder(self, name: str) -> bool:
         path, found = self.store.parse(name), False
         with suppress(PermissionError):  # a role that can only get or create still copies
-            found = not path.key or tree.is_directory(self.store, path)
-            return found and not tree.file_at(self.store, path)
+            found = not path.key or await tree.is_directory(self.store, path)
+            return found and not await tree.file_at(self.store, path)
         return found
 
-    def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Iterator[Item]:
-        path, found = self.parse(name), False
+    async def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Items[Item]:
+        path, found = await self.parse(name), False
         if self.removing and maxdepth is None:
             entries = remnants.find(self.store, path, fields=_FIELDS)
         else:
             entries = tree.find(self.store, path, maxdepth=maxdepth, fields=_FIELDS, folders=True)
-        with closing(entries):
-            for entry in entries:
-                found = True
-                yield _item(entry, path.generation) if entry.key == path.key else _listed(entry)
+        async for entry in entries:
+            found = True
+            yield _item(entry, path.generation) if entry.key == path.key else _listed(entry)
         if not found:
             raise tree.not_found(path)
 
     def for_removal(self) -> Cloud:
         return replace(self, removing=True)
 
-    def is_pattern(self, name: str) -> bool:
-        return globbing.is_pattern(self.store, name)
+    async def is_pattern(self, name: str) -> bool:
+        return await globbing.is_pattern(self.store, name)
 
-    def literal_folder(self, pattern: str) -> str:
+    async def literal_folder(self, pattern: str) -> str:
         bucket, key = _split(pattern)
-        return "/" if globbing.has_wildcards(bucket) else f"{bucket}/{globbing.literal_folder(self.store, bucket, key)}"
+        return (
+            "/"
+            if globbing.has_wildcards(bucket)
+            else f"{bucket}/{await globbing.literal_folder(self.store, bucket, key)}"
+        )
 
-    def match(self, pattern: str, maxdepth: int | None = None) -> Iterator[Item]:
-        with closing(globbing.matches(self.store, pattern, maxdepth=maxdepth, fields=_FIELDS)) as entries:
-            yield from map(_listed, entries)
+    def match(self, pattern: str, maxdepth: int | None = None) -> Items[Item]:
+        entries = globbing.matches(self.store, pattern, maxdepth=maxdepth, fields=_FIELDS)
+        return (_listed(entry) async for entry in entries)
 
-    def send(self, item: Item, write: Write, progress: Progress | None = None) -> None:
+    def read(self, item: Item, progress: Progress | None = None) -> Items[bytes]:
         path = item.info.pinned if item.info else path_of(item)
-        local_files.get_to_stream(self.store, path, write, raw=self.raw, progress=progress)
+        return local_files.read_chunks(self.store, path, raw=self.raw, progress=progress)
 
-    def version(self, item: Item) -> object:
+    async def version(self, item: Item) -> object:
         return item.info and item.info.generation
 
-    def check_source(self, item: Item, job: Job) -> None:
-        if not job.move and (info := self.with_checksum(item).info):  # an atomic move needs no key
+    async def check_source(self, item: Item, job: Job) -> None:
+        if not job.move and (info := (await self.with_checksum(item)).info):  # an atomic move needs no key
             self.store.client.keys.require(info)
 
-    def check_destination(self, name: str, named: int) -> None:
-        _check_bucket(self.store, _split(name)[0])
+    async def check_destination(self, name: str, named: int) -> None:
+        await shield(_check_bucket(self.store, _split(name)[0]))
 
     def decodes(self, item: Item) -> bool:
         return bool(item.info and item.info.gzip and not self.raw)
 
-    @contextmanager
-    def receive(self, name: str, job: Job, attributes: Attributes) -> Iterator[Write]:
+    async def write(self, name: str, chunks: AsyncIterable[bytes], job: Job, attributes: Attributes) -> None:
         if job.gather:
-            yield job.gather
+            async for data in chunks:
+                job.gather(data)
             return
         path, options = path_of(name), with_attributes(job.write, attributes)
         with delaying_forks():
             from stitchfs.ops.append.writer import Writer  # other copies start faster without it
 
-        writer = block_on(Writer.open(self.store, path, options, appending=job.append))
+        writer = await Writer.open(self.store, path, options, appending=job.append)
         try:
-            yield lambda data: writer.offer(data) or block_on(writer.write(data))
-            block_on(writer.close())
+            async for data in chunks:
+                if not writer.offer(data):
+                    await writer.write(data)
+            await writer.close()
         except BaseException:
-            block_on(writer.discard())
+            with shielded():
+                await writer.discard()
             raise
 
-    def make_folder(self, name: str) -> None:
+    async def make_folder(self, name: str) -> None:
         if (path := path_of(name)).key:
-            directories.mark(self.store, path)
+            await directories.mark(self.store, path)
 
-    def remove(self, item: Item) -> None:
+    async def remove(self, item: Item) -> None:
         assert item.info
         path = path_of(item)
-        block_on(self.store.bucket(path).freeze(item.info))
+        await self.store.bucket(path).freeze(item.info)
         try:
             with suppress(FileNotFoundError):
-                block_on(deleting.delete(self.store, path, None if item.generation else item.info.generation))
+                await deleting.delete(self.store, path, None if item.generation else item.info.generation)
         except ConflictError:
             raise delete.replaced(path) from None
         finally:
             self.store.forget(path)
 
-    def prune(self, folder: Item) -> None:
-        """A managed folder stays, as with gcloud: no copy takes its IAM policy along, and nothing brings that back."""
+    async def prune(self, folder: Item) -> None:
+        """A managed folder stays, as with gcloud: its IAM policy is not copied, and could not be restored."""
         directory = folder.directory or Directory(path_of(folder), folder.info)
-        directories.prune(self.store, replace(directory, managed=False))
+        await directories.prune(self.store, replace(directory, managed=False))
 
-    def _stat(self, path: ObjectPath) -> ObjectInfo:
-        return block_on(self.store.bucket(path).stat(path))
+    async def _stat(self, path: ObjectPath) -> ObjectInfo:
+        return await self.store.bucket(path).stat(path)
 
 
 def path_of(thing: Item | str) -> ObjectPath:
@@ -216,11 +224,15 @@ def _listed(entry: Entry) -> Item:
 
 
 @lru_cache(maxsize=8)
-def _check_bucket(store: Store, bucket: str) -> None:
+def _check_bucket(store: Store, bucket: str) -> Task[None]:
     """One request for all the files of a dry run."""
-    with suppress(PermissionError):  # a role that cannot list may still write
-        if not tree.is_directory(store, ObjectPath(bucket)):
-            raise failure(FileNotFoundError, f"gs://{bucket}", NO_BUCKET)
+
+    async def check() -> None:
+        with suppress(PermissionError):  # a role that cannot list may still write
+            if not await tree.is_directory(store, ObjectPath(bucket)):
+                raise failure(FileNotFoundError, f"gs://{bucket}", NO_BUCKET)
+
+    return in_background(check)
 
 
 @lru_cache(maxsize=8)

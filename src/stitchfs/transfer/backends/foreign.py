@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,10 @@ from stitchfs.ops import local_files
 from stitchfs.ops.namespace.patterns import WILDCARD
 from stitchfs.ops.progress import Progress
 from stitchfs.runtime.attributes import Attributes
-from stitchfs.transfer.backends.base import Backend, Location, Write, pump
+from stitchfs.runtime.futures import check_cancelled, shielded
+from stitchfs.runtime.iterators import Items
+from stitchfs.runtime.threads import in_edge_thread
+from stitchfs.transfer.backends.base import CHUNK_SIZE, Backend, Location
 from stitchfs.transfer.backends.items import Item, as_folder, stem
 from stitchfs.transfer.job import Job
 
@@ -55,82 +58,93 @@ class Foreign(Backend):
     def show(self, name: str) -> str:
         return str(self.fs.unstrip_protocol(_own(name)))
 
-    def look(self, name: str) -> Item:
+    async def look(self, name: str) -> Item:
         if not _own(name):
             return Item(name)
-        info = self.fs.info(_own(name))
+        info = await self._call(self.fs.info, _own(name))
         return Item(as_folder(name)) if info["type"] == "directory" else Item(name, info.get("size"))
 
-    def is_pattern(self, name: str) -> bool:
-        return not self._is_web and super().is_pattern(name)
+    async def is_pattern(self, name: str) -> bool:
+        return not self._is_web and await super().is_pattern(name)
 
-    def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Iterator[Item]:
+    async def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Items[Item]:
         root = _own(name)
-        yield (top := self.look(name))
+        yield (top := await self.look(name))
         if not top.is_folder:
             return
         inside, skip = [], len(stem(self.fs._strip_protocol(root)))
-        for path, info in self.fs.find(root, maxdepth, withdirs=True, detail=True, on_error="raise").items():
+        found = await self._call(self.fs.find, root, maxdepth, withdirs=True, detail=True, on_error="raise")
+        for path, info in found.items():
             if rest := stem(path)[skip:].removeprefix("/"):
                 is_folder = info["type"] == "directory"
                 inside.append(Item(top.name + rest + "/") if is_folder else Item(top.name + rest, info.get("size")))
-        yield from sorted(inside, key=lambda item: item.name)
+        for item in sorted(inside, key=lambda item: item.name):
+            yield item
 
-    def send(self, item: Item, write: Write, progress: Progress | None = None) -> None:
-        # With no block size, a web server need not serve ranges.
-        with self.fs.open(_own(item.name), "rb", **({"block_size": 0} if self._is_web else {})) as file:
-            size = pump(file.read, write, progress)
+    async def read(self, item: Item, progress: Progress | None = None) -> Items[bytes]:
+        size, options = 0, {"block_size": 0} if self._is_web else {}  # so that a web server need not serve ranges
+        with await self._call(self.fs.open, _own(item.name), "rb", **options) as file:
+            while data := await self._call(file.read, CHUNK_SIZE):
+                yield data
+                size += len(data)
+                if progress:
+                    progress.relative_update(len(data))
         if item.size not in (None, size):
             cause = f"It was listed with {item.size:,} bytes, but {size:,} were read"
             raise failure(ObjectChangedError, self.show(item.name), cause)
 
-    def version(self, item: Item) -> object:
-        return self.fs.ukey(_own(item.name))
+    async def version(self, item: Item) -> object:
+        return await self._call(self.fs.ukey, _own(item.name))
 
-    def prepare(self, name: str, named: int) -> None:
+    async def prepare(self, name: str, named: int) -> None:
         if parent := stem(_own(name)).rpartition("/")[0]:
-            self.fs.makedirs(parent, exist_ok=True)
+            await self._call(self.fs.makedirs, parent, exist_ok=True)
 
-    @contextmanager
-    def receive(self, name: str, job: Job, attributes: Attributes) -> Iterator[Write]:
-        name = _own(name)
-        if job.exclusive and self.fs.exists(name):
+    async def write(self, name: str, chunks: AsyncIterable[bytes], job: Job, attributes: Attributes) -> None:
+        name, call = _own(name), self._call
+        if job.exclusive and await call(self.fs.exists, name):
             raise failure(FileExistsError, self.show(name), "File exists")
         partial, size, crc = local_files.partial_beside(name), 0, 0
-
-        def write(data: bytes) -> None:
-            nonlocal size, crc
-            file.write(data)
-            size, crc = size + len(data), crc32c.extend(crc, data)
-
         try:
-            with self.fs.open(partial, "wb") as file:
-                yield write
+            file = await call(self.fs.open, partial, "wb")
+            try:
+                async for data in chunks:
+                    await call(file.write, data)
+                    size, crc = size + len(data), crc32c.extend(crc, data)
+            finally:
+                with shielded():
+                    await call(file.close)
             # Reading it back may be billed, so only a move, which leaves no other copy, goes that far.
-            if self.fs.size(partial) != size or (job.move and self.crc(Item(partial)) != crc):
+            if await call(self.fs.size, partial) != size or (job.move and await self.crc(Item(partial)) != crc):
                 raise failure(ChecksumError, self.show(name), "The copy does not match what was written")
             if not WILDCARD.search(name):
-                self.fs.mv(partial, name)
+                await call(self.fs.mv, partial, name)
                 return
-            self.fs.cp_file(partial, name)  # `mv` would read the names as patterns
+            await call(self.fs.cp_file, partial, name)  # `mv` would read the names as patterns
         except BaseException:
-            with suppress(Exception):
-                self.fs.rm_file(partial)
+            with shielded(), suppress(Exception):
+                await call(self.fs.rm_file, partial)
             raise
-        self.fs.rm_file(partial)
+        await call(self.fs.rm_file, partial)
 
-    def make_folder(self, name: str) -> None:
-        self.fs.makedirs(stem(_own(name)), exist_ok=True)
+    async def make_folder(self, name: str) -> None:
+        await self._call(self.fs.makedirs, stem(_own(name)), exist_ok=True)
 
-    def remove(self, item: Item) -> None:
-        if self.fs.size(_own(item.name)) != item.size:
+    async def remove(self, item: Item) -> None:
+        if await self._call(self.fs.size, _own(item.name)) != item.size:
             cause = "The file has changed since it was listed, so it stays"
             raise failure(ObjectChangedError, self.show(item.name), cause)
-        self.fs.rm_file(_own(item.name))
+        await self._call(self.fs.rm_file, _own(item.name))
 
-    def prune(self, folder: Item) -> None:
+    async def prune(self, folder: Item) -> None:
         # At the top, the folder of an object store is a bucket.
         name = stem(_own(folder.name))
         with suppress(FileNotFoundError):
-            if "/" in name and not self.fs.ls(name):
-                self.fs.rmdir(name)
+            if "/" in name and not await self._call(self.fs.ls, name):
+                await self._call(self.fs.rmdir, name)
+
+    async def _call(self, method: Callable[..., Any], *arguments: object, **options: object) -> Any:
+        check_cancelled()
+        if self.one_at_a_time:
+            return method(*arguments, **options)
+        return await in_edge_thread(method, *arguments, **options)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterable
 from dataclasses import dataclass
 
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace.tree import Directory
+from stitchfs.runtime.iterators import Items
 
 
 @dataclass(slots=True)
@@ -42,10 +43,10 @@ def last_part(name: str) -> str:
     return stem(name).rpartition("/")[2]
 
 
-def noting_empty_folders(items: Iterable[Item]) -> Iterator[Item]:
+async def noting_empty_folders(items: AsyncIterable[Item]) -> Items[Item]:
     """A folder's contents follow it, so the next item shows whether it has any."""
     folder = None
-    for item in items:
+    async for item in items:
         if folder:
             folder.empty = not item.name.startswith(folder.name)
             yield folder

@@ -5,19 +5,20 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import unicodedata
+from collections.abc import AsyncIterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
 from stitchfs.errors import ObjectChangedError, failure
-from stitchfs.ops import local_files, spelling
+from stitchfs.ops import local_files
 from stitchfs.ops.local_files import RenameOptions
 from stitchfs.ops.progress import Progress
-from stitchfs.ops.read.targets import FileTarget
 from stitchfs.runtime import system
 from stitchfs.runtime.attributes import Attributes
-from stitchfs.transfer.backends.base import Backend, Write, pump
+from stitchfs.runtime.iterators import Items
+from stitchfs.transfer.backends.base import Backend, read_file
 from stitchfs.transfer.backends.items import Item, as_folder
 from stitchfs.transfer.job import Job
 
@@ -30,12 +31,12 @@ class Local(Backend):
 
     def canonical(self, name: str) -> str:
         folder = name + "/" * name.endswith(":")  # the top of a drive has lost its slash
-        return system.with_slashes(spelling.as_stored(os.path.realpath(folder)))
+        return system.with_slashes(as_stored(os.path.realpath(folder)))
 
     def name_error(self, name: str) -> str | None:
         return "A local name cannot hold a null character" if "\0" in name else None
 
-    def look(self, name: str) -> Item:
+    async def look(self, name: str) -> Item:
         """A link or a pipe that is named outright is read."""
         found = os.stat(name)
         if stat.S_ISDIR(found.st_mode):
@@ -43,8 +44,8 @@ class Local(Backend):
         size = found.st_size if stat.S_ISREG(found.st_mode) else None
         return Item(name, size, stat=found, is_link=os.path.islink(name))
 
-    def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Iterator[Item]:
-        levels = [iter([self.look(name)])]
+    async def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Items[Item]:
+        levels = [iter([await self.look(name)])]
         while levels:
             if (item := next(levels[-1], None)) is None:
                 levels.pop()
@@ -53,41 +54,29 @@ class Local(Backend):
             if item.is_folder and not item.problem and (maxdepth is None or len(levels) <= maxdepth):
                 levels.append(_entries(item.name, ordered))
 
-    def send(self, item: Item, write: Write, progress: Progress | None = None) -> None:
+    async def read(self, item: Item, progress: Progress | None = None) -> Items[bytes]:
         with open(item.name, "rb", buffering=0) as file:
             before = os.fstat(file.fileno())
-            pump(file.read, write, progress)
+            async for data in read_file(file.read, progress):
+                yield data
             if stat.S_ISREG(before.st_mode) and before.st_size and _differ(before, os.fstat(file.fileno())):
                 raise failure(ObjectChangedError, item.name, "The file changed while it was being read")
 
-    def read_as_listed(self, item: Item) -> bytes:
-        """All of a small regular file, if it has not changed."""
-        with open(item.name, "rb", buffering=0) as file:
-            content = file.read((item.size or 0) + 1)
-        self.check_unchanged(item)
-        if len(content) != item.size:  # as with the files of /proc
-            raise failure(ObjectChangedError, item.name, "The file does not have the size that it was listed with")
-        return content
-
-    def check_unchanged(self, item: Item) -> None:
-        if item.stat is None or _differ(item.stat, os.stat(item.name)):
-            raise failure(ObjectChangedError, item.name, "The file changed while it was being uploaded")
-
-    def version(self, item: Item) -> object:
+    async def version(self, item: Item) -> object:
         return item.stat.st_mtime_ns if item.stat and item.size is not None else None
 
-    def check_source(self, item: Item, job: Job) -> None:
+    async def check_source(self, item: Item, job: Job) -> None:
         if item.size is not None:  # opening a pipe would disturb its writer
             open(item.name, "rb").close()
         if job.move:
             _check_writable(os.path.dirname(item.name))
 
-    def check_destination(self, name: str, named: int) -> None:
+    async def check_destination(self, name: str, named: int) -> None:
         if not local_files.is_special(name):
             self._missing_folders(name, named)
             _check_writable(os.path.dirname(name))
 
-    def prepare(self, name: str, named: int, modes: Sequence[int] = ()) -> None:
+    async def prepare(self, name: str, named: int, modes: Sequence[int] = ()) -> None:
         """`modes` are for the folders above `name`, from the innermost."""
         for folder in self._missing_folders(name, named):
             levels_up = name[len(as_folder(folder)) :].count("/")
@@ -123,26 +112,19 @@ class Local(Backend):
                 raise failure(PermissionError, name, "Refused: a device, pipe or socket has this name")
         return []
 
-    @contextmanager
-    def receive(self, name: str, job: Job, attributes: Attributes) -> Iterator[Write]:
-        if local_files.is_special(name):
-            with open(name, "wb") as stream:
-                yield stream.write
-            return
-        with local_files.replacing(name, rename_options(job, attributes)) as descriptor:
-            target = FileTarget(descriptor)
-            yield lambda data: target.write(os.fstat(descriptor).st_size, data)
+    async def write(self, name: str, chunks: AsyncIterable[bytes], job: Job, attributes: Attributes) -> None:
+        await local_files.write_file(name, chunks, rename_options(job, attributes))
 
-    def make_folder(self, name: str) -> None:
+    async def make_folder(self, name: str) -> None:
         _make_folder(name)
 
-    def remove(self, item: Item) -> None:
+    async def remove(self, item: Item) -> None:
         with suppress(FileNotFoundError):
             if item.size is None or (item.stat and _differ(item.stat, os.stat(item.name))):
                 raise failure(ObjectChangedError, item.name, "The file has changed since it was listed, so it stays")
             os.unlink(item.name)
 
-    def prune(self, folder: Item) -> None:
+    async def prune(self, folder: Item) -> None:
         try:
             os.rmdir(folder.name)
         except OSError as error:
@@ -155,6 +137,29 @@ LOCAL = Local()
 
 def rename_options(job: Job, attributes: Attributes) -> RenameOptions:
     return RenameOptions(job.exclusive, job.move, attributes, job.cluster_run)
+
+
+def decompose(name: str) -> str:
+    return unicodedata.normalize("NFD", name)
+
+
+def fold_both(name: str) -> str:
+    """The same text for all the spellings of a name that differ only in case or in Unicode form."""
+    return decompose(decompose(name).casefold())
+
+
+def as_stored(path: str) -> str:
+    """An absolute path, with its folders spelt as their parents list them. On macOS, `realpath` does not do that."""
+    parent, name = os.path.split(path)
+    if not name:
+        return path
+    parent = as_stored(parent)
+    others = {name.swapcase(), decompose(name), unicodedata.normalize("NFC", name)} - {name}
+    if os.path.isdir(path) and any(os.path.lexists(os.path.join(parent, other)) for other in others):
+        with suppress(OSError):
+            if name not in (entries := os.listdir(parent)):
+                name = next((entry for entry in entries if fold_both(entry) == fold_both(name)), name)
+    return os.path.join(parent, name)
 
 
 def _entries(folder: str, ordered: bool) -> Iterator[Item]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterable
 
 from stitchfs.ops.progress import Progress
 from stitchfs.runtime.attributes import Attributes
-from stitchfs.transfer.backends.base import Backend, Location, Write, pump
+from stitchfs.runtime.iterators import Items
+from stitchfs.transfer.backends.base import Backend, Location, read_file
 from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.job import Job
 
@@ -19,27 +19,27 @@ class Standard(Backend):
     has_real_folders = False
     one_at_a_time = True
 
-    def look(self, name: str) -> Item:
+    async def look(self, name: str) -> Item:
         return Item(name)
 
-    def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Iterator[Item]:
+    async def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Items[Item]:
         yield Item(name)
 
-    def send(self, item: Item, write: Write, progress: Progress | None = None) -> None:
-        pump(sys.stdin.buffer.read, write, progress)
+    def read(self, item: Item, progress: Progress | None = None) -> Items[bytes]:
+        return read_file(sys.stdin.buffer.read, progress)
 
-    @contextmanager
-    def receive(self, name: str, job: Job, attributes: Attributes) -> Iterator[Write]:
-        yield sys.stdout.buffer.write
+    async def write(self, name: str, chunks: AsyncIterable[bytes], job: Job, attributes: Attributes) -> None:
+        async for data in chunks:
+            sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
-    def make_folder(self, name: str) -> None:
+    async def make_folder(self, name: str) -> None:
         """A stream has no folders."""
 
-    def remove(self, item: Item) -> None:
+    async def remove(self, item: Item) -> None:
         """What was read is gone already."""
 
-    def prune(self, folder: Item) -> None:
+    async def prune(self, folder: Item) -> None:
         """A stream has no folders."""
 
 

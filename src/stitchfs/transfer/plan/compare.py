@@ -47,10 +47,10 @@ def _modified(item: Item) -> int | None:
     return mtimes.created(item.info) // mtimes.SECOND if seconds is None and item.info else seconds
 
 
-def fingerprint(job: Job, step: Copy) -> str | None:
+async def fingerprint(job: Job, step: Copy) -> str | None:
     """Tells one copy between two names from another. Manifests store it, so what goes into it must not change."""
     item, source, destination = step.item, step.source_backend, step.destination_backend
-    if (version := source.version(item)) is None:
+    if (version := await source.version(item)) is None:
         return None
     facts = [item.size, version]
     if not job.append:  # whose bytes must not be added again because an option has changed
@@ -72,20 +72,22 @@ def is_logged(step: Copy, logged: Logged) -> bool:
     return item.info is not None and item.info.created.timestamp() < logged.started
 
 
-def same_contents(source: Backend, item: Item, destination: Backend, existing: Item) -> bool:
+async def same_contents(source: Backend, item: Item, destination: Backend, existing: Item) -> bool:
     try:
-        theirs = _stored_crc(destination, existing)
+        theirs = await _stored_crc(destination, existing)
     except (ObjectChangedError, FileNotFoundError):  # replaced or removed since it was listed
         return False
     if theirs is None:
         return False
-    return theirs == (source.crc(item) if _decoded(source, item, destination) else _stored_crc(source, item))
+    return theirs == (
+        await source.crc(item) if _decoded(source, item, destination) else await _stored_crc(source, item)
+    )
 
 
-def _stored_crc(backend: Backend, item: Item) -> int | None:
+async def _stored_crc(backend: Backend, item: Item) -> int | None:
     if not isinstance(backend, Cloud):
-        return backend.crc(item)
-    if info := backend.with_checksum(item).info:
+        return await backend.crc(item)
+    if info := (await backend.with_checksum(item)).info:
         backend.store.client.keys.require(info)  # without its key it would seem to differ, and be overwritten
     return info.crc if info else None
 

@@ -1,22 +1,20 @@
-"""From listed items to steps, with everything refused that would lose data or stray from the destination."""
+"""From listed items to steps, with everything refused that would lose data or write outside the destination."""
 
 from __future__ import annotations
 
 import errno
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterable, Iterator
 from contextlib import suppress
-from functools import partial
-from itertools import chain
 
 from stitchfs.errors import failure
 from stitchfs.ops.namespace import directories
 from stitchfs.ops.namespace.remnants import HADOOP_SUFFIX
 from stitchfs.runtime import system
 from stitchfs.runtime.futures import Task
-from stitchfs.runtime.tasks import block_on, stop
-from stitchfs.runtime.threads import in_thread
+from stitchfs.runtime.iterators import Items, chain, take
+from stitchfs.runtime.tasks import cancel, spawn
 from stitchfs.transfer.backends.base import Backend, Location
 from stitchfs.transfer.backends.cloud import Cloud, path_of
 from stitchfs.transfer.backends.items import Item, as_folder, last_part, noting_empty_folders, stem
@@ -76,7 +74,7 @@ class Placer:
         item, job = step.item, self._job
         if job.maxdepth is not None:  # it is not known to be empty
             return
-        # Other folders come into being with their files. Between buckets, a marker is an object like any other.
+        # Other folders are made with their files. Between buckets, a marker is an object like any other.
         if item.empty or (item.info and isinstance(self._destination_backend, Cloud)):
             yield self._refusal(step) or step
         elif job.move and not (item.info and item.info.size):
@@ -116,24 +114,24 @@ class Placer:
         return None
 
 
-def tree(
+async def tree(
     job: Job,
     source_backend: Backend,
-    items: Iterator[Item],
+    top: Item,
+    rest: Items[Item] | None,
     destination: Location,
     *,
     nest: bool,
     exclusive: bool = False,
-) -> Iterator[Step]:
-    """What one name stands for, as `find` gives it: put in the destination's place, or with `nest` inside it.
+) -> Items[Step]:
+    """Copy what `find` gave for one name, `top` and then the `rest`, to the destination or with `nest` into it.
 
     A folder's `exclusive` destination must not have come to exist meanwhile.
     """
-    top = next(items)
     source, own = Location(source_backend, stem(top.name) or "/"), last_part(top.name)
     suffix = f"/{own}" if nest and not (top.is_folder and own in ("", ".", "..")) else ""
     root = Location(destination.backend, stem(destination.name) + suffix or "/")
-    items = chain([top], items)
+    items = chain([top], rest)
     downward, upward = job.recursive and source.holds(root), job.recursive and root.holds(source)
     if top.is_folder:
         if downward and upward:
@@ -145,31 +143,32 @@ def tree(
             copied = as_folder(source_backend.canonical(root.name))[
                 len(as_folder(source_backend.canonical(source.name))) :
             ]
-            items = (item for item in items if not item.name.startswith(top.name + copied))
+            items = (item async for item in items if not item.name.startswith(top.name + copied))
         if job.move and source_backend == LOCAL and system.is_link(os.lstat(source.name)):
             raise failure(OSError, source, "Refused: moving through a link would empty the folder that it leads to")
-        if _renamed(job, source, root):
+        if await _renamed(job, source, root):
             yield Result(Status.MOVED, source_backend.show(top.name), as_folder(str(root)))
             return
         if exclusive:  # the rename may have lost a race for the name
-            require_absent(root)
+            await require_absent(root)
 
     placer, start = Placer(job, source_backend, destination, top.name * top.is_folder), len(stem(top.name))
     steps = (
         step
-        for item in noting_empty_folders(items)
+        async for item in noting_empty_folders(items)
         for step in placer.place(item, suffix + item.name[start:], item.name[start + 1 :] or own * (not item.is_folder))
     )
-    yield from sparing_sources(steps) if downward or upward else steps
+    async for step in sparing_sources(steps) if downward or upward else steps:
+        yield step
 
 
-def require_absent(folder: Location) -> None:
+async def require_absent(folder: Location) -> None:
     with suppress(FileNotFoundError):
-        if next(folder.backend.find(folder.name, 1), None):
+        if await anext(folder.backend.find(folder.name, 1), None):
             raise failure(FileExistsError, folder, "File exists")
 
 
-def _renamed(job: Job, source: Location, root: Location) -> bool:
+async def _renamed(job: Job, source: Location, root: Location) -> bool:
     """Move a whole folder in one atomic request, where the bucket has real folders and nothing else is asked."""
     write = job.write
     particular = job.filter or job.maxdepth or job.dry_run or write.fields or write.acl or write.kms_key_name
@@ -177,14 +176,14 @@ def _renamed(job: Job, source: Location, root: Location) -> bool:
         return False
     if source.backend.store.client.keys.default:  # which the objects may not have yet
         return False
-    return directories.rename(source.backend.store, path_of(source.name), path_of(root.name))
+    return await directories.rename(source.backend.store, path_of(source.name), path_of(root.name))
 
 
-def sparing_sources(steps: Iterable[Step]) -> Iterator[Step]:
+async def sparing_sources(steps: AsyncIterable[Step]) -> Items[Step]:
     """For sources and destinations that overlap: list everything first, and overwrite no source."""
-    steps = list(steps)
-    sources = {(step.source_backend, step.item.name) for step in steps if isinstance(step, Copy)}
-    for step in steps:
+    listed = [step async for step in steps]
+    sources = {(step.source_backend, step.item.name) for step in listed if isinstance(step, Copy)}
+    for step in listed:
         if isinstance(step, Copy) and (step.destination_backend, step.name) in sources and step.name != step.item.name:
             if not step.item.is_folder:
                 yield step.failed(failure(FileExistsError, step.destination, "Refused: it is also one of the sources"))
@@ -192,46 +191,45 @@ def sparing_sources(steps: Iterable[Step]) -> Iterator[Step]:
         yield step
 
 
-def without_collisions(steps: Iterable[Step]) -> Iterator[Step]:
+async def without_collisions(steps: AsyncIterable[Step]) -> Items[Step]:
     """Only the first file gets a name that several would get. A file that is named twice is copied once."""
     claims: dict[str, str] = {}
-    for step in steps:
+    async for step in steps:
         if not isinstance(step, Copy) or step.item.is_folder:
             yield step
-        elif (first := claims.get(step.name)) is None:
+        elif (earlier := claims.get(step.name)) is None:
             claims[step.name] = step.source
             yield step
-        elif first != step.source:
-            yield step.failed(failure(FileExistsError, step.source, f"{first} also goes to {step.destination}"))
+        elif earlier != step.source:
+            yield step.failed(failure(FileExistsError, step.source, f"{earlier} also goes to {step.destination}"))
 
 
-def reporting_errors(source: object, steps: Iterable[Step]) -> Iterator[Step]:
+async def reporting_errors(source: object, steps: AsyncIterable[Step]) -> Items[Step]:
     """One source that cannot be listed does not stop the others."""
     try:
-        yield from steps
+        async for step in steps:
+            yield step
     except Exception as error:
         yield failed(error, source)
 
 
-def chained(plans: Iterable[Iterator[Step]], *, slow_to_start: bool) -> Iterator[Step]:
+async def chained(plans: AsyncIterable[Items[Step]], *, slow_to_start: bool) -> Items[Step]:
     """One plan after another. If each begins with a request, several are begun at once."""
     if not slow_to_start:
-        yield from chain.from_iterable(plans)
+        async for plan in plans:
+            async for step in plan:
+                yield step
         return
-    begun: deque[tuple[Task[Step | None], Iterator[Step]]] = deque()
-
-    def oldest() -> Iterator[Step]:
-        task, rest = begun[0]
-        first = block_on(task)
-        begun.popleft()
-        return chain([first] if first else [], rest)
-
+    begun: deque[tuple[Task[list[Step]], Items[Step]]] = deque()
+    remaining = aiter(plans)
     try:
-        for plan in plans:
-            begun.append((in_thread(partial(next, plan, None)), plan))
-            if len(begun) >= _LISTINGS_AT_ONCE:
-                yield from oldest()
-        while begun:
-            yield from oldest()
+        while True:
+            while len(begun) < _LISTINGS_AT_ONCE and (upcoming := await anext(remaining, None)):
+                begun.append((spawn(take(upcoming, 1)), upcoming))
+            if not begun:
+                return
+            head, plan = begun.popleft()
+            async for step in chain(await head, plan):
+                yield step
     finally:
-        block_on(stop(task for task, _ in begun))
+        cancel(*(head for head, _ in begun))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import AsyncIterable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from stitchfs.runtime.tasks import Work
 from stitchfs.transfer.backends.base import Backend
 from stitchfs.transfer.backends.items import Item
 
@@ -62,7 +63,7 @@ class Logged(NamedTuple):
     """What a manifest says of the copy that it last saw made to a destination."""
 
     fingerprint: str = ""
-    # A row of gcloud's or of an earlier release has no fingerprint, only these.
+    # A row that gcloud or an earlier release wrote has no fingerprint, only these.
     size: float | None = None
     started: float | None = None
 
@@ -125,3 +126,6 @@ class Cleanup(NamedTuple):
 
 # A plan holds a `Result` for what it could decide by itself.
 Step = Copy | Delete | Prune | Cleanup | Result
+
+Report = Callable[[Result], object]
+CarryOut = Callable[[AsyncIterable[Step], Report], Work[None]]

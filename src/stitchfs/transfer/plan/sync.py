@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import errno
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from stitchfs.errors import failure
+from stitchfs.ops.local_files import is_partial
 from stitchfs.ops.namespace.remnants import HADOOP_SUFFIX
-from stitchfs.transfer import partials, preserving
+from stitchfs.runtime import system
+from stitchfs.runtime.iterators import Items
+from stitchfs.transfer import preserving
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.items import Item, as_folder, noting_empty_folders
 from stitchfs.transfer.backends.local import LOCAL
@@ -32,7 +37,7 @@ from stitchfs.transfer.plan.steps import (
 
 def plan(
     job: Job, source: Location, destination: Location, *, delete: bool, max_delete: int | None, keep_newer: bool
-) -> Iterator[Step]:
+) -> Items[Step]:
     """Unless the job is recursive, only the files at the top of the two folders take part."""
     return reporting_errors(source, _Sync(job, source, destination, delete, max_delete, keep_newer).steps())
 
@@ -58,16 +63,16 @@ class _Sync:
         self._their_folders: dict[str, Item] = {}
         self._links: set[str] = set()  # what the source has but does not copy is not deleted either
 
-    def steps(self) -> Iterator[Step]:
+    async def steps(self) -> Items[Step]:
         source, destination = self._source, self._destination
         if source.holds(destination) or destination.holds(source):
             raise failure(OSError, source, f"It overlaps the destination, {destination}", errno.EINVAL)
         started = time.time_ns()
         placer = Placer(self._job, source.backend, destination, source.name)
         theirs = self._their_files()
-        existing = next(theirs, None)
+        existing = await anext(theirs, None)
 
-        for item in noting_empty_folders(source.backend.find(source.name, self._depth, ordered=True)):
+        async for item in noting_empty_folders(source.backend.find(source.name, self._depth, ordered=True)):
             name = item.name[len(source.name) :]
             if item.is_folder and not item.problem:
                 self._our_folders[name] = item
@@ -76,19 +81,21 @@ class _Sync:
                 self._our_folders.setdefault(marked.name[len(source.name) :], marked)
                 continue
             while existing and (existing[0] < name or existing[1].problem):
-                yield from self._extra(*existing)
-                existing = next(theirs, None)
+                for step in self._extra(*existing):
+                    yield step
+                existing = await anext(theirs, None)
             match = None
             if existing and existing[0] == name:
-                match, existing = existing[1], next(theirs, None)
+                match, existing = existing[1], await anext(theirs, None)
             if item.skip_reason:
                 self._links.add(name)
             for step in placer.place(item, "/" + name, name):
                 self._source_has_files |= not (isinstance(step, Result) and step.status is Status.IGNORED)
                 yield self._compared(step, match) if isinstance(step, Copy) and match else step
         while existing:
-            yield from self._extra(*existing)
-            existing = next(theirs, None)
+            for step in self._extra(*existing):
+                yield step
+            existing = await anext(theirs, None)
 
         if cause := self._too_many_deletions():  # a failure stops them all
             yield failed(failure(OSError, source, cause, errno.ECANCELED), source)
@@ -96,8 +103,9 @@ class _Sync:
                 return
         if self._delete and destination.backend == LOCAL and not self._job.dry_run:
             folders = list(self._their_folders) if self._job.recursive else [""]
-            yield Cleanup(partial(partials.remove_stale, self._job, source, destination.name, folders, started))
-        yield from self._folders(placer) if self._job.recursive else self._folders_left_out()
+            yield Cleanup(partial(_remove_stale_partials, self._job, source, destination.name, folders, started))
+        for step in self._folders(placer) if self._job.recursive else self._folders_left_out():
+            yield step
 
     def _too_many_deletions(self) -> str | None:
         count, limit = self._files_to_delete, self._max_delete
@@ -121,11 +129,11 @@ class _Sync:
             if name and not (self._job.filter and self._job.filter.excludes(name)):
                 yield Result(Status.IGNORED, self._source.backend.show(folder.name), reason=NOT_RECURSIVE)
 
-    def _their_files(self) -> Iterator[tuple[str, Item]]:
+    async def _their_files(self) -> Items[tuple[str, Item]]:
         backend, root = self._destination
         listed = False
         try:
-            for item in noting_empty_folders(backend.find(root, self._depth, ordered=True)):
+            async for item in noting_empty_folders(backend.find(root, self._depth, ordered=True)):
                 listed = True
                 if item.is_folder and not item.problem:
                     self._their_folders[item.name[len(root) :]] = item
@@ -173,3 +181,39 @@ class _Sync:
             else:
                 self._files_to_delete += not item.is_folder
                 yield Delete(backend, item)
+
+
+def _remove_stale_partials(job: Job, source: Location, root: str, folders: Iterable[str], started_ns: int) -> None:
+    """Remove what killed downloads left in `folders`, which are relative to `root`, once `source` has been synced.
+
+    A partial file stays if it is locked, was touched since the sync began, or waits for another transfer's rerun.
+    """
+    inside = os.path.join(os.path.abspath(root), "")
+
+    def is_superseded(url: str, local: str) -> bool:
+        name = system.with_slashes(local.removeprefix(inside))
+        covered = local.startswith(inside) and not job.keep_existing and (not job.filter or job.filter.admits(name))
+        return covered and url == source.backend.show(source.name + name)
+
+    resumable = job.journals.resumable_partials(is_superseded) if job.journals else set()
+    for folder in folders:
+        if folder and job.filter and job.filter.excludes(folder):
+            continue
+        with suppress(OSError):
+            for name in filter(is_partial, os.listdir(root + folder)):
+                if name not in resumable:
+                    _remove_unless_in_use(root + folder + name, started_ns)
+
+
+def _remove_unless_in_use(path: str, started_ns: int) -> None:
+    with suppress(OSError):
+        descriptor = system.open_file(path, os.O_RDONLY)
+        stale = False
+        try:
+            system.try_lock(descriptor, shared=True)
+            stale = os.fstat(descriptor).st_mtime_ns < started_ns  # a writer takes its lock just after making the file
+        finally:
+            if stale:
+                system.remove_and_close(path, descriptor)
+            else:
+                os.close(descriptor)

@@ -5,11 +5,17 @@ from __future__ import annotations
 import errno
 import os
 import time
-from contextlib import suppress
+import types
+from collections.abc import Generator
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any
 
 from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, failure
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.write import copy
+from stitchfs.runtime.tasks import Work
+from stitchfs.runtime.threads import on_disk_thread
 from stitchfs.transfer import preserving
 from stitchfs.transfer.backends.cloud import Cloud, path_of
 from stitchfs.transfer.backends.items import Item
@@ -31,39 +37,65 @@ from stitchfs.transfer.plan.steps import (
 )
 from stitchfs.transfer.run import routes
 
-_LARGEST_LIGHT_FILE = 128 * 1024
 _MOST_RESTARTS = 5
+_LARGEST_SMALL_FILE = 128 * 1024
+_QUICK_SECONDS = 0.002  # what a quick disk takes for a small file
+_SPARE_SECONDS = 0.2  # how far it may fall behind that
 
 
-async def execute(job: Job, step: Copy, progress: Progress | None = None) -> Result:
+class Executor:
+    """Chooses the thread for each step. A file that is large, or on a slow disk, is copied beside the others.
+
+    Small files stay on the caller's thread, because more threads would only slow a quick disk down.
+    """
+
+    def __init__(self, job: Job, jobs: int) -> None:
+        self._job = job
+        self._jobs = jobs
+        self._spare = _SPARE_SECONDS
+
+    async def execute(self, step: Copy, progress: Progress | None = None) -> Result:
+        work = partial(_result_of, self._job, step, progress)
+        if self._jobs == 1 or step.one_at_a_time:
+            return await work()
+        if not self._job.streamed_sources:  # else this thread stands still while the plan waits for a source
+            if isinstance(step.source_backend, Cloud) and isinstance(step.destination_backend, Cloud):
+                return await work()
+            small = step.item.is_folder or (step.item.size is not None and step.item.size <= _LARGEST_SMALL_FILE)
+            if small and self._spare > 0:
+                return await self._timed(work())
+        return await on_disk_thread(work)
+
+    @types.coroutine
+    def _timed(self, work: Work[Result]) -> Generator[Any, None, Result]:
+        """Time what a step does between its waits, which for a small file is mostly the disk's work."""
+        self._spare = min(self._spare + _QUICK_SECONDS, _SPARE_SECONDS)
+        while True:
+            started = time.monotonic()
+            try:
+                awaited = work.send(None)
+            except StopIteration as stop:
+                result: Result = stop.value
+                return result
+            finally:
+                self._spare -= time.monotonic() - started
+            yield awaited
+
+
+async def _result_of(job: Job, step: Copy, progress: Progress | None) -> Result:
     started = time.time()
     try:
         result = await _execute_on_live_source(job, step, _ByteCounter(progress))
     except Exception as error:
         try:
-            result = _recover(job, step, error) or step.failed(error)
+            result = await _recover(job, step, error) or step.failed(error)
         except OSError:
             result = step.failed(error)
     result.started = started
     return result
 
 
-def is_light(job: Job, step: Copy) -> bool:
-    """Whether `execute` awaits all its requests, and does little else. Such steps can share a thread."""
-    item, source, destination = step.item, step.source_backend, step.destination_backend
-    if step.existing or item.is_folder or item.size is None or job.append or job.cluster_run:
-        return False
-    if job.keep_newer or job.compresses(item.name):
-        return False
-    if job.dry_run:
-        return job.write.if_generation_match is None and not (item.info and item.info.crc is None)
-    if source == LOCAL:
-        return isinstance(destination, Cloud) and item.size <= _LARGEST_LIGHT_FILE
-    downloads = destination == LOCAL and item.size <= _LARGEST_LIGHT_FILE
-    return isinstance(source, Cloud) and not job.move and (downloads or isinstance(destination, Cloud))
-
-
-def success(job: Job) -> Status:
+def _success(job: Job) -> Status:
     return Status.MOVED if job.move else Status.APPENDED if job.append else Status.COPIED
 
 
@@ -98,28 +130,28 @@ async def _execute(job: Job, step: Copy, counter: _ByteCounter) -> Result:
     source, destination = step.source_backend, step.destination_backend
     if _is_own_destination(job, step):
         return step.result(Status.SKIPPED, reason=SAME)
-    if step.logged is not None and _is_logged(job, step, step.logged):
+    if step.logged is not None and await _is_logged(job, step, step.logged):
         return step.result(Status.SKIPPED, reason=LISTED)
-    if step.existing and compare.same_contents(source, step.item, destination, step.existing):
+    if step.existing and await compare.same_contents(source, step.item, destination, step.existing):
         return step.result(Status.UNCHANGED)
-    if job.keep_newer and _has_newer_destination(step):
+    if job.keep_newer and await _has_newer_destination(step):
         return step.result(Status.SKIPPED, reason=NEWER)
     if not step.item.is_folder:
-        _check_possible(job, step)
+        await _check_possible(job, step)
     if job.dry_run:
-        return _dry_run(job, step)
+        return await _dry_run(job, step)
     if source == destination == LOCAL:
-        LOCAL.prepare(step.name, step.named, LOCAL.folder_modes(step.item.name, step.levels))
+        await LOCAL.prepare(step.name, step.named, LOCAL.folder_modes(step.item.name, step.levels))
     else:
-        destination.prepare(step.name, step.named)
+        await destination.prepare(step.name, step.named)
     if step.item.is_folder:
         await _make_folder(job, step)
-        return step.result(success(job))
+        return step.result(_success(job))
     if isinstance(source, Cloud) and job.move:
-        step.item = source.with_checksum(step.item)
+        step.item = await source.with_checksum(step.item)
     elif isinstance(source, Cloud) and job.keeps_attributes:
-        step.item = source.pinned(step.item)
-    return step.result(success(job), await _transfer(job, step, counter))
+        step.item = await source.pinned(step.item)
+    return step.result(_success(job), await _transfer(job, step, counter))
 
 
 async def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
@@ -131,21 +163,21 @@ async def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
     if isinstance(source, Cloud) and destination == LOCAL:
         await routes.download(job, source, step, attributes, counter)
     elif job.compresses(item.name):
-        routes.upload_compressed(job, step, attributes, counter)
+        await routes.upload_compressed(job, step, attributes, counter)
     elif source == LOCAL and isinstance(destination, Cloud) and not job.append:
         counter.size = await routes.upload(job, destination, step, attributes, counter)
     else:
         counter.set_size(item.size)
-        with destination.receive(step.name, job, attributes) as write:
-            source.send(item, write, counter)
+        async with aclosing(source.read(item, counter)) as chunks:
+            await destination.write(step.name, chunks, job, attributes)
     if job.move:
         if item.info and item.info.crc is None:
             raise failure(ChecksumError, step.source, "It was copied, but has no CRC32C to verify that by, so it stays")
-        source.remove(item)
+        await source.remove(item)
     return counter.size
 
 
-def _check_possible(job: Job, step: Copy) -> None:
+async def _check_possible(job: Job, step: Copy) -> None:
     source, destination = step.source_backend, step.destination_backend
     if destination == LOCAL and os.path.isdir(step.name):
         raise failure(IsADirectoryError, step.name, "A folder has the name that a file needs")
@@ -155,14 +187,14 @@ def _check_possible(job: Job, step: Copy) -> None:
         if job.compresses(step.item.name):
             raise failure(OSError, step.source, "Only uploads are compressed, not copies between buckets", errno.EINVAL)
         if job.append:
-            _check_stays_encrypted(job, source, step)
+            await _check_stays_encrypted(job, source, step)
 
 
-def _check_stays_encrypted(job: Job, cloud: Cloud, step: Copy) -> None:
+async def _check_stays_encrypted(job: Job, cloud: Cloud, step: Copy) -> None:
     """Appended bytes get their destination's encryption, which may be none."""
     keys = cloud.store.client.keys
     if keys.held and not (keys.default or job.write.kms_key_name):
-        if (info := cloud.with_checksum(step.item).info) and info.key_sha256:
+        if (info := (await cloud.with_checksum(step.item)).info) and info.key_sha256:
             cause = "It has a customer-supplied key, so appending it to another object needs encryption_key="
             raise failure(PermissionError, step.source, cause)
 
@@ -174,7 +206,7 @@ async def _between_buckets(job: Job, cloud: Cloud, step: Copy, counter: _ByteCou
     else:
         size = (await copy.copy(cloud.store, item.info or path_of(item), target, job.write, moving=job.move)).size
         if job.move:
-            cloud.remove(item)
+            await cloud.remove(item)
     counter.set_size(size)
     counter.relative_update(size)
     return size
@@ -185,7 +217,7 @@ async def _make_folder(job: Job, step: Copy) -> None:
     if marker and marker.size and isinstance(step.destination_backend, Cloud) and path_of(step.name).key:
         await _between_buckets(job, step.destination_backend, step, _ByteCounter(None))
         return
-    step.destination_backend.make_folder(step.name)
+    await step.destination_backend.make_folder(step.name)
 
 
 def _is_own_destination(job: Job, step: Copy) -> bool:
@@ -201,49 +233,49 @@ def _is_own_destination(job: Job, step: Copy) -> bool:
     return step.item.name == step.name and not (changes and not (job.move or job.append))
 
 
-def _is_logged(job: Job, step: Copy, logged: Logged) -> bool:
+async def _is_logged(job: Job, step: Copy, logged: Logged) -> bool:
     """Also takes the fingerprint, before the source is read, so that a change during the copy shows next time."""
     try:
         if isinstance(step.source_backend, Cloud):
-            step.item = step.source_backend.pinned(step.item)
+            step.item = await step.source_backend.pinned(step.item)
     except FileNotFoundError:
         if logged == NOT_LOGGED:
             raise
         return True  # it has gone since, as after a move
-    step.fingerprint = compare.fingerprint(job, step)
+    step.fingerprint = await compare.fingerprint(job, step)
     return not job.move and compare.is_logged(step, logged)
 
 
-def _has_newer_destination(step: Copy) -> bool:
+async def _has_newer_destination(step: Copy) -> bool:
     if step.item.is_folder:
         return False
     if isinstance(step.source_backend, Cloud):
-        step.item = step.source_backend.pinned(step.item)
+        step.item = await step.source_backend.pinned(step.item)
     try:
-        existing = step.destination_backend.look(step.name)
+        existing = await step.destination_backend.look(step.name)
     except FileNotFoundError:
         return False
     return not existing.is_folder and compare.is_newer(existing, step.item)
 
 
-def _dry_run(job: Job, step: Copy) -> Result:
+async def _dry_run(job: Job, step: Copy) -> Result:
     """Fails as the real step would, as far as that shows without a write."""
     source, destination = step.source_backend, step.destination_backend
-    destination.check_destination(step.name, step.named)
+    await destination.check_destination(step.name, step.named)
     if step.item.is_folder:
-        return step.result(success(job))
+        return step.result(_success(job))
     if isinstance(source, Cloud):
-        step.item = source.pinned(step.item)
+        step.item = await source.pinned(step.item)
     if job.write.if_generation_match is not None:
         with suppress(PermissionError):
-            _check_precondition(step, job.write.if_generation_match)
-    source.check_source(step.item, job)
-    return step.result(success(job), step.item.size or 0)
+            await _check_precondition(step, job.write.if_generation_match)
+    await source.check_source(step.item, job)
+    return step.result(_success(job), step.item.size or 0)
 
 
-def _check_precondition(step: Copy, generation: int) -> None:
+async def _check_precondition(step: Copy, generation: int) -> None:
     try:
-        existing = step.destination_backend.look(step.name)
+        existing = await step.destination_backend.look(step.name)
     except FileNotFoundError:
         existing = None
     if not generation and existing and not existing.is_folder:
@@ -252,21 +284,21 @@ def _check_precondition(step: Copy, generation: int) -> None:
         raise failure(ConflictError, step.destination, f"Its live generation is not {generation}")
 
 
-def _recover(job: Job, step: Copy, error: Exception) -> Result | None:
+async def _recover(job: Job, step: Copy, error: Exception) -> Result | None:
     """Some errors mean that there was nothing to do."""
     source, item = step.source_backend, step.item
     if isinstance(error, FileExistsError) and job.keep_existing:
         return step.result(Status.SKIPPED, reason=EXISTS)
     assumed = isinstance(source, Cloud) and not (item.info or item.is_folder)
-    if isinstance(error, FileNotFoundError) and assumed and source.is_folder(item.name):
+    if isinstance(error, FileNotFoundError) and assumed and await source.is_folder(item.name):
         return Result(Status.SKIPPED, step.source + "/", step.destination, reason=NOT_A_FILE)
     if job.cluster_run and isinstance(error, FileExistsError | FileNotFoundError | ConflictError | ObjectChangedError):
         # A worker that was lost may have done it.
-        if item.size is not None and (existing := step.destination_backend.look(step.name)).size == item.size:
-            if compare.same_contents(source, item, step.destination_backend, existing):
+        if item.size is not None and (existing := await step.destination_backend.look(step.name)).size == item.size:
+            if await compare.same_contents(source, item, step.destination_backend, existing):
                 if job.move:
-                    source.remove(item)
-                return step.result(success(job), item.size)
+                    await source.remove(item)
+                return step.result(_success(job), item.size)
     return None
 
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import Any
 
 from stitchfs.ops.local_files import is_partial
-from stitchfs.runtime.futures import check_cancelled
-from stitchfs.runtime.tasks import WAKE_SECONDS, block_on
-from stitchfs.runtime.threads import on_threads
+from stitchfs.runtime.futures import Future
+from stitchfs.runtime.iterators import Items, for_each
+from stitchfs.runtime.tasks import block_on, gather
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan.steps import Copy, Result
@@ -34,47 +33,23 @@ class _Batch:
         self.size = 0
 
     def run(self) -> list[Result]:
-        serial = any(step.one_at_a_time for step in self.steps)
-        return on_threads(
-            lambda step: block_on(actions.execute(self.job, step)), self.steps, 1 if serial else self.jobs
-        )
+        """On a worker's thread."""
+        jobs = 1 if any(step.one_at_a_time for step in self.steps) else self.jobs
+        return block_on(gather(actions.Executor(self.job, jobs).execute, self.steps, jobs))
 
 
-def run(
-    job: Job, steps: Iterable[Copy | Result], jobs: int, client: Any, on_done: Callable[[Copy, Result], None]
-) -> Generator[Result, None, None]:
+async def run(
+    job: Job, steps: AsyncIterable[Copy], jobs: int, client: Any, on_done: Callable[[Copy, Result], None]
+) -> None:
     if job.append:
         raise ValueError("An append cannot run on a cluster: a lost worker's batch would be appended twice")
-    finished: SimpleQueue[Any] = SimpleQueue()
-    running: dict[Any, _Batch] = {}
+    running: set[Any] = set()
     folders: set[str] = set()  # where a lost worker may have left partial files
     window = _BATCHES_PER_THREAD * max(sum(client.nthreads().values()), 4)
 
-    def submit(batch: _Batch) -> None:
-        future = client.submit(_Batch.run, batch, key=f"stitchfs-{os.urandom(8).hex()}")
-        running[future] = batch
-        future.add_done_callback(finished.put)
-
-    def collect(leave: int) -> Iterator[Result]:
-        while len(running) > leave or not finished.empty():
-            try:
-                future = finished.get(timeout=WAKE_SECONDS)
-            except Empty:
-                check_cancelled()
-                continue
-            if future.cancelled():  # so would every later batch be
-                raise ConnectionError(errno.ECONNABORTED, "The Dask scheduler was lost, or has cancelled the copy")
-            batch = running.pop(future)
-            for step, result in zip(batch.steps, _results(future, batch), strict=True):
-                on_done(step, result)
-                yield result
-
-    try:
+    async def batches() -> Items[_Batch]:
         batch, planned = _Batch(job, jobs), 0
-        for step in steps:
-            if isinstance(step, Result):
-                yield step
-                continue
+        async for step in steps:
             batch.steps.append(step)
             planned += 1
             batch.size += step.item.size or 0
@@ -82,12 +57,23 @@ def run(
                 folders.add(os.path.dirname(step.name))
             # Early batches are small, so that a short plan still reaches every worker.
             if len(batch.steps) >= min(_BATCH_FILES, max(8, planned // window)) or batch.size >= _BATCH_BYTES:
-                submit(batch)
+                yield batch
                 batch = _Batch(job, jobs)
-                yield from collect(window - 1)
         if batch.steps:
-            submit(batch)
-        yield from collect(0)
+            yield batch
+
+    async def submit(batch: _Batch) -> None:
+        running.add(future := client.submit(_Batch.run, batch, key=f"stitchfs-{os.urandom(8).hex()}"))
+        future.add_done_callback((finished := Future[Any]()).finish)
+        await finished
+        if future.cancelled():  # so would every later batch be
+            raise ConnectionError(errno.ECONNABORTED, "The Dask scheduler was lost, or has cancelled the copy")
+        running.remove(future)
+        for step, result in zip(batch.steps, _results(future, batch), strict=True):
+            on_done(step, result)
+
+    try:
+        await for_each(submit, batches(), window)
     finally:
         if running:
             with suppress(Exception):  # it may be the scheduler that failed

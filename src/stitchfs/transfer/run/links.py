@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import AsyncIterable
 from contextlib import suppress
 
+from stitchfs.runtime.iterators import Items, chain
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job
-from stitchfs.transfer.plan.steps import Copy, Prune, Result, Status, Step
+from stitchfs.transfer.plan.steps import Copy, Prune, Report, Result, Status, Step
 from stitchfs.transfer.run.runner import Watcher, run
 
 _Inode = tuple[int, int]  # with its device
@@ -25,22 +26,22 @@ class LinkOrder:
     def __init__(self) -> None:
         self._targets: set[_Inode] = set()
 
-    def scan(self, source: Location | Result) -> Location | Result:
+    async def scan(self, source: Location | Result) -> Location | Result:
         """Note what the links in a source point to, before any of it is moved. Returns the source."""
         if isinstance(source, Location) and source.backend == LOCAL:
             with suppress(OSError, ValueError):  # the plan meets it again, and reports it
-                is_pattern = LOCAL.is_pattern(source.name)
-                for top in (item.name for item in LOCAL.match(source.name)) if is_pattern else [source.name]:
-                    self._scan_tree(top)
+                matches = LOCAL.match(source.name) if await LOCAL.is_pattern(source.name) else None
+                async for top in matches or chain([Item(source.name)]):
+                    await self._scan_tree(top.name)
         return source
 
-    def run(
-        self, job: Job, plan: Iterable[Step], jobs: int | None, watcher: Watcher | None
-    ) -> Generator[Result, None, None]:
+    async def run(
+        self, job: Job, plan: AsyncIterable[Step], report: Report, jobs: int | None, watcher: Watcher | None
+    ) -> None:
         held: dict[int, list[Copy | Prune]] = defaultdict(list)  # by how many links lead from the name to its bytes
 
-        def unlinked() -> Iterator[Step]:
-            for step in plan:
+        async def unlinked() -> Items[Step]:
+            async for step in plan:
                 if not (self._targets and isinstance(step, Copy | Prune)):
                     yield step
                 elif step.item.is_folder:  # it is not empty until the end
@@ -50,19 +51,21 @@ class LinkOrder:
                 else:
                     yield step
 
-        yield from run(job, unlinked(), jobs, watcher)
+        def note_failure(result: Result) -> None:
+            if result.error and (inode := inodes.get(result.source or "")):
+                needed.add(inode)
+            report(result)
+
+        await run(job, unlinked(), report, jobs, watcher)
         needed: set[_Inode | None] = set()  # by links that failed, for the rerun
         for hops in sorted(held, reverse=True):
             inodes = {step.source: _inode(step.item) for step in held[hops] if isinstance(step, Copy)}
             steps = [_kept(step) if _inode(step.item) in needed else step for step in held[hops]]
-            for result in run(job, steps, jobs):
-                if result.error and (inode := inodes.get(result.source or "")):
-                    needed.add(inode)
-                yield result
+            await run(job, chain(steps), note_failure, jobs)
 
-    def _scan_tree(self, top: str) -> None:
+    async def _scan_tree(self, top: str) -> None:
         with suppress(OSError):
-            for item in LOCAL.find(top):
+            async for item in LOCAL.find(top):
                 if (inode := _inode(item)) and item.is_link:
                     self._targets.add(inode)
 

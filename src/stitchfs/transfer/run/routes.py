@@ -11,8 +11,7 @@ from dataclasses import replace
 from stitchfs.errors import failure
 from stitchfs.gcs.resources import Destination
 from stitchfs.ops import local_files
-from stitchfs.ops.journal import Journal
-from stitchfs.ops.progress import Progress
+from stitchfs.ops.progress import Journal, Progress
 from stitchfs.ops.read.download import TooLarge
 from stitchfs.ops.read.growth import PrefixSnapshot
 from stitchfs.ops.read.snapshot import Snapshot
@@ -22,7 +21,6 @@ from stitchfs.options import WriteOptions
 from stitchfs.options.keys import CustomerKey, Encryption
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.attributes import Attributes
-from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer import compression, preserving
 from stitchfs.transfer.backends.cloud import Cloud, path_of, with_attributes
 from stitchfs.transfer.backends.items import Item
@@ -48,6 +46,7 @@ async def download(job: Job, cloud: Cloud, step: Copy, attributes: Attributes, p
 
     if journals is None:
         return await without_journal()
+    await store.client.prepare()
 
     def transfer() -> list[str]:
         return [store.client.url, str(path), os.path.abspath(local)]
@@ -57,14 +56,14 @@ async def download(job: Job, cloud: Cloud, step: Copy, attributes: Attributes, p
     else:
         try:
             await without_journal(limit=WORTH_RESUMING)
-            return journals.discard(transfer()) if journals.any_left else None
+            return await journals.discard(transfer()) if journals.any_left else None
         except TooLarge as large:
             snapshot = large.snapshot
     if (snapshot.gzip and not cloud.raw) or local_files.is_special(local):
         await without_journal()
-        return journals.discard(transfer())
+        return await journals.discard(transfer())
     source, beside = {"generation": snapshot.path.generation}, local_files.partial_beside(os.path.realpath(local))
-    with journals.open(transfer(), source, partial=beside) as journal:
+    async with journals.open(transfer(), source, partial=beside) as journal:
         if journal is None:
             return await without_journal()
         return await local_files.resume_get_file(
@@ -80,8 +79,8 @@ async def upload(job: Job, cloud: Cloud, step: Copy, attributes: Attributes, pro
     async def put(journal: Journal | None = None) -> int:
         return (await local_files.put_file(store, item.name, path, options, progress=progress, journal=journal)).size
 
-    def undo(records: list[Record]) -> None:
-        block_on(_abandon(store, path, records))
+    async def undo(records: list[Record]) -> None:
+        await _abandon(store, path, records)
 
     large = (item.size or 0) > WORTH_RESUMING
     if large and job.exclusive:  # the precondition decides; this only spares sending it all to be refused
@@ -90,24 +89,25 @@ async def upload(job: Job, cloud: Cloud, step: Copy, attributes: Attributes, pro
                 raise failure(FileExistsError, path, "File exists")
     if journals is None or not (large or journals.any_left):
         return await put()
+    await store.client.prepare()
     transfer = [store.client.url, os.path.abspath(item.name), str(path)]
     if not large:
-        journals.discard(transfer, undo)
+        await journals.discard(transfer, undo)
         return await put()
     now = os.stat(item.name)
     # A session keeps the fields that it was opened with, so other options make it another upload.
     digest = _digest(job.write, attributes, store.client.keys.default)
     source = {"size": now.st_size, "mtime_ns": now.st_mtime_ns, "inode": now.st_ino, "options": digest}
-    with journals.open(transfer, source, undo=undo) as journal:
+    async with journals.open(transfer, source, undo=undo) as journal:
         return await put(journal)
 
 
-def upload_compressed(job: Job, step: Copy, attributes: Attributes, progress: Progress) -> None:
+async def upload_compressed(job: Job, step: Copy, attributes: Attributes, progress: Progress) -> None:
     """As a stream, since the size is not known until the end."""
     job = replace(job, write=compression.declared(job.write, step.item.name, path_of(step.name)))
     progress.set_size(step.item.size)
-    with step.destination_backend.receive(step.name, job, attributes) as send, compression.compressing(send) as write:
-        step.source_backend.send(step.item, write, progress)
+    chunks = compression.compressed(step.source_backend.read(step.item, progress))
+    await step.destination_backend.write(step.name, chunks, job, attributes)
 
 
 def _digest(options: WriteOptions, attributes: Attributes, default_key: Encryption) -> str:

@@ -5,35 +5,48 @@ from __future__ import annotations
 import pickle
 import tempfile
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from itertools import groupby, islice
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from typing import IO, Any
 
 from stitchfs.ops.namespace import delete
 from stitchfs.ops.progress import Progress
 from stitchfs.options.filesystem import USUAL_JOBS
+from stitchfs.paths import ObjectPath
 from stitchfs.runtime.forking import delaying_forks
 from stitchfs.runtime.futures import check_cancelled
-from stitchfs.runtime.scratch import in_temporary_folder
-from stitchfs.runtime.system import most_open_files
-from stitchfs.runtime.tasks import as_completed, block_on
-from stitchfs.runtime.threads import in_thread
+from stitchfs.runtime.iterators import Items, chain, for_each, take
+from stitchfs.runtime.system import in_temporary_folder, most_open_files
+from stitchfs.runtime.tasks import gather, let_others_run
 from stitchfs.transfer.backends.base import Backend
-from stitchfs.transfer.backends.cloud import Cloud
+from stitchfs.transfer.backends.cloud import Cloud, path_of
 from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan import local_names
-from stitchfs.transfer.plan.steps import Cleanup, Copy, Delete, Prune, Result, Status, Step, failed
+from stitchfs.transfer.plan.steps import (
+    LISTED,
+    CarryOut,
+    Cleanup,
+    Copy,
+    Delete,
+    Prune,
+    Report,
+    Result,
+    Status,
+    Step,
+    failed,
+)
 from stitchfs.transfer.run import actions
-from stitchfs.transfer.run.disk_timer import DiskTimer
 
 _MAX_PLANNED_AHEAD = 50_000
 _STRIDE = 1000
 
 
 class Watcher:
-    """Hears of work before its result is known. This one does not listen."""
+    """Told of work before its result is known, on the thread that runs the plan. This one does nothing."""
 
     wants_totals = False
 
@@ -41,107 +54,137 @@ class Watcher:
         """The totals so far."""
 
     def watch(self, step: Copy) -> AbstractContextManager[Progress | None]:
-        """Called on the thread that does the step."""
+        """The `Progress` is called on the thread that does the step."""
         return nullcontext()
 
     def done_elsewhere(self, step: Copy, result: Result) -> None:
         """In place of `watch`, for a step that a cluster has done."""
 
 
-def run(
-    job: Job, plan: Iterable[Step], jobs: int | None, watcher: Watcher | None = None, client: Any = None
-) -> Generator[Result, None, None]:
-    """A result for every file, as they come. Closing the generator stops the work."""
+async def run(
+    job: Job,
+    plan: AsyncIterable[Step],
+    report: Report,
+    jobs: int | None,
+    watcher: Watcher | None = None,
+    client: Any = None,
+) -> None:
+    """Report a result for every file, as they come."""
     watcher, jobs = watcher or Watcher(), min(jobs or USUAL_JOBS, most_open_files())
-    plan = local_names.checked(job, plan)
-    clean, emptied, unmoved = True, [], set()
+    steps, executor = local_names.checked(job, plan), actions.Executor(job, jobs)
+    on_cluster = client is not None and not job.dry_run
+    clean, unmoved = True, set()
+    emptied: list[Prune] = []
     cleanups: list[Cleanup] = []
-    with closing(_PendingDeletes()) as deletes:
 
-        def copies() -> Generator[Copy | Result, None, None]:
-            for step in _counted(plan, watcher) if watcher.wants_totals else plan:
-                check_cancelled()
-                if isinstance(step, Delete):
-                    deletes.add(step)
-                elif isinstance(step, Prune):
-                    emptied.append(step)
-                elif isinstance(step, Cleanup):
-                    cleanups.append(step)
+    def record(result: Result) -> None:
+        nonlocal clean
+        clean &= result.status is not Status.FAILED
+        if job.move and result.is_folder and result.status is not Status.MOVED:
+            unmoved.add(result.source)
+        report(result)
+
+    def record_from_cluster(step: Copy, result: Result) -> None:
+        watcher.done_elsewhere(step, result)
+        record(result)
+
+    async def copy(step: Copy) -> None:
+        with watcher.watch(step) as progress:
+            result = await executor.execute(step, progress)
+        record(result)
+
+    async def copies() -> Items[Copy]:
+        async for step in _counted(steps, watcher) if watcher.wants_totals else steps:
+            check_cancelled()
+            if isinstance(step, Result):
+                record(step)
+            elif isinstance(step, Delete):
+                deletes.add(step)
+            elif isinstance(step, Prune):
+                emptied.append(step)
+            elif isinstance(step, Cleanup):
+                cleanups.append(step)
+            else:
+                # A marker that holds bytes goes only by being moved as an object.
+                if job.move and step.item.is_folder and not (step.item.info and step.item.info.size):
+                    emptied.append(Prune(step.source_backend, step.item))
+                if step.one_at_a_time and not on_cluster:
+                    await copy(step)
                 else:
-                    # A marker that holds bytes goes only by being moved as an object.
-                    if job.move and isinstance(step, Copy) and step.item.is_folder:
-                        if not (step.item.info and step.item.info.size):
-                            emptied.append(Prune(step.source_backend, step.item))
                     yield step
+            await let_others_run()
 
-        with closing(copies()) as steps, closing(_copy_all(job, steps, jobs, watcher, client)) as results:
-            for result in results:
-                clean &= result.status is not Status.FAILED
-                if job.move and result.is_folder and result.status is not Status.MOVED:
-                    unmoved.add(result.source)
-                yield result
+    with closing(_PendingDeletes()) as deletes:
+        if on_cluster:
+            with delaying_forks():
+                from stitchfs.transfer.run import cluster
+
+            await cluster.run(job, copies(), jobs, client, record_from_cluster)
+        else:
+            await for_each(copy, copies(), jobs)
         if not job.dry_run:
             moved = [step for step in emptied if step.backend.show(step.item.name) not in unmoved]
-            yield from _prune_all(moved, jobs)
+            await _prune_all(moved, jobs, report)
         if clean:
             for cleanup in cleanups:
                 cleanup.action()
-            yield from deletes.delete(job, jobs)
+            await deletes.delete(job, jobs, report)
         elif deletes.backend:
-            yield Result(Status.IGNORED, None, reason="nothing was deleted, because something failed")
+            report(Result(Status.IGNORED, None, reason="nothing was deleted, because something failed"))
 
 
-def with_manifest(
-    path: str | None,
-    job: Job,
-    plan: Iterable[Step],
-    carry_out: Callable[[Iterable[Step]], Generator[Result, None, None]],
-) -> Generator[Result, None, None]:
-    """`carry_out(plan)`, less what the manifest at `path` lists as done. A bad manifest raises at once."""
+async def append_all(
+    job: Job, plan: AsyncIterable[Step], report: Report, cloud: Cloud, name: str, watcher: Watcher | None
+) -> None:
+    """Append several sources to one object in one commit, so that a rerun after a failure repeats none of them."""
+    with delaying_forks():
+        from stitchfs.ops.append.writer import append  # other copies start faster without it
+        from stitchfs.ops.write.spool import Spool
+
+    read: list[Result] = []
+    complete = True
+
+    def hold_back(result: Result) -> None:
+        nonlocal complete
+        if result.status is Status.APPENDED:
+            read.append(result)
+        else:
+            complete &= result.status is Status.IGNORED or result.reason == LISTED
+            report(result)
+
+    with closing(Spool()) as spool:
+        await run(replace(job, gather=spool.write), plan, hold_back, 1, watcher)
+        if read and not complete:
+            why = "nothing was appended, because a source failed"
+            read = [replace(result, status=Status.SKIPPED, size=0, reason=why) for result in read]
+            report(Result(Status.IGNORED, None, reason=why))
+        elif read and not job.dry_run:
+            try:
+                await append(cloud.store, path_of(name), job.write, spool.payload())
+            except (OSError, ValueError) as error:
+                read = [failed(error, result.source, result.destination) for result in read]
+    for result in read:
+        report(result)
+
+
+def with_manifest(path: str | None, job: Job, carry_out: CarryOut) -> CarryOut:
+    """`carry_out`, skipping what the manifest at `path` lists as done. A bad manifest raises at once."""
     if path is None:
-        return carry_out(plan)
+        return carry_out
     with delaying_forks():
         from stitchfs.transfer.manifest import Manifest
 
-    return Manifest(path, job).run(carry_out, plan)
+    return partial(Manifest(path, job).run, carry_out)
 
 
-def _copy_all(
-    job: Job, steps: Iterable[Copy | Result], jobs: int, watcher: Watcher, client: Any
-) -> Generator[Result, None, None]:
-    disk = DiskTimer()
-
-    async def execute(step: Copy) -> Result:
-        with watcher.watch(step) as progress:
-            return await actions.execute(job, step, progress)
-
-    async def work(step: Copy | Result) -> Result:
-        if isinstance(step, Result):
-            return step
-        if jobs == 1 or step.one_at_a_time:
-            return block_on(execute(step))
-        # Threads cost more than a small file does. But this one stands still while its plan waits for a source.
-        if disk.keeps_up and not job.streamed_sources and actions.is_light(job, step):
-            return await disk.timed(execute(step))
-        return await in_thread(lambda: block_on(execute(step)))
-
-    if client is not None and not job.dry_run:
-        with delaying_forks():
-            from stitchfs.transfer.run import cluster
-
-        yield from cluster.run(job, steps, jobs, client, watcher.done_elsewhere)
-    else:
-        yield from as_completed(work, steps, jobs)
-
-
-def _counted(plan: Iterable[Step], watcher: Watcher) -> Iterator[Step]:
+async def _counted(plan: Items[Step], watcher: Watcher) -> Items[Step]:
     """Plan some way ahead of the work, so that the totals are known early."""
-    rest, ahead = iter(plan), deque[Step]()
+    ahead = deque[Step]()
     files = size = 0
     complete = False
     while ahead or not complete:
         if not complete and len(ahead) < _MAX_PLANNED_AHEAD:
-            more = list(islice(rest, _STRIDE))
+            more = await take(plan, _STRIDE)
             items = [step.item for step in more if isinstance(step, Copy) and not step.item.is_folder]
             files, size = files + len(items), size + sum(item.size or 0 for item in items)
             complete = len(more) < _STRIDE
@@ -170,18 +213,21 @@ class _PendingDeletes:
             pickle.dump(step.item, self._files)
         self._count += 1
 
-    def delete(self, job: Job, jobs: int) -> Iterator[Result]:
+    async def delete(self, job: Job, jobs: int, report: Report) -> None:
+        async def report_object(path: ObjectPath, error: OSError | None) -> None:
+            report(failed(error, path) if error else _deleted(str(path)))
+
         if (backend := self.backend) is None:
             return
-        if job.dry_run:
-            yield from (_deleted(backend.show(item.name)) for item in self._items())
-            return
-        if isinstance(backend, Cloud):
-            outcomes = delete.remove(backend.store, (item.info for item in self._items() if item.info))
-            yield from (failed(error, path) if error else _deleted(str(path)) for path, error in outcomes)
+        if isinstance(backend, Cloud) and not job.dry_run:
+            await delete.remove(backend.store, chain(item.info for item in self._items() if item.info), report_object)
         else:
-            yield from (_attempt(backend.remove, backend, item) for item in self._items())
-        yield from _prune_all(self._folders, jobs)
+            for item in self._items():
+                report(
+                    _deleted(backend.show(item.name)) if job.dry_run else await _attempt(backend.remove, backend, item)
+                )
+        if not job.dry_run:
+            await _prune_all(self._folders, jobs, report)
 
     def close(self) -> None:
         if self._files:
@@ -195,23 +241,24 @@ class _PendingDeletes:
             yield from (pickle.load(self._files) for _ in range(self._count))
 
 
-def _prune_all(folders: list[Prune], jobs: int) -> Iterator[Result]:
+async def _prune_all(folders: list[Prune], jobs: int, report: Report) -> None:
     """Deepest first. Only failures are reported."""
 
     def height(step: Prune) -> int:
         return -step.item.name.count("/")
 
-    async def prune(step: Prune) -> Result:
-        return await in_thread(_attempt, step.backend.prune, step.backend, step.item)
+    async def prune(step: Prune) -> None:
+        if (result := await _attempt(step.backend.prune, step.backend, step.item)).error:
+            report(result)
 
     limit = 1 if any(step.backend.one_at_a_time for step in folders) else jobs
     for _, level in groupby(sorted(folders, key=height), height):
-        yield from (result for result in as_completed(prune, level, limit) if result.error)
+        await gather(prune, list(level), limit)
 
 
-def _attempt(remove: Callable[[Item], None], backend: Backend, item: Item) -> Result:
+async def _attempt(remove: Callable[[Item], Awaitable[None]], backend: Backend, item: Item) -> Result:
     try:
-        remove(item)
+        await remove(item)
     except Exception as error:
         return failed(error, backend.show(item.name))
     return _deleted(backend.show(item.name))

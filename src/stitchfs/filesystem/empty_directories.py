@@ -17,7 +17,7 @@ from stitchfs.runtime.forking import ForkAware, on_fork
 MOST = 4096
 
 
-class MadeFolders(ForkAware):
+class EmptyDirectories(ForkAware):
     """Folders that exist for this process alone, until they are removed or `MOST` newer ones displace them."""
 
     def __init__(self) -> None:
@@ -77,12 +77,12 @@ def parents(key: str) -> Iterator[str]:
         yield (key := key.rpartition("/")[0])
 
 
-_by_endpoint: weakref.WeakValueDictionary[str | None, MadeFolders] = weakref.WeakValueDictionary()
+_by_endpoint: weakref.WeakValueDictionary[str | None, EmptyDirectories] = weakref.WeakValueDictionary()
 _lock = threading.RLock()
 on_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def at(endpoint_url: str | None) -> MadeFolders:
+def at(endpoint_url: str | None) -> EmptyDirectories:
     """Filesystems share them, since a library may make one for each call, with other options."""
     with _lock:
-        return _by_endpoint.setdefault(endpoint_url, MadeFolders())
+        return _by_endpoint.setdefault(endpoint_url, EmptyDirectories())
