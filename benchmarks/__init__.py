@@ -1,1 +1,1 @@
-"""stitchfs beside its peers. docs/performance.md gives the method; `python -m benchmarks --help` the options."""
+"""stitchfs beside its peers. docs/internals/benchmarks.md gives the method."""

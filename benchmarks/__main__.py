@@ -47,7 +47,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=3, metavar="N", help="runs of each timed trial (default: 3)")
     parser.add_argument("--scale", type=float, default=1.0, metavar="X", help="multiply every size and count")
     parser.add_argument("--bucket", metavar="gs://BUCKET/PREFIX", help="run in a new prefix there, then remove it")
-    parser.add_argument("--write", action="store_true", help="put the results into docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the results into docs/internals/benchmarks.md")
     args = parser.parse_args()
 
     def check(kind: str, given: Sequence[str] | None, known: Sequence[str]) -> None:

@@ -184,7 +184,9 @@ def main() -> None:
     parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS))
     parser.add_argument("--writers", nargs="+", type=int, default=[1, 8, 64, 500], metavar="N")
     parser.add_argument("--seconds", type=float, default=15, metavar="S", help="of steady appending (default: 15)")
-    parser.add_argument("--write", action="store_true", help="put the table and the chart into docs/performance.md")
+    parser.add_argument(
+        "--write", action="store_true", help="put the table and the chart into docs/internals/benchmarks.md"
+    )
     args = parser.parse_args()
     if min(args.writers) < 1 or not args.seconds > 0:
         parser.error("--writers and --seconds must be above zero")

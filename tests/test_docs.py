@@ -9,7 +9,8 @@ from tests.support import python
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
-    str(page.relative_to(ROOT)): page.read_text() for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    page.relative_to(ROOT).as_posix(): page.read_text()
+    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
 EXAMPLES = {name: re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL) for name, text in PAGES.items()}
 
@@ -36,6 +37,6 @@ def test_the_links_lead_somewhere(page):
 
 def test_every_guarantee_cites_tests_that_exist():
     sources = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
-    cited = re.findall(r"`((?:test_|Test)\w+)`", PAGES["docs/guarantees.md"])
+    cited = re.findall(r"`((?:test_|Test)\w+)`", PAGES["docs/internals/tests.md"])
     assert cited
     assert [name for name in cited if not re.search(rf"(def|class) {name}\b", sources)] == []

@@ -1,4 +1,4 @@
-"""The generated parts of docs/performance.md."""
+"""The generated parts of docs/internals/benchmarks.md."""
 
 import os
 import platform
@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks.content import GiB
 from benchmarks.report.record import Record
 
-PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
-CHART = PAGE.with_suffix(".svg")
+PAGE = Path(__file__).parents[2] / "docs" / "internals" / "benchmarks.md"
+CHART = PAGE.with_name("performance.svg")
 
 
 def machine() -> str:

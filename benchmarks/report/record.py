@@ -1,4 +1,4 @@
-"""The samples behind docs/performance.md, kept so that a run of some rows or clients can update a whole table."""
+"""The samples behind the published tables, kept so that a run of some rows or clients can update a whole table."""
 
 from __future__ import annotations
 

@@ -113,7 +113,7 @@ class OpeningMethods(Base):
 
         To read: `generation`, `raw` (stored bytes, even if gzip-encoded) and `follow` (tail an object that
         grows), with `cursor` to go on from an earlier file's. To write: `flush_interval`, `append_mode`,
-        `content_type`, `metadata`, `if_generation_match` and more; see `docs/files.md`.
+        `content_type`, `metadata`, `if_generation_match` and more; see `docs/writing.md`.
         """
         kind, updating, binary = _parse_mode(mode)
         text = {name: kwargs.pop(name) for name in _TEXT_OPTIONS if name in kwargs}

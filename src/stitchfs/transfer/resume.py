@@ -1,6 +1,6 @@
 """Resume files, by which a large transfer that was interrupted goes on from the bytes already moved.
 
-This is a stored format, described in docs/cli.md. A file holds JSON lines: a header, then the journal's records.
+This is a stored format (docs/internals/formats.md). A file holds JSON lines: a header, then the journal's records.
 """
 
 from __future__ import annotations

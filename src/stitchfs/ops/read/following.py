@@ -66,7 +66,7 @@ class FollowingReader(StoredReader):
 class Cursor(NamedTuple):
     """A position in a log, and the size and CRC32C that the log had then. Its text is a stored format:
 
-    `v1.NAME.GENERATION.SIZE.CRC.POSITION.CHECK`, as `docs/files.md` describes.
+    `v1.NAME.GENERATION.SIZE.CRC.POSITION.CHECK`, as `docs/internals/formats.md` describes.
     """
 
     generation: int  # 0 if it is not known, as for an empty object

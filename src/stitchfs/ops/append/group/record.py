@@ -1,7 +1,8 @@
 """An object's queue, and the record of which of its tails are merged. Both are stored formats. No I/O.
 
 A tail is the temporary object `<temp_prefix>.stitchfs-tmp/<QUEUE><ID>`. The record is the target's custom metadata key
-`stitchfs-queue`: `ORIGIN:NAME:PREFIX`, and then for each commit a space and `TIME:ID,ID,...`. docs/files.md has both.
+`stitchfs-queue`: `ORIGIN:NAME:PREFIX`, and then for each commit a space and `TIME:ID,ID,...`.
+docs/internals/formats.md has both.
 """
 
 from __future__ import annotations

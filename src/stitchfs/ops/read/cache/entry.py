@@ -1,4 +1,4 @@
-"""The files of one generation in `cache_dir`. Their layout is a stored format, which `docs/cache.md` describes.
+"""The files of one generation in `cache_dir`. Their layout is a stored format: see docs/internals/formats.md.
 
 Nothing here relies on a lock for the right bytes. A block of a partial file is checked against its index at each read.
 A file gets its final name only once it is verified and on the disk, and is never written again.
