@@ -17,6 +17,7 @@ from stitchfs.gcs.client import signing_in
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.namespace import tree
 from stitchfs.ops.namespace.tree import Directory
+from stitchfs.ops.write import patching
 from stitchfs.options import checks, unknown
 from stitchfs.options.writing import custom_metadata, fixed_fields
 from stitchfs.paths import PathLike
@@ -70,11 +71,7 @@ class AttributeMethods(Base):
         if custom or metadata:
             fields["metadata"] = custom_metadata(custom_metadata(metadata or {}) | custom)
         generation = None if if_generation_match is None else checks.integer("if_generation_match", if_generation_match)
-        try:
-            patching = self._store.bucket(parsed).patch(parsed, fields, {"ifGenerationMatch": generation})
-            return dict(as_info(await patching).get("metadata", {}))
-        finally:
-            self._store.stats.forget(parsed)
+        return dict(as_info(await patching.change(self._store, parsed, fields, generation)).get("metadata", {}))
 
     def url(self, path: PathLike, generation: Any = None) -> str:
         """Where the object's bytes are, for whoever is allowed to read them."""

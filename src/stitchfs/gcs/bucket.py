@@ -76,6 +76,15 @@ class Deletion:
         return bool(self.path.generation or self.if_generation or self.private_name)
 
 
+@dataclass(frozen=True, slots=True)
+class Patch:
+    """New values for some fields of `base`, on the condition that nothing about it has changed since it was seen."""
+
+    base: ObjectInfo
+    fields: Json
+    attempts: Attempts = field(default_factory=Attempts)
+
+
 class NameIsBusy(ConflictError):
     """For a `Destination` with `busy_is_conflict`. Unlike other conflicts, it does not show that the object changed."""
 
@@ -205,7 +214,11 @@ class Bucket(ABC):
         """Before a generation that was read is destroyed: stop it growing, or raise `ConflictError` if it has."""
 
     @abstractmethod
-    async def patch(self, path: ObjectPath, fields: Json, conditions: Json | None = None) -> ObjectInfo: ...
+    async def patch(self, path: ObjectPath, fields: Json) -> ObjectInfo: ...
+
+    @abstractmethod
+    async def patch_all(self, patches: Sequence[Patch]) -> list[OSError | None]:
+        """The last reply to each of up to `MAX_BATCH_SIZE`, in order. They may be in any bucket."""
 
     @abstractmethod
     async def delete(self, deletions: Sequence[Deletion]) -> list[OSError | None]:

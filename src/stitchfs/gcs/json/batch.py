@@ -1,13 +1,14 @@
-"""Up to a hundred deletes in one request."""
+"""Up to a hundred deletes or patches in one request."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
 
 from stitchfs.errors import UnknownOutcomeError, failure
-from stitchfs.gcs.bucket import Deletion
+from stitchfs.gcs.bucket import Deletion, Patch
 from stitchfs.gcs.json.api import Api, Call, object_route, once
-from stitchfs.gcs.resources import Attempts, Json
+from stitchfs.gcs.resources import Attempts
 from stitchfs.http.messages import Headers, Response, Transient
 from stitchfs.http.payload import Payload
 
@@ -16,33 +17,40 @@ _BOUNDARY = re.compile(r'boundary="?([^";]+)')
 _PART = re.compile(rb"^HTTP/1\.[01] (\d{3}).*?(?:\r?\n\r?\n(.*))?\Z", re.MULTILINE | re.DOTALL)
 
 
-class DeleteCalls(Api):
+class BatchCalls(Api):
     async def delete(self, deletions: Sequence[Deletion]) -> list[OSError | None]:
         await self.wait_for_appends(*(deletion.path for deletion in deletions))
-        if len(deletions) == 1:
-            return [await self._delete_one(deletions[0])]
+        return await self._send_together([_delete(deletion) for deletion in deletions])
+
+    async def patch_all(self, patches: Sequence[Patch]) -> list[OSError | None]:
+        await self.wait_for_appends(*(patch.base.path for patch in patches))
+        return await self._send_together([_patch(patch) for patch in patches])
+
+    async def _send_together(self, calls: Sequence[Call]) -> list[OSError | None]:
+        if len(calls) == 1:
+            return [await self._send_alone(calls[0])]
 
         if self.client.requester_pays:  # each call in the batch names the project
             await self.client.prepare()
-        errors: list[OSError | None] = [None] * len(deletions)
-        pending = dict(enumerate(deletions))
-        retries = self.client.retries(deletions[0].path)
+        errors: list[OSError | None] = [None] * len(calls)
+        pending = dict(enumerate(calls))
+        retries = self.client.retries(calls[0].subject)
         while pending:
             whole, fault = Attempts(), None
             try:
                 response = await self.attempt(self._batch(list(pending.values()), whole), retries)
                 if response.status in _NO_BATCHES:
-                    for index, deletion in pending.items():
-                        errors[index] = await self._delete_one(deletion)
+                    for index, call in pending.items():
+                        errors[index] = await self._send_alone(call)
                     break
                 if len(replies := _replies(response)) != len(pending):
                     whole.record_unclear()
                     raise Transient(f"a batch of {len(pending)} calls got {len(replies)} replies")
-                for index, reply in zip(list(pending), replies, strict=True):
-                    refusal = self.refusal(reply, pending[index].path) if reply.status >= 300 else None
+                for (index, call), reply in zip(list(pending.items()), replies, strict=True):
+                    refusal = self.refusal(reply, call.subject) if reply.status >= 300 else None
                     if isinstance(refusal, Transient):
                         fault = refusal
-                        pending[index].attempts.record(reply.status)
+                        _attempts(call).record(reply.status)
                     # A token can expire in the middle of a batch. The rest, sent by themselves, have it replaced.
                     elif reply.status != 401 or _all_rejected(response):
                         errors[index] = refusal if isinstance(refusal, OSError) else None
@@ -51,42 +59,61 @@ class DeleteCalls(Api):
                         retries.progressed()
             except Transient as transient:
                 fault = transient
-            for index, deletion in list(pending.items()):
+            for index, call in list(pending.items()):
                 if whole.maybe_committed:
-                    deletion.attempts.record_unclear()
-                if deletion.attempts.maybe_committed and not deletion.repeatable:
-                    errors[index] = failure(UnknownOutcomeError, pending.pop(index).path, str(fault))
+                    _attempts(call).record_unclear()
+                if _attempts(call).maybe_committed and not call.repeatable:
+                    errors[index] = failure(UnknownOutcomeError, pending.pop(index).subject, str(fault))
             if fault and pending:
                 await retries.wait(fault)
         return errors
 
-    async def _delete_one(self, deletion: Deletion) -> OSError | None:
-        path = deletion.path
-        call = Call("delete", "DELETE", object_route(path), path, _conditions(deletion), headers=once())
-        call.attempts, call.repeatable = deletion.attempts, deletion.repeatable
+    async def _send_alone(self, call: Call) -> OSError | None:
+        call.headers = once()
         try:
             await self.send(call)
         except OSError as error:
             return error
         return None
 
-    def _batch(self, deletions: Sequence[Deletion], attempts: Attempts) -> Call:
+    def _batch(self, calls: Sequence[Call], attempts: Attempts) -> Call:
         boundary = os.urandom(16).hex()
         parts = []
-        for number, deletion in enumerate(deletions):
+        for number, call in enumerate(calls):
+            text = json.dumps(call.body) if call.body else ""  # in ASCII, and on one line
+            about = f"Content-Type: application/json\r\nContent-Length: {len(text)}\r\n" if text else ""
             parts.append(
                 f"--{boundary}\r\nContent-Type: application/http\r\nContent-ID: <stitchfs+{number}>\r\n\r\n"
-                f"DELETE {self.target(object_route(deletion.path), _conditions(deletion))} HTTP/1.1\r\n\r\n\r\n"
+                f"{call.method} {self.target(call.route, call.query)} HTTP/1.1\r\n{about}\r\n{text}\r\n"
             )
         body = Payload([f"{''.join(parts)}--{boundary}--\r\n".encode()])
         headers = [f"Content-Type: multipart/mixed; boundary={boundary}"]
-        call = Call("batch", "POST", "/batch/storage/v1", deletions[0].path, {}, body, headers, _NO_BATCHES, attempts)
-        call.rejected_inside = _all_rejected
-        return call
+        batch = Call("batch", "POST", "/batch/storage/v1", calls[0].subject, {}, body, headers, _NO_BATCHES, attempts)
+        batch.rejected_inside = _all_rejected
+        return batch
 
 
-def _conditions(deletion: Deletion) -> Json:
-    return {"generation": deletion.path.generation, "ifGenerationMatch": deletion.if_generation}
+def _delete(deletion: Deletion) -> Call:
+    path = deletion.path
+    query = {"generation": path.generation, "ifGenerationMatch": deletion.if_generation}
+    call = Call("delete", "DELETE", object_route(path), path, query, attempts=deletion.attempts)
+    call.repeatable = deletion.repeatable
+    return call
+
+
+def _patch(patch: Patch) -> Call:
+    base, path = patch.base, patch.base.path
+    query = {
+        "generation" if base.deleted else "ifGenerationMatch": base.generation,
+        "ifMetagenerationMatch": base.metageneration,
+        "fields": "generation",  # nobody reads the reply
+    }
+    return Call("patch", "PATCH", object_route(path), path, query, patch.fields, attempts=patch.attempts)
+
+
+def _attempts(call: Call) -> Attempts:
+    assert call.attempts
+    return call.attempts
 
 
 def _all_rejected(response: Response) -> bool:

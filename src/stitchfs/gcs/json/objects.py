@@ -34,9 +34,9 @@ class ObjectCalls(KeyedCalls):
         items = [ObjectInfo(self.name, item) for item in page.get("items") or ()]
         return Page(items, page.get("prefixes") or [], page.get("nextPageToken") or None, date)
 
-    async def patch(self, path: ObjectPath, fields: Json, conditions: Json | None = None) -> ObjectInfo:
+    async def patch(self, path: ObjectPath, fields: Json) -> ObjectInfo:
         await self.wait_for_appends(path)
-        query = {"generation": path.generation, **(conditions or {})}
+        query = {"generation": path.generation}
         return await self._object(Call("patch", "PATCH", object_route(path), path, query, fields, once()))
 
     async def compose(
