@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import cast
 
 from stitchfs import text
+from stitchfs.runtime.futures import check_cancelled
 
 _QUOTED = re.compile(r'"(?:[^"]|"")+"')
 # A name can have each of these, so none is removed. But if the name fails, it is the likely cause.
@@ -41,6 +42,7 @@ class NameList:
             if fault := next((fault for sign, fault in _SUSPECT.items() if re.search(sign, name)), None):
                 self._suspect[_key(name)] = f"line {number} of standard input {fault}, and is taken as it is: {name!r}"
             yield name
+            check_cancelled()  # the next line may never come
 
     def suspicion(self, name: str | None) -> str | None:
         """What may be wrong with the line that had this name."""

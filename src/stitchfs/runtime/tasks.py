@@ -222,6 +222,7 @@ def let_others_run() -> Generator[Future[None], None, None]:
     if not _scheduler.get()._ready.empty():
         (now := Future[None]()).finish()
         yield now
+        check_cancelled()
 
 
 class TaskGroup:

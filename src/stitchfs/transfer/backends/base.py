@@ -32,7 +32,7 @@ class Backend(ABC):
         return name
 
     def canonical(self, name: str) -> str:
-        """The spelling that all names of one thing share."""
+        """The same text for every name of one file or folder."""
         return name
 
     def name_error(self, name: str) -> str | None:
@@ -161,8 +161,11 @@ class Location(NamedTuple):
 
 
 async def read_file(read: Callable[[int], bytes], progress: Progress | None) -> Items[bytes]:
+    """A pipe may block for ever, and Ctrl-C may end its writer too. So we check before each read, and at the end."""
+    check_cancelled()
     while data := read(CHUNK_SIZE):
-        check_cancelled()
         yield data
         if progress:
             progress.relative_update(len(data))
+        check_cancelled()
+    check_cancelled()

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterable
 
 from stitchfs.ops.progress import Progress
 from stitchfs.runtime.attributes import Attributes
+from stitchfs.runtime.futures import check_cancelled
 from stitchfs.runtime.iterators import Items
 from stitchfs.transfer.backends.base import Backend, Location, read_file
 from stitchfs.transfer.backends.items import Item
@@ -30,6 +31,7 @@ class Standard(Backend):
 
     async def write(self, name: str, chunks: AsyncIterable[bytes], job: Job, attributes: Attributes) -> None:
         async for data in chunks:
+            check_cancelled()  # the write may block
             sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
