@@ -10,7 +10,7 @@ from stitchfs.options.writing import MAX_METADATA_BYTES, metadata_size
 from stitchfs.paths import SMALLEST_GENERATION, ObjectPath
 from stitchfs.runtime.attributes import Attributes
 from stitchfs.runtime.tasks import block_on
-from stitchfs.transfer import mistyped, preserving
+from stitchfs.transfer import preserving
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.job import Job
 
@@ -36,10 +36,10 @@ def check_together(get: Callable[[str], Any], sources: list[str], destination: s
 
 def check_name(cloud: Cloud, path: ObjectPath, text: str, sources: Iterable[str]) -> None:
     """Refuse, or warn of, a new destination with a part such as `..`, which only a disk would resolve."""
-    slip, habit = mistyped.slip_ending(path.key, sources), mistyped.disk_habit_in(path.key)
-    if (slip or habit) and not _is_in_use(cloud, path):
-        complaint = f"{text!r} has {slip or habit}, which a bucket keeps as part of the name"
-        refuse(slip, f"{complaint}. Leave it out, or if you mean it, create the name with cp -T")
+    ending, part = _mistyped_ending(path.key, sources), _unresolved_part(path.key)
+    if (ending or part) and not _is_in_use(cloud, path):
+        complaint = f"{text!r} has {ending or part}, which a bucket keeps as part of the name"
+        refuse(ending, f"{complaint}. Leave it out, or if you mean it, create the name with cp -T")
         output.say(f"warning: {complaint}")
 
 
@@ -58,6 +58,22 @@ def check_room(job: Job, *, from_disk: bool) -> None:
             f"custom metadata holds at most {MAX_METADATA_BYTES:,} bytes, and --metadata has {size:,} "
             f"with the keys that this command adds ({', '.join(own)})"
         )
+
+
+def _unresolved_part(key: str) -> str | None:
+    """A part that a disk would drop. It gets only a warning, as scripts that join paths rely on such names."""
+    parts = key.removesuffix("/").split("/") if key else []
+    if dots := next((part for part in parts if part in (".", "..")), None):
+        return f"a {dots!r} part"
+    return "a doubled slash" if "" in parts else None
+
+
+def _mistyped_ending(key: str, sources: Iterable[str]) -> str | None:
+    """An ending that is legal but that nobody means, unless it comes from the name of a source."""
+    if (last := key.removesuffix("/").rpartition("/")[2]) in (".", ".."):
+        return f"{last!r} as its last part"
+    stray = key[-1:].isspace() or key.endswith(("\\", "\ufeff")) or (key.endswith('"') and key.count('"') == 1)
+    return f"{key[-1]!r} at its end" if stray and not any(name.endswith(key[-1]) for name in sources) else None
 
 
 def _is_in_use(cloud: Cloud, path: ObjectPath) -> bool:

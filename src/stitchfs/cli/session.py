@@ -17,11 +17,10 @@ from stitchfs.ops.store import Store
 from stitchfs.options import Options, bandwidth, table, unknown
 from stitchfs.runtime import system
 from stitchfs.settings import with_configured
-from stitchfs.transfer import mistyped
 from stitchfs.transfer.backends import foreign
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
-from stitchfs.transfer.backends.local import LOCAL
+from stitchfs.transfer.backends.local import LOCAL, check_local
 
 _URL = re.compile(r"(?:[a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
@@ -67,7 +66,7 @@ class Session:
         name = text.removeprefix("file://").removeprefix("local://")
         if _URL.match(name):
             return foreign.locate(name)
-        mistyped.check_local(name, is_source=is_source)
+        check_local(name, is_source=is_source)
         name = system.with_slashes(name)
         # The shell leaves `~` in quotes, and in a list of names.
         if name.startswith("~/") or (name.startswith("~") and not os.path.lexists(name.partition("/")[0])):

@@ -16,13 +16,13 @@ from stitchfs.options import WriteOptions
 from stitchfs.paths import has_scheme
 from stitchfs.runtime import system
 from stitchfs.runtime.tasks import Work, block_on
-from stitchfs.transfer import compression, resume
+from stitchfs.transfer import resume
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.backends.streams import STDIN, STDOUT
 from stitchfs.transfer.filters import Filter
-from stitchfs.transfer.job import Job, Links
+from stitchfs.transfer.job import Job, Links, gzip_suffixes
 from stitchfs.transfer.plan.gcloud_rules import Plan
 from stitchfs.transfer.plan.steps import Result, Step, failed
 from stitchfs.transfer.run.links import LinkOrder
@@ -101,7 +101,7 @@ class Transfer:
             append=bool(get("append")),
             keep_existing=bool(get("no_clobber")),
             preserve_posix=bool(get("preserve_posix")),
-            gzip=compression.suffixes(get("gzip_local_all") or get("gzip_local"), write),
+            gzip=gzip_suffixes(get("gzip_local_all") or get("gzip_local"), write),
             dry_run=bool(get("dry_run")),
             streamed_sources=bool(get("from_stdin")),
             journals=resume.Journals(resume.default_folder()) if local_state else None,

@@ -28,9 +28,9 @@ from stitchfs.options.keys import CustomerKey
 from stitchfs.options.values import TOKEN_METHODS
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.tasks import block_on
-from stitchfs.transfer import mistyped
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
+from stitchfs.transfer.backends.local import check_local
 
 # gcsfs's positional arguments, in its order.
 _POSITIONAL = (
@@ -234,7 +234,7 @@ def in_bucket(store: Store, *names: PathLike) -> list[Location]:
 
 def local_path(path: PathLike, *, is_source: bool = False) -> str:
     name = stringify_path(path).removeprefix("file://").removeprefix("local://")
-    mistyped.check_local(name, is_source=is_source)
+    check_local(name, is_source=is_source)
     return str(make_path_posix(name))
 
 

@@ -26,12 +26,11 @@ from stitchfs.ops.progress import CallbackGuard, Progress
 from stitchfs.options import checks
 from stitchfs.runtime.iterators import Items
 from stitchfs.runtime.threads import using_disk
-from stitchfs.transfer import compression
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.items import as_folder
 from stitchfs.transfer.backends.local import LOCAL
-from stitchfs.transfer.job import Job, Links
+from stitchfs.transfer.job import Job, Links, gzip_suffixes
 from stitchfs.transfer.plan import fsspec_rules
 from stitchfs.transfer.plan.steps import NOT_A_FILE, Copy, Result, Status, Step, failed
 from stitchfs.transfer.run.runner import Watcher, run, with_manifest
@@ -143,7 +142,7 @@ class BulkMethods(Base):
             move=move,
             keep_newer=bool(given.get("skip_newer")),
             preserve_posix=bool(given.get("preserve_posix")),
-            gzip=compression.suffixes(gzip, write),
+            gzip=gzip_suffixes(gzip, write),
             cluster_run="" if client is None else os.urandom(4).hex(),
         )
         sources = [locate_source(each) for each in as_list(source)]

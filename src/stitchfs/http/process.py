@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import _thread
 import ctypes
 import sys
 import threading
 from collections.abc import Callable
 from functools import partial
-from types import BuiltinFunctionType
 from typing import Any
 
 from stitchfs.http.engine import Engine
@@ -17,7 +15,7 @@ from stitchfs.runtime import tasks
 from stitchfs.runtime.exiting import after_exit_hooks
 from stitchfs.runtime.forking import on_fork
 from stitchfs.runtime.futures import Future
-from stitchfs.runtime.threads import start_thread
+from stitchfs.runtime.threads import start_thread, threads_are_green
 
 _LONGEST_PAUSE = 5.0  # a finaliser inside the engine may be waiting for the thread that would pause it
 _TURN_SECONDS = 0.01
@@ -53,7 +51,7 @@ class EngineThread:
             tasks.before_blocking.pop(me, None)
 
     def _step_until_retired(self) -> None:
-        self.engine.green = not isinstance(_thread.start_new_thread, BuiltinFunctionType)  # gevent replaces it
+        self.engine.green = threads_are_green()
         try:
             while not self.engine.retired:
                 self.engine.step()

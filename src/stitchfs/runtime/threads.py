@@ -189,10 +189,6 @@ def finish_in_background(work: Callable[[], Work[None]], seconds: float | None) 
     return done.result()
 
 
-def on_background_thread() -> bool:
-    return _background.is_current
-
-
 def call_later(seconds: float, call: Callable[[], object]) -> None:
     """From the background thread, and on it. The call comes after the coroutines that are ready to run."""
     heapq.heappush(_background.timers, (time.monotonic() + max(seconds, 0), next(_serial), call))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -52,3 +52,21 @@ class Job:
 
     def compresses(self, name: str) -> bool:
         return bool(self.gzip) and name.lower().endswith(self.gzip)
+
+
+def gzip_suffixes(given: object, write: WriteOptions) -> tuple[str, ...]:
+    """How the names of the files to compress end: from true for all, or extensions in a list or between commas."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        chosen = _extensions(given.split(",")) if isinstance(given, str) else ("",) * bool(given)
+    else:
+        chosen = _extensions(listed) if (listed := list(given)) else ()
+    if chosen and "contentEncoding" in write.fields:
+        raise ValueError("A file that is compressed on its way gets the encoding gzip; leave the content encoding out")
+    return chosen
+
+
+def _extensions(words: list[str]) -> tuple[str, ...]:
+    names = [name for word in words if (name := str(word).strip().lstrip("*.").lower())]
+    if not names or any(set(name) & set("/\\*?; ") for name in names):
+        raise ValueError(f"The extensions to compress go between commas, as in html,css; got {','.join(words)!r}")
+    return tuple(f".{name}" for name in names)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from stitchfs.gcs.bucket import Page
 from stitchfs.gcs.resources import Json, ObjectInfo
@@ -183,7 +182,7 @@ def _split_points(names: Sequence[str], prefix: str, end: str | None) -> list[st
     seen there: after `f00000`..`f00999`, the points are `f01`..`f09` and then `f1`..`f9`.
     """
     last = names[-1]
-    changing = len(os.path.commonprefix([names[0], last]))  # noqa: RUF071 - by character is meant
+    changing = sum(1 for _ in takewhile(bool, map(str.__eq__, names[0], last)))  # where they first differ
     digits = set("0123456789")
     seen = {char for name in names[::8] for char in name[changing : changing + 2] if char.isalnum()}
     points: list[str] = []

@@ -198,9 +198,11 @@ async def find(
                 yield found
         if not path.key:
             yield Directory(path)
-        entries = chain(head, under if head else None)
+        entries = under if head else chain([])
         if has_folders and await has_folders:
-            entries = with_empty_folders(store, directory, entries, maxdepth)
+            entries = with_empty_folders(store, directory, chain(head, entries), maxdepth)
+        elif head:
+            yield head[0]
         async for entry in entries:
             yield entry
     finally:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import stat
 import unicodedata
 from collections.abc import AsyncIterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from stitchfs.errors import ObjectChangedError, failure
 from stitchfs.ops import local_files
 from stitchfs.ops.local_files import RenameOptions
 from stitchfs.ops.progress import Progress
+from stitchfs.paths import PROTOCOLS
 from stitchfs.runtime import system
 from stitchfs.runtime.attributes import Attributes
 from stitchfs.runtime.iterators import Items
@@ -23,6 +25,10 @@ from stitchfs.transfer.backends.items import Item, as_folder
 from stitchfs.transfer.job import Job
 
 _SORTED_AT_ONCE = 10_000  # a folder with more entries is not held in memory, unless order matters
+_STRAY = r"[^\w/.]*"  # spaces, quotes, brackets, a byte order mark
+_OURS = f"(?:{'|'.join(PROTOCOLS)})"
+_URL = re.compile(rf"{_STRAY}(?:{_OURS}\s*[:;\uff1a]\s*[/\\]|[a-z][a-z0-9+.-]+://)", re.IGNORECASE)
+_PERHAPS_URL = re.compile(rf"{_STRAY}{_OURS}(?::|//)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Local(Backend):
         return "A local name cannot hold a null character" if "\0" in name else None
 
     async def look(self, name: str) -> Item:
-        """A link or a pipe that is named outright is read."""
+        """A link or a pipe that the user names is read as a file."""
         found = os.stat(name)
         if stat.S_ISDIR(found.st_mode):
             return Item(as_folder(name))
@@ -87,7 +93,7 @@ class Local(Backend):
         return [os.stat(name.rsplit("/", up)[0] + "/").st_mode & 0o777 | 0o700 for up in range(1, levels + 1)]
 
     def _missing_folders(self, name: str, named: int) -> list[str]:
-        """From the outermost. Raises if what is already there is in the way, or would lead the file elsewhere."""
+        """From the outermost. Raises if a file is in the way, or a link leads out of the destination."""
         root, parts = name[:named], name[named:].split("/")
         if named > len(name):
             root, parts = os.path.dirname(name), []
@@ -133,6 +139,16 @@ class Local(Backend):
 
 
 LOCAL = Local()
+
+
+def check_local(name: str, *, is_source: bool = False) -> None:
+    """Refuse a mistyped URL as a local name, even if the same mistake has made a folder of that name before."""
+    surely = _URL.match(name)
+    if (surely and not is_source) or ((surely or _PERHAPS_URL.match(name)) and not os.path.lexists(name)):
+        raise ValueError(
+            f"{name!r} is not a path or a URL that can be used here. An object is gs://BUCKET/NAME, with no space, "
+            "quote or byte order mark before it; a local name that looks like a URL needs ./ in front"
+        )
 
 
 def rename_options(job: Job, attributes: Attributes) -> RenameOptions:

@@ -57,8 +57,8 @@ class _Sync:
         self._max_delete = max_delete
         self._files_to_delete = 0
         self._source_has_files = False
-        self._keep_newer = keep_newer  # not the job's, as the listing spares us looking each file up
-        # Folders are set aside, since a hierarchical bucket lists its empty ones out of order.
+        self._keep_newer = keep_newer  # unlike the job's, this needs no request for each file
+        # Folders are compared last, since a hierarchical bucket lists its empty ones out of order.
         self._our_folders: dict[str, Item] = {}
         self._their_folders: dict[str, Item] = {}
         self._links: set[str] = set()  # what the source has but does not copy is not deleted either

@@ -58,7 +58,7 @@ class Executor:
         work = partial(_result_of, self._job, step, progress)
         if self._jobs == 1 or step.one_at_a_time:
             return await work()
-        if not self._job.streamed_sources:  # else this thread stands still while the plan waits for a source
+        if not self._job.streamed_sources:  # whose plan blocks this thread while it waits for a source
             if isinstance(step.source_backend, Cloud) and isinstance(step.destination_backend, Cloud):
                 return await work()
             small = step.item.is_folder or (step.item.size is not None and step.item.size <= _LARGEST_SMALL_FILE)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import zlib
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,12 +17,13 @@ from stitchfs.ops.read.download import TooLarge
 from stitchfs.ops.read.growth import PrefixSnapshot
 from stitchfs.ops.read.snapshot import Snapshot
 from stitchfs.ops.store import Store
-from stitchfs.ops.write import temporaries
+from stitchfs.ops.write import destinations, temporaries
 from stitchfs.options import WriteOptions
 from stitchfs.options.keys import CustomerKey, Encryption
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.attributes import Attributes
-from stitchfs.transfer import compression, preserving
+from stitchfs.runtime.iterators import Items
+from stitchfs.transfer import preserving
 from stitchfs.transfer.backends.cloud import Cloud, path_of, with_attributes
 from stitchfs.transfer.backends.items import Item
 from stitchfs.transfer.backends.local import rename_options
@@ -32,7 +34,7 @@ from stitchfs.transfer.resume import WORTH_RESUMING, Record
 
 
 def source_of(job: Job, item: Item) -> ObjectPath:
-    """A copy takes whichever generation is live. What is deleted or dated afterwards must be the one listed."""
+    """A copy takes whichever generation is live. A move, or a copy that keeps times, must take the one listed."""
     return item.info.pinned if item.info and (job.move or job.keeps_attributes) else path_of(item)
 
 
@@ -47,23 +49,20 @@ async def download(job: Job, cloud: Cloud, step: Copy, attributes: Attributes, p
     if journals is None:
         return await without_journal()
     await store.client.prepare()
-
-    def transfer() -> list[str]:
-        return [store.client.url, str(path), os.path.abspath(local)]
-
+    transfer = [store.client.url, str(path), os.path.abspath(local)]
     if item.info and item.info.size > WORTH_RESUMING and not store.caches_blocks:
         snapshot: Snapshot = PrefixSnapshot.of(store, item.info)
     else:
         try:
             await without_journal(limit=WORTH_RESUMING)
-            return await journals.discard(transfer()) if journals.any_left else None
+            return await journals.discard(transfer) if journals.any_left else None
         except TooLarge as large:
             snapshot = large.snapshot
     if (snapshot.gzip and not cloud.raw) or local_files.is_special(local):
         await without_journal()
-        return await journals.discard(transfer())
+        return await journals.discard(transfer)
     source, beside = {"generation": snapshot.path.generation}, local_files.partial_beside(os.path.realpath(local))
-    async with journals.open(transfer(), source, partial=beside) as journal:
+    async with journals.open(transfer, source, partial=beside) as journal:
         if journal is None:
             return await without_journal()
         return await local_files.resume_get_file(
@@ -83,7 +82,7 @@ async def upload(job: Job, cloud: Cloud, step: Copy, attributes: Attributes, pro
         await _abandon(store, path, records)
 
     large = (item.size or 0) > WORTH_RESUMING
-    if large and job.exclusive:  # the precondition decides; this only spares sending it all to be refused
+    if large and job.exclusive:  # only to save sending it; the precondition still decides
         with suppress(PermissionError):
             if await store.bucket(path).stat_if_exists(path):
                 raise failure(FileExistsError, path, "File exists")
@@ -103,11 +102,22 @@ async def upload(job: Job, cloud: Cloud, step: Copy, attributes: Attributes, pro
 
 
 async def upload_compressed(job: Job, step: Copy, attributes: Attributes, progress: Progress) -> None:
-    """As a stream, since the size is not known until the end."""
-    job = replace(job, write=compression.declared(job.write, step.item.name, path_of(step.name)))
+    """As gcloud's `-z`: in gzip, under the file's own name and type. The size is not known until the end."""
+
+    async def compressed() -> Items[bytes]:
+        compressor = zlib.compressobj(wbits=16 + zlib.MAX_WBITS)  # the gzip format
+        async for data in step.source_backend.read(step.item, progress):
+            yield compressor.compress(data)
+        yield compressor.flush()
+
+    # The type is guessed before the encoding is set, so that `a.tar.gz` keeps its own.
+    path = path_of(step.name)
+    fields = destinations.new_fields(path, local_files.typed_like(step.item.name, path, job.write))
+    if "no-transform" not in (control := fields.get("cacheControl", "")).lower():
+        control = f"{control}, no-transform" if control else "no-transform"
+    write = replace(job.write, fields={**fields, "contentEncoding": "gzip", "cacheControl": control})
     progress.set_size(step.item.size)
-    chunks = compression.compressed(step.source_backend.read(step.item, progress))
-    await step.destination_backend.write(step.name, chunks, job, attributes)
+    await step.destination_backend.write(step.name, compressed(), replace(job, write=write), attributes)
 
 
 def _digest(options: WriteOptions, attributes: Attributes, default_key: Encryption) -> str:

@@ -98,6 +98,7 @@ async def run(
             check_cancelled()
             if isinstance(step, Result):
                 record(step)
+                await let_others_run()
             elif isinstance(step, Delete):
                 deletes.add(step)
             elif isinstance(step, Prune):
@@ -112,7 +113,6 @@ async def run(
                     await copy(step)
                 else:
                     yield step
-            await let_others_run()
 
     with closing(_PendingDeletes()) as deletes:
         if on_cluster:
