@@ -81,7 +81,7 @@ def temp_prefix(name: str, value: object) -> str:
 
 
 def folder(name: str, value: Any) -> str:
-    return str(os.path.abspath(os.path.expanduser(value)))
+    return os.path.abspath(os.path.expanduser(os.fsdecode(value)))
 
 
 def http_settings(name: str, value: object) -> object:

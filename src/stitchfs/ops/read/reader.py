@@ -155,6 +155,8 @@ class StoredReader(Reader, ForkAware):
                 self._start_fetches(self._plan(held.end, offset + wanted))
             return held
         least = readahead.SAMPLE if self._note_first_fetch(offset) else readahead.SMALLEST_FETCH
+        if least <= self.snapshot.alignment:  # the cache fetches a whole block anyway, so do not reach into the next
+            least = 1
         spans = self._plan(offset, offset + max(wanted, least))
         if len(spans) == 1 and spans[0][0] == offset:  # with nothing to read ahead, no other thread is needed
             self._account.keep(len(held.data) + spans[0][1] - offset)

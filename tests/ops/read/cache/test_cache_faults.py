@@ -52,6 +52,14 @@ def test_a_complete_file_that_is_damaged(fs, server, cache, tmp_path, read, size
     assert downloaded(server) == 2 * size
 
 
+@pytest.mark.parametrize("read", ["read", "cat", "get"])
+def test_one_read_of_the_whole_object_checks_the_complete_file_again(fs, server, cache, tmp_path, read):
+    fs.open_region("bkt/f").close()
+    damage(*files(cache), "holed")
+    assert READS[read](fs, "bkt/f", tmp_path) == DATA
+    assert downloaded(server) == 2 * len(DATA)
+
+
 @posix_only("way to change a file that is open")
 @pytest.mark.parametrize("how", ["deleted", "cut"])
 def test_a_file_that_is_damaged_under_an_open_handle(fs, cache, how):
@@ -60,6 +68,21 @@ def test_a_file_that_is_damaged_under_an_open_handle(fs, cache, how):
         start = file.read(100 * KiB)
         damage(*files(cache), how)
         assert start + b"".join(iter(lambda: file.read(100 * KiB), b"")) == DATA
+
+
+@posix_only("way to change a file that is open")
+@pytest.mark.parametrize("left", [0, MiB])
+def test_a_file_that_is_cut_just_after_its_check_never_passes_for_complete(fs, cache, monkeypatch, left):
+    def cut_and_read(descriptor):
+        monkeypatch.undo()
+        os.ftruncate(descriptor, left)
+        read_meanwhile.append(fs.cat_file("bkt/f", -5))
+
+    read_meanwhile = []
+    monkeypatch.setattr(os, "fsync", cut_and_read)
+    region = fs.open_region("bkt/f")
+    assert read_meanwhile == [DATA[-5:]]
+    assert region.data.tobytes() == fs.open("bkt/f").read() == DATA
 
 
 @posix_only("way to delete a file that is open")
@@ -94,7 +117,7 @@ def test_damaged_blocks_never_become_the_complete_file(fs, server, cache):
 def test_a_kill_before_each_system_call_of_a_fill(fs, server, tmp_path, size):
     server.put("bkt/f", noise(size))
     code = """
-        import itertools, os, random, signal, sys, threading, stitchfs
+        import glob, itertools, os, random, signal, sys, threading, stitchfs
         data, home = random.Random(0).randbytes(int(sys.argv[2])), os.path.join("ops", "read", "cache")
 
         def connect(point):
@@ -114,6 +137,8 @@ def test_a_kill_before_each_system_call_of_a_fill(fs, server, tmp_path, size):
                 connect(point).open_region("bkt/f")
                 os._exit(0)
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+            # Root could write to a read-only file, but no other user could go on with it.
+            assert all(os.stat(name).st_mode & 0o200 for name in glob.glob(f"{sys.argv[1]}/{point}/*/*.part")), point
             fs = connect(point)
             assert fs.cat_file("bkt/f", -9) == data[-9:], point
             with fs.open_region("bkt/f") as region, open(region.local_path, "rb") as file:

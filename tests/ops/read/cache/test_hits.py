@@ -39,10 +39,11 @@ def test_a_warm_call_makes_one_request(fs, server, tmp_path):
         assert ops(server) == ["stat"], name
 
 
-def test_a_few_bytes_fetch_one_block_and_a_whole_read_the_rest(fs, server, cache):
+@pytest.mark.parametrize("offset", [2 * MiB + 9, 3 * MiB - 8])
+def test_a_few_bytes_fetch_one_block_and_a_whole_read_the_rest(fs, server, cache, offset):
     with fs.open("bkt/f") as file:
-        file.seek(2 * MiB + 9)
-        assert file.read(8) == DATA[2 * MiB + 9 :][:8]
+        file.seek(offset)
+        assert file.read(8) == DATA[offset:][:8]
     assert fs.cat_file("bkt/f", 2 * MiB, 2 * MiB + 8) == DATA[2 * MiB :][:8]
     assert (downloaded(server), fs.metrics["block_cache_misses"], fs.metrics["block_cache_hits"]) == (MiB, 1, 1)
 
@@ -142,3 +143,7 @@ def test_a_new_folder_is_private_and_the_users_own_stays_as_it_is(fs, cache, tmp
     for folder in (cache, shared):
         connect(cache_dir=folder).cat("bkt/f")
     assert [stat.S_IMODE(os.stat(folder).st_mode) for folder in (cache, shared)] == [0o700, 0o775]
+
+
+def test_the_folder_can_be_named_in_bytes(fs, cache):
+    assert connect(cache_dir=bytes(cache)).open_region("bkt/f").local_path.startswith(str(cache))

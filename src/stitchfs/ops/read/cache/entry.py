@@ -52,7 +52,7 @@ class Entry:
     """Any trouble with the disk makes a read a miss. Only `write` and `prepare` raise."""
 
     storing = True  # until there is no room, or the disk fails
-    completes_itself = True
+    completes_itself = True  # in the background, once every block is there. A region calls `complete` instead
 
     _kept: File | None = None
     _touched = False
@@ -85,17 +85,20 @@ class Entry:
         return []
 
     def keep_open(self) -> None:
+        """If the object is complete, hold its file open, and so keep it from eviction."""
         with suppress(OSError):
             if not self._single and system.has_spare_descriptors((file := self._open(self.whole)).fileno()):
                 files.pin(file)
                 self._kept = file
 
     def read_kept(self, start: int, end: int) -> bytes | None:
+        """From the file that `keep_open` opened. `None` if there is none, or it proves to be damaged."""
         file, size = self._kept, min(end, self._size) - start
         if file is None or not 0 < size <= _LONGEST_READ:
             return None
         with suppress(OSError):
-            if len(data := system.read_at(file.fileno(), size, start)) == size:
+            data = system.read_at(file.fileno(), size, start)
+            if len(data) == size and (size < self._size or crc32c.extend(0, data) == self._crc):
                 return data
         self._kept = None
         return None
@@ -137,11 +140,10 @@ class Entry:
                 return
             with self._create() as part:
                 system.write_at(part.fileno(), memoryview(block.data), block.start)
-                if self._single:
-                    files.make_read_only(part)
             if self._single:
                 with suppress(FileNotFoundError):  # another writer of the same bytes was first
                     system.replace(self.whole + PART, self.whole)
+                    files.make_read_only(self.whole)
             else:
                 self._record(block)
         del held
@@ -156,6 +158,7 @@ class Entry:
         with suppress(OSError):
             if os.stat(self.whole).st_size == self._size:  # by our doing or another process's
                 files.remove(self.whole + PART, self.whole + INDEX)
+                files.make_read_only(self.whole)  # last, since nobody could go on with a read-only partial file
 
     def discard(self) -> None:
         self._kept = None
@@ -202,9 +205,18 @@ class Entry:
         return file
 
     def _create(self) -> File:
+        """Open the partial file to write. One that was cut short is replaced, and never extended again.
+
+        Another process may have just verified it, and would give its final name to a file with a hole.
+        """
+        indexed = os.path.exists(self.whole + INDEX)
         part = files.create(self.whole + PART, self._root)
+        if (size := os.fstat(part.fileno()).st_size) != self._size and (size or indexed):
+            part.close()
+            files.remove(self.whole + PART, self.whole + INDEX)
+            part, size = files.create(self.whole + PART, self._root), 0
         files.pin(part)
-        if (size := os.fstat(part.fileno()).st_size) != self._size:
+        if size != self._size:
             system.set_sparse_size(part.fileno(), self._size)
         if not size and self._live:
             files.remove_superseded(self._folder, self._generation, self._size)
@@ -256,6 +268,7 @@ class Entry:
             self._complete_if_full(index)
 
     def _is_full(self, index: File) -> bool:
+        """Whether the index lists every block, and there is a CRC32C to check the whole against."""
         count = -(-self._size // BLOCK_SIZE)
         for first in range(0, count, _RECORDS_AT_ONCE):
             records = system.read_at(index.fileno(), _RECORDS_AT_ONCE * _RECORD.size, first * _RECORD.size)
@@ -287,7 +300,6 @@ class Entry:
             if crc == self._crc:
                 os.fsync(part.fileno())
                 os.link(self.whole + PART, name)
-                files.make_read_only(part)
                 return os.path.samestat(os.fstat(part.fileno()), os.stat(name))
         self.discard()  # some block was damaged on its way here
         return False

@@ -67,8 +67,8 @@ def touch(path: str) -> None:
         os.utime(path)
 
 
-def make_read_only(file: File) -> None:
-    with suppress(OSError):  # it is another user's
+def make_read_only(path: str) -> None:
+    with suppress(OSError), open_file(path) as file:  # it may be another user's
         system.set_mode(file.fileno(), os.fstat(file.fileno()).st_mode & 0o444)
 
 

@@ -55,6 +55,6 @@ def map_file(file: File, path: str | None, start: int, end: int) -> Mapping | No
         _mappings[key] = weakref.ref(memory, partial(_mappings.pop, key))
     if path is None or end - start < status.st_size:
         return Mapping(memoryview(memory)[start:end])
-    if status.st_mode & stat.S_IWUSR:  # as earlier releases left it
-        files.make_read_only(file)
+    if status.st_mode & stat.S_IWUSR:  # as earlier releases leave it, or a kill
+        files.make_read_only(path)
     return Mapping(memoryview(memory), path, status)
