@@ -356,12 +356,11 @@ def test_many_idle_handles_leave_reading_as_it_was(fs, server):
 )
 def test_opening_a_parquet_file_again_reuses_only_the_footer_of_the_same_generation(fs, server, replacement):
     server.put("bkt/t.parquet", data := noise(200 * KiB))
-    with fs.open("bkt/t.parquet") as file:
-        file.info()
+    fs.open("bkt/t.parquet").close()
     if replacement is not None:
         server.put("bkt/t.parquet", data := replacement)
     server.requests.clear()
     with fs.open("bkt/t.parquet") as file:
         assert file.read_at(max(len(data) - 64 * KiB, 0), 64 * KiB) == data[-64 * KiB :]
-        assert replacement is not None or [each.bytes_out for each in server.requests if each.op == "download"] == [1]
+        assert replacement is not None or ops(server) == ["stat"]
         assert file.read() == data

@@ -28,8 +28,6 @@ def test_a_handle_reads_on(fs, server, appender, name):
     server.put(name, LOG)
     with fs.open(name) as file:
         generation, read = file.generation, b""
-        if name.endswith(".zip"):
-            file.info()  # which `open` asks for, but does not wait for
         for size in (10, 2 * MiB, -1):
             if appender == "another client":
                 server.put(name, server.get(name) + b"more")
@@ -134,12 +132,22 @@ def test_the_proof_reads_the_old_bytes_if_they_are_fewer_than_the_added(fs, serv
     assert downloaded(server) < 4 * len(old)
 
 
-def test_an_append_between_the_first_reply_and_its_stat_makes_open_start_again(server):
-    server.put("bkt/log", LOG)
-    server.before("stat", lambda: server.put("bkt/log", LOG + b"more"))
-    with connect().open("bkt/log") as file:
-        server.put("bkt/log", LOG + b"more and more")
+@pytest.mark.parametrize("name", ["bkt/log", "bkt/log.zip"])
+def test_an_append_between_the_first_reply_and_its_stat_makes_open_start_again(server, name):
+    server.put(name, LOG)
+    server.before("stat", lambda: server.put(name, LOG + b"more"))
+    with connect().open(name) as file:
+        server.put(name, LOG + b"more and more")
         assert file.read() == LOG + b"more"
+
+
+def test_a_file_that_is_opened_twice_at_its_end_outlasts_an_append(server):
+    fs = connect()
+    server.put("bkt/t.parquet", LOG)
+    first, second = fs.open("bkt/t.parquet"), fs.open("bkt/t.parquet")
+    assert ops(server) == ["download", "stat", "stat"]
+    server.put("bkt/t.parquet", LOG + b"more")
+    assert first.read() == second.read() == LOG
 
 
 def test_the_stat_of_a_second_large_file_goes_out_with_its_first_request(server):

@@ -30,7 +30,6 @@ _Result = TypeVar("_Result")
 _RESTARTS = 8
 _HEAD = MiB  # adds about a quarter to the time of the smallest request
 _FOOTER = (-64 * 1024, None)
-_LAST_BYTE = (-1, None)
 _READ_FROM_THE_END = (".parquet", ".parq", ".pq", ".orc", ".zip", ".npz")
 
 
@@ -116,18 +115,17 @@ def _head_size(store: Store, path: ObjectPath) -> int:
 
 
 async def _open_at_the_end(store: Store, path: ObjectPath, opening: Opening) -> Reader:
-    """pyarrow opens a file twice running. The second time, it is enough to learn that it is the same generation."""
+    """pyarrow opens a file twice running. The second time, a stat shows that the footer is still the same."""
     last, store.last_footer = store.last_footer, None
-    again = last is not None and last[0].name == path.name
-    await store.bucket(path).read(path, *(_LAST_BYTE if again else _FOOTER), opening.begin)
-    snapshot = opening.snapshot
-    snapshot.ask_for_crc()  # an append would spoil a file of this kind, so that is not worth a wait
-    if snapshot.gzip:
+    if last and last[0].name == path.name:
+        info = await store.bucket(path).stat(path)
+        store.client.keys.require(info)
+        if (info.pinned, info.size, info.gzip) == (last[0], last[2], False):
+            return StoredReader(PrefixSnapshot.of(store, info), Block(info.size - len(last[1]), last[1]))
+    await opening.request(*_FOOTER)
+    if (snapshot := opening.snapshot).gzip:
         return await opening.reader()
-    if last and last[0] == snapshot.path and last[2] == snapshot.size:
-        return StoredReader(snapshot, Block(snapshot.size - len(last[1]), last[1]))
-    held = await opening.held()
-    if held.start and not again:
+    if (held := await opening.held()).start:
         store.last_footer = snapshot.path, held.data[:], snapshot.size
     return StoredReader(snapshot, held)
 
