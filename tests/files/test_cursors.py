@@ -1,5 +1,6 @@
 """A follower's cursor."""
 
+import asyncio
 import gzip
 import io
 
@@ -9,7 +10,7 @@ import pytest
 from stitchfs import ChecksumError, GCSFileSystem, ObjectChangedError
 from stitchfs.testing import Fault
 from tests.release import scenes
-from tests.support import KiB, MiB, noise, python
+from tests.support import KiB, MiB, eventually, noise, python
 
 
 def cursor_after(fs, size=-1, path="bkt/log"):
@@ -156,3 +157,71 @@ def test_through_fsspec_open(fs, server):
     with fsspec.open("gs://bkt/log", follow=True, cursor=cursor) as file:
         assert file.read() == b"two\nthree\n"
     assert len(GCSFileSystem._cache) == instances
+
+
+@pytest.mark.parametrize("mode", ["rb", "r"])
+@pytest.mark.parametrize(
+    "read", [lambda file: file.readline(), lambda file: file.readlines(), lambda file: file.read(9), next]
+)
+def test_a_read_that_fails_consumes_nothing(fs, server, mode, read):
+    server.put("bkt/log", b"one\ntw")
+    with resumed(fs, None, mode) as file:
+        file.readline()
+        cursor = file.cursor
+        server.inject(Fault("status", op="stat", status=403))
+        with pytest.raises(PermissionError):
+            read(file)
+        server.put("bkt/log", b"one\ntwo\n")
+        assert file.cursor == cursor
+        assert file.readline() in ("two\n", b"two\n")
+
+
+@pytest.mark.parametrize("mode", ["rb", "r"])
+def test_readlines_that_fails_gives_its_whole_lines_the_next_time(fs, server, mode):
+    server.put("bkt/log", b"one\ntwo\n")
+    with resumed(fs, None, mode) as file:
+        server.inject(Fault("status", op="stat", status=403))
+        with pytest.raises(PermissionError):
+            file.readlines()
+        assert len(file.readlines()) == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "shift_jis"])
+@pytest.mark.parametrize("read", [lambda file: file.read(), lambda file: file.read(99), "".join])
+def test_a_line_that_ends_in_half_a_character_waits_for_the_rest(fs, server, encoding, read):
+    stored = "one\nto 日".encode(encoding)
+    server.put("bkt/log", stored[:-1])
+    with resumed(fs, None, "r", encoding=encoding) as file:
+        assert (read(file), read(file)) == ("one\n", "")
+        server.put("bkt/log", stored)
+        assert read(resumed(fs, file.cursor, "r", encoding=encoding)) == read(file) == "to 日"
+
+
+def test_bytes_that_are_not_text_are_still_an_error(fs, server):
+    server.put("bkt/log", b"one\xff")
+    with pytest.raises(UnicodeDecodeError):
+        resumed(fs, None, "r", encoding="utf-8").readline()
+
+
+def test_async_iteration_keeps_the_cursor_at_each_line(fs, server):
+    async def main():
+        async with await fs.open_async("bkt/log", follow=True) as file:
+            return [(line, file.cursor, await file.read(1)) async for line in file]
+
+    server.put("bkt/log", b"one\ntwo\nthree\n")
+    seen = [(line, resumed(fs, cursor).read(3), after) for line, cursor, after in asyncio.run(main())]
+    assert seen == [(b"one\n", b"two", b"t"), (b"wo\n", b"thr", b"t"), (b"hree\n", b"", b"")]
+
+
+def test_a_read_that_is_cancelled_as_it_ends_consumes_nothing(fs, server):
+    async def main():
+        async with await fs.open_async("bkt/log", follow=True) as file:
+            reading = asyncio.ensure_future(file.readline())
+            await asyncio.sleep(0)
+            eventually(file.tell)  # which keeps the event loop from seeing that it has ended
+            assert reading.cancel()
+            await asyncio.wait([reading])
+            return await file.readline()
+
+    server.put("bkt/log", b"one\n")
+    assert asyncio.run(main()) == b"one\n"

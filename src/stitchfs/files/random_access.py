@@ -154,7 +154,12 @@ class RandomAccessFile(ObjectFile):
         return b"".join(parts)
 
     def readlines(self, hint: int | None = -1, /) -> list[bytes]:
-        return read_lines(self, hint, self._check_held)
+        start = self._position
+        try:
+            return read_lines(self, hint, self._check_held)
+        except BaseException:
+            self._position = start  # like any other read, one that fails consumes nothing
+            raise
 
     def close(self) -> None:
         if not self.closed:

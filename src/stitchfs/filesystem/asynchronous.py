@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import io
 from collections.abc import AsyncIterator, Callable
 from functools import partial
@@ -106,6 +107,7 @@ class AsyncFile:
         "close", "commit", "discard", "flush", "info", "peek", "read", "read1", "read_at", "readinto", "readline",
         "readlines", "sync", "truncate", "write", "writelines",
     })  # fmt: skip
+    _CONSUMING = frozenset({"read", "read1", "readinto", "readline", "readlines"})
 
     def __init__(self, file: Any) -> None:
         self._file = file
@@ -120,14 +122,21 @@ class AsyncFile:
         def waiting(*args: Any, **kwargs: Any) -> Any:
             if name == "close":
                 self._note_failure()
-            return _on_thread(partial(attribute, *args, **kwargs))
+            work = partial(attribute, *args, **kwargs)
+            return self._consume(work) if name in self._CONSUMING and self._file.readable() else _on_thread(work)
 
         return waiting
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        """It reads many lines at a time, but keeps the position, and so the cursor, after the last that it gave."""
+        file = self._file
         while lines := await self.readlines(io.DEFAULT_BUFFER_SIZE * 8):
+            position = file.tell() - sum(map(len, lines))
             for line in lines:
+                position = file.seek(position + len(line))
                 yield line
+                if file.tell() != position:  # the loop's body has read or sought
+                    break
 
     async def __aenter__(self) -> Self:
         return self
@@ -135,6 +144,16 @@ class AsyncFile:
     async def __aexit__(self, *exception: object) -> None:
         self._note_failure()
         await _on_thread(partial(self._file.__exit__, *exception))
+
+    async def _consume(self, read: Callable[[], _Result]) -> _Result:
+        """A read can be cancelled just as it ends. Its bytes are then left for the next one."""
+        start = self._file.tell()
+        try:
+            return await _on_thread(read)
+        except asyncio.CancelledError:
+            if not self._file.closed:
+                self._file.seek(start)
+            raise
 
     def _note_failure(self) -> None:
         """The thread that will close the file cannot see the caller's stack, and may be cancelled before it runs."""
