@@ -155,10 +155,12 @@ class Engine:
             ready, self._pool.locked_at = 0, time.monotonic()
         elif self.green:
             time.sleep(0 if (ready := multi.wait(0)) or self._calls else _GREEN_SECONDS)
-        # While bodies flow, more has often come already, and there is no need to give up the interpreter lock for it.
-        elif not ((self._flowing or self._pool.was_heavy) and (ready := multi.wait(0))):
-            self._wakers = [multi.wake]
-            ready = self._pool.wait(0 if self._calls else seconds)
+        else:
+            paced = not self._flowing and self._pool.pace(len(self._active))
+            # More has often come meanwhile, and there is no need to give up the interpreter lock again for it.
+            if not ((paced or self._flowing or self._pool.was_heavy) and (ready := multi.wait(0))):
+                self._wakers = [multi.wake]
+                ready = self._pool.wait(0 if self._calls else seconds)
         self._wakers = []
         return ready
 

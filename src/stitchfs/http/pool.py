@@ -18,6 +18,8 @@ from stitchfs.runtime import system
 _LONGEST_WAIT = 3600.0
 _FIRST_WIDTH = 32
 _BRIEF_SECONDS = 0.0003
+_PACE_SECONDS = 5e-6  # for each socket, about three times what it costs to try one
+_SHORTEST_SLEEP = 1e-4
 _LONGEST_LOCKED = 0.0005  # of brief turns in a row
 _BRIEF_REQUESTS = 8  # about as many small ones as take that long
 
@@ -37,7 +39,8 @@ class ConnectionPool:
         self.locked_at = 0.0  # when this thread last took the interpreter lock
         self.contention = 0.0  # the share of recent turns after which it had to wait for a busy thread
         self._idle: dict[bool, list[Transfer]] = {False: [], True: []}  # by whether they write
-        self._added = 0  # since that turn
+        self._turned = 0.0  # when that turn began
+        self._added = 0  # since then
         self._warm = False  # whether the certificates have been parsed
         self._suspect_before = -float("inf")
         self._used, self._speed = 0.0, 1.0
@@ -77,6 +80,13 @@ class ConnectionPool:
         """One connection has died. Whatever killed it, such as a NAT that forgot them, has likely killed the rest."""
         self._suspect_before = now
 
+    def pace(self, active: int) -> bool:
+        """Each turn tries every socket. With many of them, sleep a little, so that one turn takes several replies."""
+        if due := (seconds := self._turned + active * _PACE_SECONDS - time.monotonic()) > _SHORTEST_SLEEP:
+            time.sleep(seconds)
+            self.locked_at = time.monotonic()
+        return due
+
     def wait(self, seconds: float) -> int:
         """How many sockets are ready."""
         assert self.multi is not None
@@ -93,6 +103,7 @@ class ConnectionPool:
         assert self.multi is not None
         brief = self._warm and not self.was_heavy and ready + self._added <= _BRIEF_REQUESTS
         unlock = not brief or now - self.locked_at > _LONGEST_LOCKED
+        self._turned = now
         started, others = time.thread_time(), time.process_time() if unlock else 0
         ended = self.multi.perform(unlock=unlock)
         spent = time.thread_time() - started

@@ -131,7 +131,7 @@ class Transfer:
 
     def keep_staged(self) -> None:
         """Between turns, while some of the body is not staged. It is `starved` if the next turn could run out."""
-        staged, too_little = self.easy.staged(), (self.reads_a_turn - 1) * self._piece
+        staged, too_little = self.easy.staged(), self._capacity - 2 * self._piece
         if not self._sending and staged < self._capacity:
             self._sending, self._paused = True, -1  # libcurl may have forgotten a pause from before it connected
             system.limit_unsent_bytes(self.easy.info(_ACTIVESOCKET))
