@@ -104,7 +104,7 @@ def test_an_upload_that_runs_out_of_staged_bytes_is_sent_again_with_more(fs, ser
 
 
 @posix_only("C streams over memory")
-def test_libcurl_never_calls_python(server):
+def test_libcurl_calls_no_python_for_a_request(server):
     code = """
         import sys, threading
         from stitchfs import GCSFileSystem

@@ -49,7 +49,7 @@ class ConnectionPool:
         multi, idle = self.multi or self._open(), self._idle[writes := request.method != "GET"]
         while idle and idle[-1].settings != request.settings:
             idle.pop().easy.close()
-        transfer = idle.pop() if idle else Transfer(request.settings, writes=writes)
+        transfer = idle.pop() if idle else Transfer(multi, request.settings, writes=writes)
         age = now - self._suspect_before
         try:
             transfer.start(request, fed, fresh, max(int(age), 1) if age <= IDLE_CONNECTION_SECONDS else 0)

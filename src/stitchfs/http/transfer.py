@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
+from typing import ClassVar
 
 import pycurl
 
 from stitchfs.crc32c import Bytes
-from stitchfs.http.libcurl import Easy, Settings, allocate
+from stitchfs.http.libcurl import Easy, Multi, Settings, allocate
 from stitchfs.http.messages import Request, Transient, Unreachable
 from stitchfs.runtime import system
 
@@ -17,7 +18,7 @@ IDLE_CONNECTION_SECONDS = 30
 _SMALLEST_PIECE = 2**14
 _USUAL_PIECE = 2**16  # libcurl's own size for what it sends at a time
 _MOST_RECEIVED_IN_A_TURN = 2**21  # with room to spare. More would only cut the reply, which is then resumed
-_SUPPRESS_CONNECT_HEADERS, _ACTIVESOCKET = 265, 0x50002C  # not every pycurl has names for them
+_SUPPRESS_CONNECT_HEADERS = 265  # pycurl has no name for it
 _PERMANENT = {
     pycurl.E_PEER_FAILED_VERIFICATION,
     pycurl.E_SSL_CACERT_BADFILE,
@@ -57,8 +58,10 @@ class Transfer:
     # A C stream cannot ask libcurl to wait, so an upload is paused between turns of the loop, while it has less
     # staged than the next turn can read. That is two pieces today. If a libcurl reads more, the number is raised.
     reads_a_turn = 2
+    _sockets: ClassVar[dict[int, int]] = {}  # by local port, as they were when last listed
 
-    def __init__(self, settings: Settings, *, writes: bool) -> None:
+    def __init__(self, multi: Multi, settings: Settings, *, writes: bool) -> None:
+        self._multi = multi
         self.writes = writes
         self.settings = settings
         self.easy = easy = Easy()
@@ -118,7 +121,8 @@ class Transfer:
     @property
     def delivered(self) -> int:
         """As `sent`, less the kernel's queue, which drains unseen while a slow upload ends."""
-        return self.sent - system.unsent_bytes(self.easy.info(_ACTIVESOCKET)) if self._body_size else 0
+        sent = self.sent if self._body_size else 0
+        return sent - system.unsent_bytes(self._socket()) if sent > _SMALLEST_PIECE else sent
 
     @property
     def received(self) -> int:
@@ -134,7 +138,7 @@ class Transfer:
         staged, too_little = self.easy.staged(), self._capacity - 2 * self._piece
         if not self._sending and staged < self._capacity:
             self._sending, self._paused = True, -1  # libcurl may have forgotten a pause from before it connected
-            system.limit_unsent_bytes(self.easy.info(_ACTIVESOCKET))
+            system.limit_unsent_bytes(self._socket())
         if staged <= too_little and self.queued:
             staged += self._stage(self._capacity - staged)
         self.starved = staged <= too_little and self.unstaged > 0
@@ -177,6 +181,15 @@ class Transfer:
         if code == pycurl.E_READ_ERROR:
             Transfer.reads_a_turn = max(Transfer.reads_a_turn, 2 * self._capacity // self._piece)
         return Transient(_CAUSES.get(code, message), disconnected=True)
+
+    def _socket(self) -> int:
+        """Before 8.22, libcurl names a request's socket only once it has ended. Its port serves with any version."""
+        port = self.easy.info(pycurl.LOCAL_PORT)
+        if system.local_port(socket := self._sockets.get(port, -1)) != port:
+            self._sockets.clear()
+            self._sockets.update({system.local_port(each): each for each in self._multi.sockets()})
+            socket = self._sockets.get(port, -1)
+        return socket
 
     def _stage(self, room: int) -> int:
         chunks, size = [], 0

@@ -18,6 +18,7 @@ assert sys.platform != "win32"
 
 _LONGEST_WRITE = 2**30  # macOS refuses 2 GiB
 _MOST_UNSENT = 256 * 1024
+_TCP_NOTSENT_LOWAT = {"linux": 25, "darwin": 0x201}  # conda-forge's Python has no name for it
 _libc = ctypes.CDLL(None)
 # For calls that are over at once. Getting the interpreter lock back from a busy thread would take 5 ms.
 _quick = ctypes.PyDLL(None)
@@ -137,6 +138,13 @@ def is_real_folder(entry: os.DirEntry[str]) -> bool:
     return entry.is_dir(follow_symlinks=False)
 
 
+def local_port(descriptor: int) -> int:
+    """0 if it is not a socket."""
+    address = ctypes.create_string_buffer(128)
+    _quick.getsockname(descriptor, address, ctypes.byref(ctypes.c_uint(len(address))))
+    return int.from_bytes(address.raw[2:4])
+
+
 def unsent_bytes(descriptor: int) -> int:
     """What a socket has taken and its peer has not, or 0 where the system does not say."""
     _quick.ioctl(descriptor, termios.TIOCOUTQ, ctypes.byref(count := ctypes.c_int()))
@@ -145,9 +153,9 @@ def unsent_bytes(descriptor: int) -> int:
 
 def limit_unsent_bytes(descriptor: int) -> None:
     """Keep the kernel from queueing megabytes behind a slow link, where they would pass for sent."""
-    if hasattr(socket, "TCP_NOTSENT_LOWAT"):
-        most = ctypes.byref(ctypes.c_int(_MOST_UNSENT))
-        _quick.setsockopt(descriptor, socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, most, ctypes.sizeof(ctypes.c_int))
+    if option := _TCP_NOTSENT_LOWAT.get(sys.platform):
+        most = ctypes.c_int(_MOST_UNSENT)
+        _quick.setsockopt(descriptor, socket.IPPROTO_TCP, option, ctypes.byref(most), ctypes.sizeof(most))
 
 
 def private_memory(size: int) -> mmap.mmap:

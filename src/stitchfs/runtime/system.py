@@ -37,6 +37,7 @@ is_link = _native.is_link
 is_real_folder = _native.is_real_folder
 
 # Sockets
+local_port = _native.local_port
 unsent_bytes = _native.unsent_bytes
 limit_unsent_bytes = _native.limit_unsent_bytes
 

@@ -163,6 +163,10 @@ def is_real_folder(entry: os.DirEntry[str]) -> bool:
     return entry.is_dir(follow_symlinks=False) and not is_link(entry.stat(follow_symlinks=False))
 
 
+def local_port(descriptor: int) -> int:
+    return 0
+
+
 def unsent_bytes(descriptor: int) -> int:
     return 0
 

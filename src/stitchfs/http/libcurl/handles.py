@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import errno
-import sys
 from collections.abc import Sequence
 from ctypes import byref, c_int, c_int64, c_long, c_void_p
 from typing import Any
@@ -21,7 +20,7 @@ _LONGEST_HEAD = 100 * 1024
 _LARGEST_KEPT = 256 * 1024  # a stream that has grown past this is not kept for the next request
 _LONG, _OFFSET, _BLOB = 0, 3, 4  # an option's number, divided by 10,000, gives its type
 _ERRORBUFFER, _HEADERDATA, _PREREQDATA = 10010, 10029, 10313
-_INFO_TYPES = {2: c_long, 5: ctypes.c_ssize_t if sys.platform == "win32" else c_int, 6: c_int64}  # 5 is a socket
+_INFO_TYPES = {2: c_long, 6: c_int64}
 
 # Every handle that has not been closed. Not even the exit may free their memory, and in a forked child closing one
 # would send a TLS goodbye down the parent's socket.
@@ -207,6 +206,13 @@ class Multi:
         # With no reply yet, libcurl may wait here for its thread that is looking up the host.
         (curl.multi_remove_handle if easy.head[0] else curl.multi_remove_handle_unlocked)(self._handle, easy._handle)
         easy._multi = None
+
+    def sockets(self) -> list[int]:
+        """Those that the requests are using, where libcurl can say and the system has a use for them."""
+        polled, count = (curl.Polled * (2 * len(self._easies) + 64))(), ctypes.c_uint()
+        if curl.multi_waitfds is None or curl.multi_waitfds(self._running, polled, len(polled), byref(count)):
+            return []
+        return [each.socket for each in polled[: count.value]]
 
     def wait(self, milliseconds: int) -> int:
         """How many sockets are ready. With no time to wait, it keeps the interpreter lock."""

@@ -22,6 +22,10 @@ class Message(ctypes.Structure):
     _fields_ = (("kind", c_int), ("easy", c_void_p), ("code", c_int))
 
 
+class Polled(ctypes.Structure):
+    _fields_ = (("socket", c_int), ("events", ctypes.c_short * 2))
+
+
 class Blob(ctypes.Structure):
     _fields_ = (("data", c_char_p), ("size", ctypes.c_size_t), ("copy", c_uint))
 
@@ -85,6 +89,7 @@ multi_add_handle = declare(_locked.curl_multi_add_handle, c_int, c_void_p, c_voi
 multi_remove_handle = declare(_locked.curl_multi_remove_handle, c_int, c_void_p, c_void_p)
 multi_remove_handle_unlocked = _unlocking("curl_multi_remove_handle", c_void_p, c_void_p)
 multi_info_read = declare(_locked.curl_multi_info_read, POINTER(Message), c_void_p, c_void_p)
+multi_waitfds = None if sys.platform == "win32" else getattr(_locked, "curl_multi_waitfds", None)  # from 8.8
 multi_wakeup = declare(_locked.curl_multi_wakeup, c_int, c_void_p)
 multi_perform = declare(_locked.curl_multi_perform, c_int, c_void_p, c_void_p)
 multi_perform_unlocked = _unlocking("curl_multi_perform", c_void_p, c_void_p)
