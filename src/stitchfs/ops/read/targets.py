@@ -32,6 +32,11 @@ class BufferTarget:
         return self._buffer[start - self._start : end - self._start]
 
 
+class _Buffer(io.BytesIO):
+    def __del__(self) -> None:
+        """Closing would fail if it is collected together with its views, and from Python 3.13 that is printed."""
+
+
 class MemoryTarget:
     """Fills a `bytes` object in place, so that returning it costs no second copy."""
 
@@ -67,7 +72,7 @@ class MemoryTarget:
 
     def _allocated(self) -> io.BytesIO:
         if self._buffer is None:
-            self._buffer = io.BytesIO(bytes(self._size or 0))
+            self._buffer = _Buffer(bytes(self._size or 0))
             with self._buffer.getbuffer() as view:
                 system.ask_for_huge_pages(view)
         return self._buffer
