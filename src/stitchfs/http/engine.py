@@ -270,7 +270,9 @@ class Engine:
     def _tick(self, now: float) -> None:
         seconds, self._last_tick = min(now - self._last_tick, _LONGEST_TICK), now
         parts: dict[StreamLimit, list[tuple[Exchange, int]]] = {}
-        for exchange in self._active:
+        # Most small requests end before their second tick, and need no watching.
+        watched = [each for each in self._active if each.started < now - seconds]
+        for exchange in watched:
             sent = exchange.count_time(now, seconds)
             if streams := exchange.request.streams:
                 parts.setdefault(streams, []).append((exchange, sent))
@@ -284,7 +286,7 @@ class Engine:
             exchange.idle = exchange.idle + seconds * exchange.request.speed if stuck else 0.0
             if exchange.idle >= exchange.request.stall and not exchange.ended:
                 self._end(exchange, Transient(SILENT, idle=exchange.idle))
-        for exchange in list(self._active):
+        for exchange in watched:
             self._watch(exchange, now)
 
     def _watch(self, exchange: Exchange, now: float) -> None:

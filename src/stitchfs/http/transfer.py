@@ -17,6 +17,7 @@ IDLE_CONNECTION_SECONDS = 30
 
 _SMALLEST_PIECE = 2**14
 _USUAL_PIECE = 2**16  # libcurl's own size for what it sends at a time
+_SMALL_BODY = 2**18  # a larger one gets larger pieces, in a handle that is not kept
 _MOST_RECEIVED_IN_A_TURN = 2**21  # with room to spare. More would only cut the reply, which is then resumed
 _SUPPRESS_CONNECT_HEADERS = 265  # pycurl has no name for it
 _PERMANENT = {
@@ -90,7 +91,7 @@ class Transfer:
     def start(self, request: Request, fed: Iterable[Bytes], fresh: bool, oldest_connection: int) -> None:
         easy, size = self.easy, request.body.size if request.body else 0
         self._body_size = size
-        self._piece = _piece_size(request) if size > _USUAL_PIECE or request.throttle else _USUAL_PIECE
+        self._piece = _piece_size(request) if size > _SMALL_BODY or request.throttle else _USUAL_PIECE
         if (options := (request.method, fresh, oldest_connection, self._piece, request.throttle)) != self._options:
             self._options = options
             easy.set(pycurl.CUSTOMREQUEST, None if request.method == "GET" else request.method)
@@ -167,7 +168,7 @@ class Transfer:
 
     def release(self) -> bool:
         """Make it ready for another request, if it can serve one."""
-        if self._paused or self.unstaged or self._body_size > _USUAL_PIECE:
+        if self._paused or self.unstaged or self._body_size > _SMALL_BODY:
             return False
         self.easy.reset()
         self.lent, self.room, self._buffers = False, 0, []
