@@ -45,7 +45,8 @@ _SETTINGS = (
 
 def staging_size(request: Request) -> int:
     """How much of a body is copied to where libcurl reads it. It must be given that much before it starts."""
-    return (Transfer.reads_a_turn + 1) * _piece_size(request)
+    # A read may be short, but not empty. With the odd byte, little is left to move when more is staged.
+    return Transfer.reads_a_turn * _piece_size(request) + 1
 
 
 def _piece_size(request: Request) -> int:
@@ -56,8 +57,8 @@ def _piece_size(request: Request) -> int:
 class Transfer:
     """One copy of a request inside libcurl. Setting one up takes as long as a small request, so it is used again."""
 
-    # A C stream cannot ask libcurl to wait, so an upload is paused between turns of the loop, while it has less
-    # staged than the next turn can read. That is two pieces today. If a libcurl reads more, the number is raised.
+    # A C stream cannot ask libcurl to wait, so an upload is paused while the next turn of the loop could find nothing
+    # staged. Today a turn reads two pieces at most. If a libcurl reads more, the number is raised.
     reads_a_turn = 2
     _sockets: ClassVar[dict[int, int]] = {}  # by local port, as they were when last listed
 
@@ -136,7 +137,7 @@ class Transfer:
 
     def keep_staged(self) -> None:
         """Between turns, while some of the body is not staged. It is `starved` if the next turn could run out."""
-        staged, too_little = self.easy.staged(), self._capacity - 2 * self._piece
+        staged, too_little = self.easy.staged(), self._capacity - 1 - self._piece
         if not self._sending and staged < self._capacity:
             self._sending, self._paused = True, -1  # libcurl may have forgotten a pause from before it connected
             system.limit_unsent_bytes(self._socket())
@@ -180,7 +181,7 @@ class Transfer:
         if code in _PERMANENT or bad_proxy or self.easy.info(pycurl.HTTP_CONNECTCODE) in (403, 407):
             return Unreachable(message)
         if code == pycurl.E_READ_ERROR:
-            Transfer.reads_a_turn = max(Transfer.reads_a_turn, 2 * self._capacity // self._piece)
+            Transfer.reads_a_turn = max(Transfer.reads_a_turn, 2 * (self._capacity // self._piece or 1))
         return Transient(_CAUSES.get(code, message), disconnected=True)
 
     def _socket(self) -> int:
