@@ -140,6 +140,12 @@ class RandomAccessFile(ObjectFile):
 
     def readline(self, size: int | None = -1, /) -> bytes:
         self._check_open()
+        start, data, _ = self._block
+        # Most lines lie within the block at hand, and a parser asks for millions of them.
+        if size == -1 and (skip := self._position - start) >= 0 and (end := data.find(b"\n", skip) + 1):
+            self._check_held(end - skip)
+            self._position = start + end
+            return data[skip:end]
         position, parts = self._position, []
         limit = position + size if size is not None and size >= 0 else 2**63
         while position < limit and (block := self._block_at(position, 1)).data:
