@@ -116,7 +116,7 @@ class _Download:
         return self._snapshot
 
     def write(self, offset: int, data: Bytes) -> None:
-        """As the target's, for a first request that reached too far, being made before the size was known."""
+        """The first request is made before the size is known, so it can reach past the range. This drops the excess."""
         if offset < self._last:
             self._target.write(offset, data[: self._last - offset])
 

@@ -17,7 +17,7 @@ from stitchfs.paths import ObjectPath
 _CURSOR = re.compile(
     r"(v1\.([0-9a-f]{16})\.([0-9]{1,20})\.([0-9]{1,20})\.([0-9a-f]{8}|-)\.([0-9]{1,80}))\.([0-9a-f]{8})"
 )
-_NO_PASS = (-1, 0)
+_NO_PASS = (-1, 0)  # for `_checked`: no block continues it, so the running CRC is given up
 _WITH_DECODER_STATE = 2**64  # as `TextIOWrapper.tell` packs it
 
 

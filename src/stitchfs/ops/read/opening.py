@@ -118,10 +118,11 @@ async def _open_at_the_end(store: Store, path: ObjectPath, opening: Opening) -> 
     """pyarrow opens a file twice running. The second time, a stat shows that the footer is still the same."""
     last, store.last_footer = store.last_footer, None
     if last and last[0].name == path.name:
+        pinned, footer, size = last
         info = await store.bucket(path).stat(path)
         store.client.keys.require(info)
-        if (info.pinned, info.size, info.gzip) == (last[0], last[2], False):
-            return StoredReader(PrefixSnapshot.of(store, info), Block(info.size - len(last[1]), last[1]))
+        if info.pinned == pinned and info.size == size and not info.gzip:
+            return StoredReader(PrefixSnapshot.of(store, info), Block(size - len(footer), footer))
     await opening.request(*_FOOTER)
     if (snapshot := opening.snapshot).gzip:
         return await opening.reader()

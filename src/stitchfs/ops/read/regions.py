@@ -50,6 +50,7 @@ async def _load_cached(store: Store, path: ObjectPath, start: int, end: int | No
 
 
 async def _fill_and_map(snapshot: CachedSnapshot, entry: Entry, start: int, end: int) -> Mapping | None:
+    """`None` if the cache cannot keep the bytes. `held` spares the partial file from eviction until it is mapped."""
     try:
         held = await in_thread(entry.prepare, start, end)
     except OSError as error:

@@ -123,6 +123,7 @@ class Snapshot:
             self._info = info
 
     async def matches(self, crc: int) -> bool:
+        """Whether bytes with this CRC32C are the whole object. If not, any cached copy of it is dropped."""
         if await self.crc() in (None, crc):
             return True
         await self.discard_copies()

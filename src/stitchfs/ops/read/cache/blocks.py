@@ -39,8 +39,8 @@ class CachedSnapshot(Snapshot):
     largest_slice = LARGEST_BLOCK
 
     entry: Entry | None  # its files in `cache_dir`
-    _source: PrefixSnapshot
-    _last_local = -1
+    _source: PrefixSnapshot  # for the blocks that are not cached
+    _last_local = -1  # the block that `read_local` counted last, so that many small reads of it are one hit
 
     @classmethod
     def open(cls, store: Store, info: ObjectInfo, *, on_disk: bool, live: bool) -> CachedSnapshot:
@@ -234,6 +234,7 @@ class CachedSnapshot(Snapshot):
             logger.warning("Reads go on, but cache_dir %r cannot keep them: %s", self.store.options.cache_dir, error)
 
     async def _within(self, seconds: float, shared: Future[Blocks]) -> Blocks:
+        """The result of another reader's load, or no blocks if it takes longer than `seconds`."""
         own = shield(shared)
 
         async def end_the_wait() -> None:

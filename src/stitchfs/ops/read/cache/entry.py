@@ -289,7 +289,10 @@ class Entry:
                 del _completing[self.whole]
 
     def _link_if_sound(self, name: str) -> bool:
-        """A rename would not do: the partial file's name may pass to another file while this one is verified."""
+        """Verify the partial file, and give it `name` as well.
+
+        A rename would not do: by then, the partial file's name may belong to another file, which is not verified.
+        """
         with (
             files.open_file(self.whole + PART, write=True) as part,
             files.open_file(self.whole + INDEX, write=True) as index,

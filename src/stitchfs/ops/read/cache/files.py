@@ -178,7 +178,7 @@ class Locks(ForkAware):
     def _renew(self) -> None:
         self._opening, self._tallying = threading.Lock(), threading.Lock()
         self._stuck = False
-        self.sweeps: dict[str, Any] = {}
+        self.sweeps: dict[str, Any] = {}  # this process's running sweep, which `setdefault` claims in one step
 
     def try_claim(self, path: str, blocks: range) -> bool:
         """Whether no other process is fetching any of these blocks of a file. Without locks, none is known to be."""

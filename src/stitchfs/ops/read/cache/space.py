@@ -31,8 +31,8 @@ class _Tally(NamedTuple):
     """What the lock file holds. Files that are deleted leave `total` too high, until the next sweep counts them."""
 
     total: int = 0
-    trusted_until: int = 0  # since processes with no limit add files without counting them
-    sweeps: int = 0
+    trusted_until: int = 0  # when to count again, since processes with no limit add files without counting them
+    sweeps: int = 0  # how many have begun, so that a writer can tell if one ran during its write
 
 
 class _Sweep:
@@ -70,6 +70,7 @@ class Space:
             self.make_room(0)
 
     def _with_room(self, size: int, *, take: bool) -> _Tally | None:
+        """Sweep until `size` more bytes fit, and with `take` count them. Returns the tally before that, if they do."""
         if self.limit and size > self.limit:
             return None
         deadline = time.monotonic() + _LONGEST_WAIT
