@@ -142,7 +142,7 @@ class RandomAccessFile(ObjectFile):
         self._check_open()
         start, data, _ = self._block
         # Most lines lie within the block at hand, and a parser asks for millions of them.
-        if size == -1 and (skip := self._position - start) >= 0 and (end := data.find(b"\n", skip) + 1):
+        if size == -1 and 0 <= (skip := self._position - start) < len(data) and (end := data.find(b"\n", skip) + 1):
             self._check_held(end - skip)
             self._position = start + end
             return data[skip:end]
