@@ -51,6 +51,14 @@ def test_a_read_after_a_write_is_fresh(fs, stale, tmp_path, way):
     assert READS[way](fs, tmp_path) == b"newer"  # now that the bucket is known to be cached
 
 
+@pytest.mark.parametrize("way", READS)
+def test_so_is_a_read_of_an_object_that_was_cached_while_it_was_empty(fs, tmp_path, way):
+    fs.touch("bkt/k", acl="publicRead")
+    assert fs.cat_file("bkt/k") == b""
+    fs.append("bkt/k", b"newer")
+    assert READS[way](fs, tmp_path) == b"newer"
+
+
 def test_a_deleted_object_is_missing(fs, stale):
     fs.rm("bkt/k")
     with pytest.raises(FileNotFoundError):

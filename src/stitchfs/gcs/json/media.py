@@ -160,11 +160,12 @@ class _Read:
         return Head(generation, size, start, end, crc32c.decode(crc[1]) if crc else None, sent_gzip)
 
     async def _past_the_end(self, response: Response) -> Head:
-        headers = response.headers.pick(_HEADERS)
-        if headers.get("content-range") == "bytes */0" and not _may_be_cached(headers):
+        pinned = self._path.generation is not None
+        if pinned and response.headers.pick(_HEADERS).get("content-range") == "bytes */0":
             return Head(self._path.generation, 0, 0, 0, crc=0)
-        # A 416 does not say whether the object is gzip, in which case decoded bytes may lie there.
-        pinned, info = self._path.generation is not None, await self._live()
+        # A 416 does not say whether it came from the edge cache, nor whether the object is gzip, in which case
+        # decoded bytes may lie there.
+        info = await self._live()
         if info.size > max(self._position, 0):
             raise Transient("a range inside the object was refused") if pinned else _AskAgain
         return Head(info.generation, info.size, info.size, info.size, info.crc, info.gzip)
