@@ -31,10 +31,16 @@ def _asker() -> tuple[int, int] | None:
     return (id(frame), frame.f_lasti) if frame else None
 
 
-def caching_writes() -> bool:
-    """Whether `simplecache::` or `filecache::` is uploading a file that was written to its local copy."""
-    uploaders = ("LocalTempFile.commit", "WholeFileCacheFileSystem.commit_many")
-    return any(_find("fsspec.implementations.cached", function) for function in uploaders)
+def cached_writes() -> dict[str, str]:
+    """The local copies that `simplecache::` or `filecache::` is uploading, with the modes that they were opened in."""
+    module, files = "fsspec.implementations.cached", []
+    if frame := _find(module, "LocalTempFile.commit"):
+        files = [frame.f_locals["self"]]
+    elif frame := _find(module, "WholeFileCacheFileSystem.commit_many"):
+        files = frame.f_locals.get("open_files", [])
+    elif frame := _find(module, "WriteCachedTransaction.complete"):
+        files = frame.f_locals["self"].files
+    return {file.fn: file.mode for file in files}
 
 
 def codec_to_be_applied() -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -14,18 +15,19 @@ from fsspec.callbacks import NoOpCallback
 from fsspec.utils import stringify_path
 
 from stitchfs import paths
-from stitchfs.errors import failure
+from stitchfs.errors import ConflictError, failure
 from stitchfs.files import callers
 from stitchfs.files.failures import is_closing_after_failure
 from stitchfs.filesystem import keywords
-from stitchfs.filesystem.base import Base, as_list, is_list, local_path
+from stitchfs.filesystem.base import as_list, is_list, local_path
+from stitchfs.filesystem.opening import OpeningMethods
 from stitchfs.filesystem.operations import operation
 from stitchfs.gcs.refusals import NO_BUCKET
 from stitchfs.ops.namespace import tree
 from stitchfs.ops.progress import CallbackGuard, Progress
 from stitchfs.options import checks
 from stitchfs.runtime.iterators import Items
-from stitchfs.runtime.threads import using_disk
+from stitchfs.runtime.threads import run_plain, using_disk
 from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.items import as_folder
@@ -40,7 +42,7 @@ logger = logging.getLogger("stitchfs")
 _FAILURES_NAMED = 20
 
 
-class BulkMethods(Base):
+class BulkMethods(OpeningMethods):
     """Each of these tries every file, and then raises the first failure with notes that name the others.
 
     All take `callback`, `batch_size` (files at once), `mode="create"`, `on_error="ignore"` (for missing
@@ -79,10 +81,16 @@ class BulkMethods(Base):
         """
         cloud = self._cloud("put", kwargs)
         local = partial(_local, is_source=True)
-        if callers.caching_writes() and is_closing_after_failure():
-            for copy in as_list(lpath):  # the cache would serve it to later reads
-                Path(copy).unlink(missing_ok=True)
-            return
+        if modes := callers.cached_writes():
+            if is_closing_after_failure():
+                for copy in modes:  # the cache would serve it to later reads
+                    Path(copy).unlink(missing_ok=True)
+                return
+            uploads = dict(zip(as_list(lpath), as_list(rpath), strict=True))
+            for copy, mode in modes.items():
+                if mode[0] in "ar":
+                    await run_plain(partial(self._change_from_cache, copy, uploads.pop(copy), mode, kwargs))
+            lpath, rpath = list(uploads), list(uploads.values())
         await self._transfer(local, lpath, cloud, rpath, recursive, maxdepth, {**kwargs, "callback": callback})
 
     @operation
@@ -111,6 +119,20 @@ class BulkMethods(Base):
         """Move atomically where the service can. Otherwise only a generation that was copied is deleted."""
         cloud = self._cloud("mv", kwargs)
         await self._transfer(cloud, path1, cloud, path2, recursive, maxdepth, kwargs, move=True)
+
+    def _change_from_cache(self, local: str, path: str, mode: str, options: Mapping[str, Any]) -> None:
+        """A cache ends an append or an update with a `put`, which would reset the object's ACL, key and class."""
+        try:
+            with open(local, "rb") as copy, self.open(path, "a+b", **options) as live:
+                live.seek(0)
+                while "a" in mode and (old := live.read(2**20)):
+                    if copy.read(len(old)) != old:
+                        raise failure(ConflictError, live.full_name, "The cache appended to an outdated copy")
+                live.truncate()
+                shutil.copyfileobj(copy, live)
+        except ConflictError:
+            Path(local).unlink()  # so that another try starts from the live object
+            raise
 
     def _cloud(self, method: str, given: Mapping[str, Any]) -> Callable[[Any], Location]:
         cloud = Cloud(self._store_for(method, given), bool(given.get("raw")), given.get("generation"))
