@@ -1,9 +1,11 @@
 """A filesystem's options from every source, for the library and the command alike."""
 
 import configparser
+import json
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from stitchfs.gcs import gcloud
@@ -25,6 +27,9 @@ def _fsspec_configuration() -> dict[str, Any]:
     for name in files:
         if not os.access(os.path.join(folder, name), os.R_OK):  # fsspec skips such an INI file, and any key in it
             raise ValueError(f"fsspec cannot read its configuration in {folder}: {name} cannot be opened")
+    for name in _VARIABLES:
+        if not _is_json_object(os.environ.get(name, "").strip() or "{}"):  # fsspec would only warn, and skip it
+            raise ValueError(f'{name} must be a JSON object, such as {{"timeout": 120}}')
     if not (files or "fsspec" in sys.modules or any(name.upper().startswith(_VARIABLES) for name in os.environ)):
         return {}
     try:
@@ -40,3 +45,9 @@ def _fsspec_configuration() -> dict[str, Any]:
     else:
         return dict(conf)
     raise ValueError(f"fsspec cannot read its configuration in {folder}: {problem}")
+
+
+def _is_json_object(text: str) -> bool:
+    with suppress(ValueError):
+        return isinstance(json.loads(text), dict)
+    return False

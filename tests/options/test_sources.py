@@ -59,6 +59,8 @@ def test_the_key_store_of_gclouds_active_configuration(server, configure, write)
         ({}, NEW),
         ({"CLOUDSDK_ACTIVE_CONFIG_NAME": "other"}, OLD),
         ({"CLOUDSDK_ACTIVE_CONFIG_NAME": "NONE"}, None),
+        ({"CLOUDSDK_CONFIG": "~", "HOME": ".", "USERPROFILE": "."}, NEW),
+        ({"CLOUDSDK_CONFIG": "no gcloud here", "CLOUDSDK_ACTIVE_CONFIG_NAME": "other"}, None),
         ({"CLOUDSDK_STORAGE_KEY_STORE_PATH": '"old.yaml"'}, OLD),
         ({"CLOUDSDK_STORAGE_KEY_STORE_PATH": ""}, None),
     ],
@@ -133,6 +135,20 @@ def test_a_quoted_false_bills_nobody_and_a_respelt_key_stays_hidden(server, monk
     assert not shows_a_key(fs.to_json(include_password=False))
 
 
+def test_a_null_under_one_protocol_does_not_hide_a_key_under_another(server, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "gs", {"encryption_key": NEW})
+    monkeypatch.setitem(fsspec.config.conf, "gcs", {"encryption_key": None})
+    connect().pipe("bkt/f", b"")
+    assert key_of(server, "bkt/f") == NEW
+
+
+@either_route
+def test_a_variable_of_options_that_fsspec_would_skip_is_refused(server, monkeypatch, write):
+    monkeypatch.setenv("FSSPEC_GS", f'{{"encryption_key": "{NEW}",}}')
+    errors = write().stderr
+    assert ("FSSPEC_GS must be a JSON object" in errors, shows_a_key(errors), server.requests) == (True, False, [])
+
+
 def test_a_token_that_is_given_beats_a_configured_anon(server, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "gs", {"anon": "true"})
     server.grant("mine", "*")
@@ -149,6 +165,7 @@ def test_a_token_that_is_given_beats_a_configured_anon(server, monkeypatch):
         ({"fsspec/gs.ini": f"[gs]\nproject = p\n  encryption_key = {NEW}"}, "that line is indented"),
         ({"fsspec/gs.ini": "[gs]\nrequester_pays = payer  # the team's"}, "ends in a comment"),
         ({DEFAULT: KEY_STORE, "new.yaml": "encryption_key:\n"}, "new.yaml' is empty"),
+        ({DEFAULT: KEY_STORE, "active_config": "wrok"}, "config_wrok' cannot be read"),
         ({DEFAULT: "[storage]\nkey_store_path\n"}, "config_default' cannot be read: line 2 is not NAME = VALUE"),
     ],
 )

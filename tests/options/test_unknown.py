@@ -9,7 +9,7 @@ import pytest
 
 from stitchfs import GCSFileSystem
 from stitchfs.options import Options, table
-from tests.keys import NEW
+from tests.keys import NEW, key_of
 from tests.support import connect
 
 # Each method that can overwrite, delete or publish, with arguments that would.
@@ -102,6 +102,7 @@ def test_only_the_modes_that_write_are_strict(server, fs, mode):
         (lambda fs: fs.touch("bkt/d/a", truncate=False, acl="private"), "no fields or precondition"),
         (lambda fs: fs.mkdir("bkt/secrets", acl="private"), "is a directory"),
         (lambda fs: fs.setxattrs("bkt/d/a", ifMetagenerationMatch=1), "no option"),
+        (lambda fs: fs.setxattrs("bkt/d/a", cacheControl="no-store"), "fixed_key_metadata"),
         (lambda fs: fs.setxattrs("bkt/d/a", acl="private"), "no option 'acl'"),
         (lambda fs: asyncio.run(fs._setxattrs("bkt/d/a", cache_control="no-store")), "fixed_key_metadata"),
     ],
@@ -137,6 +138,10 @@ def test_a_custom_key_may_have_an_options_name(fs):
         {"client_kwargs": {"endpoint_url": "http://127.0.0.1:1"}},
         {"session_kwargs": {"proxy": "http://127.0.0.1:1"}},
         {"session_kwargs": {"headers": {"X-Goog-Encryption-Key": NEW}}},
+        {"client_options": object()},
+        {"config_kwargs": {"endpoint_url": "http://127.0.0.1:1"}},
+        {"storage_options": {"encryption_key": NEW}},
+        {"gcs": {"anon": True}},
         {"csek": NEW},
         {"predefined_acl": "private"},
         {"overwrite": False},
@@ -153,6 +158,13 @@ def test_the_constructor_refuses_what_names_an_identity_a_key_or_an_endpoint(ser
             make(**options)
         assert NEW not in str(caught.value)
     assert not server.requests
+
+
+def test_options_for_each_of_several_protocols_are_accepted(server):
+    ours = {"encryption_key": NEW}
+    with fsspec.open("gs://bkt/f", "wb", gs=ours, gcs=ours, s3={"key": "theirs"}, storage_options={"timeout": 5}):
+        pass
+    assert key_of(server, "bkt/f") == NEW
 
 
 def test_appends_share_a_commit_only_if_one_request_can_stand_for_both():

@@ -79,12 +79,14 @@ def read_text(path: str, what: str) -> str:
 
 
 def _stored() -> dict[str, str]:
-    usual = os.environ.get("APPDATA", "") if sys.platform == "win32" else os.path.expanduser("~/.config")
-    folder = checks.unquoted(os.environ.get("CLOUDSDK_CONFIG", "")) or os.path.join(usual, "gcloud")
+    usual = os.environ.get("APPDATA", "") if sys.platform == "win32" else "~/.config"
+    folder = os.path.expanduser(checks.unquoted(os.environ.get("CLOUDSDK_CONFIG", "")) or os.path.join(usual, "gcloud"))
     name = checks.unquoted(os.environ.get("CLOUDSDK_ACTIVE_CONFIG_NAME", ""))
     name = name or _text_if_any(os.path.join(folder, "active_config")).strip() or "default"
     path = os.path.join(folder, "configurations", f"config_{name}")
-    text = _text_if_any(path)
+    # A mistyped name must not turn off the key of the configuration that was meant. `NONE` is gcloud's word for none.
+    must_exist = name not in ("default", "NONE") and os.path.isdir(os.path.dirname(path))
+    text = read_text(path, "gcloud's configuration") if must_exist else _text_if_any(path)
     return _parse(path, text) if text else {}
 
 

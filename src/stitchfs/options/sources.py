@@ -30,7 +30,8 @@ def _from_fsspec(configuration: Mapping[str, Any]) -> dict[str, Any]:
         for spelling, value in configuration[section].items():
             name = _usual_spelling(spelling)
             options.setdefault(spelling, None)  # or fsspec would add the value again, under that spelling
-            options[name] = _tidied(name, value) if isinstance(value, str) and name in table.OPTIONS else value
+            if value is not None:  # a `null` under one protocol must not hide a key under another
+                options[name] = _tidied(name, value) if isinstance(value, str) and name in table.OPTIONS else value
     return options
 
 

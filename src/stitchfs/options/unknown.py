@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stitchfs.options.table import CONSTRUCTOR, OPTIONS, taken_by
+from stitchfs.paths import PROTOCOLS
 
 _LIKENESS = 0.73  # `kms_key` resembles `kms_key_name`, and `encoding` does not resemble `content_encoding`
 # A name with one of these words sets an identity, a key or an endpoint, or limits what a call may touch.
 _SAFEGUARD_WORD = re.compile(
     r"(^|_)(account|acl|auth|clobber|cmek|credentials?|creds|csek|dry_?run|encrypt\w*|endpoint|exclude|identity"
-    r"|include|key(file)?|kms|overwrite|password|secret|token|universe|if_\w*match)(_|$)"
+    r"|include|key(file)?|kms|overwrite|password|secret|token|universe|client_options|if_\w*match)(_|$)"
 )
 _FOR_ONE_FILE = ": pass it to fs.open(). fsspec.open() and storage_options hand their options to the filesystem"
 
@@ -28,8 +29,10 @@ def review(given: Mapping[str, Any], place: str, *, strict: bool = False) -> lis
         complaint = f"{place if place == CONSTRUCTOR else place + '()'} has no option {name!r}"
         meant = _meant(name, taken)
         advice = _advice(name, meant, place)
-        if strict or _SAFEGUARD_WORD.search(_snake_case(name)) or (meant and OPTIONS[meant].safeguard):
+        if strict or _is_safeguard(name, meant):
             raise TypeError(complaint + advice)
+        if place == CONSTRUCTOR and (inner := _nested_safeguard(name, given)):
+            raise TypeError(f"{complaint}, so its {inner!r} would be ignored: pass that as an option of its own")
         if meant:
             warnings.append(f"{complaint}, so it is ignored{advice}")
     return warnings
@@ -38,12 +41,28 @@ def review(given: Mapping[str, Any], place: str, *, strict: bool = False) -> lis
 def refuse_as_metadata(names: Iterable[str]) -> None:
     """`setxattrs` stores its keywords, so one that was meant as an option would be stored and not obeyed."""
     for name in names:
-        is_option = name in taken_by("append") and OPTIONS[name].has_effect
-        if is_option or re.fullmatch(r"generation|dry_?run|predefined_acl|if_\w*match", _snake_case(name)):
+        usual = _snake_case(name)
+        is_option = usual in taken_by("append") and OPTIONS[usual].has_effect
+        if is_option or re.fullmatch(r"generation|dry_?run|predefined_acl|if_\w*match", usual):
             raise TypeError(
                 f"setxattrs() has no option {name!r}. Fields such as cache_control go in fixed_key_metadata=; "
                 f"to store a custom key of this name, pass metadata={{{name!r}: ...}}"
             )
+
+
+def _is_safeguard(name: str, meant: str | None) -> bool:
+    return bool(_SAFEGUARD_WORD.search(_snake_case(name)) or (meant and OPTIONS[meant].safeguard))
+
+
+def _nested_safeguard(name: str, given: Mapping[str, Any]) -> str | None:
+    """A safeguard that is one level too deep, as in `fsspec.open(url, storage_options={"token": ...})`."""
+    nested = given[name]
+    if isinstance(nested, Mapping) and (name in PROTOCOLS or name.endswith(("_options", "_kwargs"))):
+        for inner, value in nested.items():
+            is_ignored = value is not None and given.get(inner) is None
+            if is_ignored and _is_safeguard(str(inner), _meant(str(inner), taken_by(CONSTRUCTOR))):
+                return str(inner)
+    return None
 
 
 def _meant(name: str, taken: frozenset[str]) -> str | None:
