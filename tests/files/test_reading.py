@@ -50,7 +50,8 @@ whole_reads = pytest.mark.parametrize("read", WHOLE_READS.values(), ids=WHOLE_RE
 def test_a_small_file_is_one_request(fs, server, tmp_path, read, data, name):
     server.put(name, data)
     assert read(fs, name, tmp_path) == data
-    assert ops(server) == (["download"] if data else ["download", "stat"])  # a 416 may come from the edge cache
+    refused = server.requests[0].status == 416  # which may come from the edge cache, so it is checked
+    assert ops(server) == (["download", "stat"] if refused and not data else ["download"])
 
 
 def test_an_empty_object_gives_no_bytes_of_the_416(fs, server):
