@@ -25,7 +25,7 @@ def everything(server, bucket="bkt"):
 @pytest.mark.parametrize("count", [1, 3, 32, 33, 100])
 @pytest.mark.parametrize("options", [{}, {"keep_versions": True}])
 def test_any_number_of_sources_become_one(fs, server, count, options):
-    server.put("bkt/all", b"replaced")
+    server.put("bkt/all", b"")
     fs.merge("bkt/all", parts(server, count), delete_sources=True, **options)
     assert (server.names("bkt"), server.get("bkt/all")) == (["all"], numbers(count))
 
@@ -68,6 +68,17 @@ def test_after_an_error_each_byte_is_in_one_place_and_the_error_says_which(fs, s
 
     fs.merge("bkt/all", ["bkt/all", *names[63:]], delete_sources=True)
     assert (server.names("bkt"), server.get("bkt/all")) == (["all"], numbers(80))
+
+
+def test_a_second_run_replaces_what_the_first_merged_only_on_request(fs, server):
+    fs.merge("bkt/all", parts(server, 3), delete_sources=True)
+    with pytest.raises(FileExistsError, match="name it as the first source"):
+        fs.merge("bkt/all", parts(server, 1), delete_sources=True)
+    assert everything(server) == b"0,1,2,0,"
+
+    generation = server.stat("bkt/all")["generation"]
+    fs.merge("bkt/all", ["bkt/parts/000"], delete_sources=True, if_generation_match=generation)
+    assert everything(server) == b"0,"
 
 
 def test_at_every_request_a_kill_would_leave_each_byte_in_one_place(fs, server):

@@ -74,6 +74,10 @@ async def _compact(
         generation = base.generation if base else 0
         if options.if_generation_match not in (None, generation):
             raise committing.conflict(Destination(target, if_generation=options.if_generation_match))
+        if base and base.size and own is None and options.if_generation_match is None:
+            # It may be what an earlier run has merged, and so the only copy.
+            cause = "File exists. To add to it, name it as the first source; to replace it, pass if_generation_match"
+            raise failure(FileExistsError, target, cause)
         try:
             result = await _join(store, step, target, replace(options, if_generation_match=generation))
         except UnknownOutcomeError as error:
