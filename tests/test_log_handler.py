@@ -108,6 +108,17 @@ def test_records_outlast_an_outage_that_is_reported_once(server, attach, capsys,
     eventually(lambda: lines(server) == numbered(3))
 
 
+def test_a_close_that_failed_does_not_stop_later_records(server, attach):
+    server.inject(Fault("status", op="upload", status=403, times=None))
+    handler = attach()
+    logging.info("lost")
+    handler.close()
+    server.clear_faults()
+    logging.info("later")
+    handler.flush()
+    assert (lines(server), handler.dropped) == (["later"], 1)
+
+
 @pytest.mark.parametrize("append_mode", ["rewrite", "compose"])
 def test_a_lost_reply_repeats_no_record(server, attach, append_mode):
     server.inject(Fault("drop_reply", name="log", probability=0.3, times=None))
@@ -167,9 +178,11 @@ def test_a_warning_that_each_publication_causes_does_not_cause_another(server):
     server.inject(Fault("status", op="delete", status=403, times=None))
     code = """
         import time
+        from stitchfs.ops.append import queue
         logging.info("only")
         handler.flush()
-        time.sleep(0.5)
+        while queue._queues:
+            time.sleep(0.01)
     """
     logged(code, "flush_interval=0, append_mode='compose'")
     assert lines(server)[0] == "only"

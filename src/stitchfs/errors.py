@@ -1,5 +1,6 @@
 """The errors that stitchfs adds to Python's own, and one way to build any of them."""
 
+import copy
 import errno
 from typing import TypeVar
 
@@ -44,3 +45,10 @@ _Error = TypeVar("_Error", bound=OSError)
 def failure(kind: type[_Error], path: object, cause: str, code: int = errno.EIO) -> _Error:
     """An error with `errno`, `strerror` and `filename` filled in, as the operating system's are."""
     return kind(_ERRNO.get(kind, code), cause, str(path))
+
+
+def copy_error(error: Exception) -> Exception:
+    """For an error that is kept, or has several receivers. Raising the original would add their frames to it."""
+    twin = copy.copy(error)
+    twin.__cause__ = error.__cause__
+    return twin.with_traceback(error.__traceback__)

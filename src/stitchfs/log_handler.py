@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import sys
+import threading
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -19,8 +21,8 @@ from stitchfs.options import WriteOptions, checks
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.exiting import is_in_exit_hooks
 from stitchfs.runtime.forking import ForkAware
-from stitchfs.runtime.tasks import block_on
-from stitchfs.runtime.threads import defer, hand_over, in_background
+from stitchfs.runtime.tasks import Work, block_on
+from stitchfs.runtime.threads import defer, hand_over, in_background, no_waiting_on_our_threads
 
 _TIMEOUT = 10.0  # for one attempt, and so for how long a dead network can delay the exit
 _MOST_IN_INBOX = 4 * 2**20
@@ -92,7 +94,8 @@ class LogHandler(logging.Handler, ForkAware):
         if ours:
             return
         if last_try.has_begun():
-            block_on(hand_over(log.finish))
+            with no_waiting_on_our_threads():  # Google's libraries log while we sign in
+                block_on(hand_over(log.finish))
         elif log.unforwarded > _MOST_IN_INBOX:
             block_on(hand_over(log.forward))
         elif log.asked_at != (forwards := log.forwards):  # else one that has yet to begin will take this record too
@@ -101,11 +104,18 @@ class LogHandler(logging.Handler, ForkAware):
 
     def flush(self) -> None:
         """Publish what is waiting, and wait for it. After a failure, the records are kept for the next try."""
-        block_on(hand_over(self._log.finish if is_in_exit_hooks() else self._log.flush))
+        self._publish(self._log.finish if is_in_exit_hooks() else self._log.flush)
 
     def close(self) -> None:
-        block_on(hand_over(self._log.finish))
+        self._publish(self._log.finish)
         super().close()
+
+    def _publish(self, step: Callable[[], Work[None]]) -> None:
+        # `dictConfig` and `basicConfig` close handlers while they hold this lock, which signing in needs.
+        if vars(logging)["_lock"]._is_owned():
+            in_background(self._log.flush)
+        else:
+            block_on(hand_over(step))
 
 
 class _Log(LogAppender):
@@ -120,7 +130,7 @@ class _Log(LogAppender):
         self.dropped = 0
         self._interval = interval
         self._limit = limit
-        self._unreported = 0  # dropped, and not yet owned up to in the log
+        self._unreported = 0  # dropped, and the log does not say so yet
         self._said_lost = 0
         self._failing = self._abandoned = False
 
@@ -144,8 +154,8 @@ class _Log(LogAppender):
         await self.forward()
         self._report_drops()
         with suppress(Exception):  # `failed` has reported it
-            await (line := queue_of(self)).wait(line.tickets(self))
-            await line.wait_for_clean_ups()
+            await (queue := queue_of(self)).flush(self)
+            await queue.wait_for_clean_ups()
 
     async def finish(self) -> None:
         await self.forward()
@@ -160,14 +170,15 @@ class _Log(LogAppender):
         self._failing = False
         self._report_drops()
 
-    def failed(self, error: Exception, *, unheard: bool) -> None:
+    def failed(self, error: Exception, *, unawaited: bool) -> None:
         if not self._failing and logging.raiseExceptions:
             defer(_say, f"cannot publish: {error}")
         self._failing = True
 
     def lost(self, records: int, size: int, error: Exception) -> None:
         self.dropped += records
-        self._abandoned = not committing.is_unknowable(error)
+        is_ending = last_try.has_begun() or not threading.main_thread().is_alive()
+        self._abandoned = is_ending and not committing.is_unknowable(error)
         self._say_lost()
 
     def _keep(self, lines: list[bytes]) -> None:

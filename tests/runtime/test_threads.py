@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from stitchfs.runtime.futures import Cancelled, Future, shield
-from stitchfs.runtime.tasks import block_on, gather, stop
+from stitchfs.runtime.tasks import Lock, block_on, gather, stop
 from stitchfs.runtime.threads import in_background, in_thread, on_disk_thread
 from tests.interrupts import Sweep
 
@@ -73,3 +73,17 @@ def test_plain_calls_that_hold_every_disk_thread_are_still_served():
         return block_on(on_disk())
 
     assert block_on(gather(lambda _: on_disk_thread(as_a_callback_would), range(100), 100)) == [4] * 100
+
+
+def test_a_lock_goes_to_its_waiters_in_order_and_skips_one_that_was_cancelled():
+    async def hold(number):
+        async with lock:
+            await released if number == 0 else order.append(number)
+
+    lock, released, order = Lock(), Future(), []
+    holders = [in_background(hold, number) for number in range(4)]
+    block_on(stop([holders.pop(2)]))
+    released.finish()
+    for holder in holders:
+        block_on(holder)
+    assert order == [1, 3]

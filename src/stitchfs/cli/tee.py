@@ -19,7 +19,7 @@ from stitchfs.ops.write.upload import Upload
 from stitchfs.options import WriteOptions, checks
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import block_on
-from stitchfs.runtime.threads import defer, hand_over, in_thread
+from stitchfs.runtime.threads import defer, hand_over, in_edge_thread
 
 _READ_SIZE = 2**20
 _LONGEST_LINE = 8 * 2**20  # a longer one is published in pieces
@@ -48,7 +48,7 @@ def tee(
     try:
         try:
             # A signal interrupts only the main thread, so it cannot come between reading bytes and keeping them.
-            block_on(in_thread(_pass_through, lines))
+            block_on(in_edge_thread(_pass_through, lines))
         except OSError:
             block_on(hand_over(lines.finish))
             raise
@@ -127,7 +127,7 @@ class _Lines(LogAppender):
         super().committed(info, counter)
         self._error = None
 
-    def failed(self, error: Exception, *, unheard: bool) -> None:
+    def failed(self, error: Exception, *, unawaited: bool) -> None:
         if not (self._error or self.finished or committing.is_unknowable(error)):
             defer(output.say, f"warning: {output.explain(error, str(self.path))}; keeping the lines to try again")
         self._error = error

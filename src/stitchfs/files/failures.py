@@ -148,6 +148,7 @@ def is_closing_after_failure() -> bool:
 def held_by_failed_calls(objects: list[Any]) -> set[int]:
     """The ids of what the tracebacks and unfinished coroutines among `objects` hold in their functions' variables."""
     frames = [each.tb_frame for each in objects if type(each) is TracebackType]
+    frames = [frame for frame in frames if not _instruction(frame).startswith("RETURN_")]  # it handled the exception
     return _held_by(frames + [each.cr_frame for each in objects if type(each) is CoroutineType and each.cr_frame])
 
 

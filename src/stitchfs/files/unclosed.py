@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from stitchfs.files import failures
 from stitchfs.runtime.exiting import after_exit_hooks, when_worker_returns
-from stitchfs.runtime.threads import finalising
+from stitchfs.runtime.threads import no_waiting_on_our_threads
 
 if TYPE_CHECKING:
     from stitchfs.files.publishing import PublishingFile, Writer
@@ -101,7 +101,7 @@ class Ending:
         if self._forgotten:  # another finaliser has closed it
             return
         self.forget()
-        with finalising():
+        with no_waiting_on_our_threads():
             try:
                 if reason is None:
                     self.report(self.publish)

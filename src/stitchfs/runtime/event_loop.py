@@ -58,4 +58,4 @@ async def on_event_loop(work: Work[_Result]) -> _Result:
         task.cancel()
         await ended()
         raise
-    return task.result()
+    return task.take()

@@ -43,6 +43,19 @@ class Future(Generic[_Result]):
             raise self.error
         return self._result
 
+    def take(self) -> _Result:
+        """As `result`, for a future that nobody will ask again."""
+        try:
+            return self.result()
+        finally:
+            self.forget_error()
+
+    def forget_error(self) -> None:
+        """A raised error's traceback leads back here. That cycle would keep the variables of all who called us."""
+        if self.error is not None:
+            self.error = Cancelled()
+            self._outcomes[0] = self._result, self.error
+
     def finish(self, result: Any = None, error: BaseException | None = None) -> None:
         """The first call wins."""
         self._outcomes.append((result, error))
@@ -89,8 +102,9 @@ class Task(Future[_Result]):
             wake(self)
 
     def finish(self, result: Any = None, error: BaseException | None = None) -> None:
-        # A traceback would keep the abandoned buffers alive.
-        super().finish(result, Cancelled() if isinstance(error, Cancelled) else error)
+        if isinstance(error, Cancelled):  # whose traceback would keep the abandoned buffers alive
+            error.__traceback__, error = None, Cancelled()
+        super().finish(result, error)
 
 
 def shield(shared: Future[_Result]) -> Future[_Result]:

@@ -116,7 +116,7 @@ class Scheduler:
         future = work if isinstance(work, Future) else self.start(work)
         if not future.done:
             self.run_until(future)
-        return future.result()
+        return future.result() if future is work else future.take()
 
     def run_ready(self) -> None:
         for _ in range(self._ready.qsize()):
@@ -180,6 +180,8 @@ def block_on(work: Work[_Result] | Future[_Result]) -> _Result:
     finally:
         if scheduler.tasks:
             scheduler.stop()
+        elif not isinstance(work, Future):
+            work.close()  # if an interrupt came before its first step, Python would warn of it
 
 
 def current_scheduler() -> Scheduler:
@@ -225,6 +227,30 @@ def let_others_run() -> Generator[Future[None], None, None]:
         check_cancelled()
 
 
+class Lock:
+    """For the coroutines of one scheduler, which get it in the order in which they asked."""
+
+    def __init__(self) -> None:
+        self._turns: list[Future[None]] = []  # the holder's is first
+
+    async def __aenter__(self) -> None:
+        self._turns.append(turn := Future[None]())
+        try:
+            if turn is not self._turns[0]:
+                await turn
+        except BaseException:
+            self._leave(turn)
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        self._leave(self._turns[0])
+
+    def _leave(self, turn: Future[None]) -> None:
+        self._turns.remove(turn)
+        if self._turns:
+            self._turns[0].finish()
+
+
 class TaskGroup:
     """Coroutines that run side by side. Leaving the `async with` stops those that are still running."""
 
@@ -239,6 +265,8 @@ class TaskGroup:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is not GeneratorExit:  # which means that our scheduler has gone, with its event loop
             await stop(self._running)
+        for task in self.finished:
+            task.forget_error()
 
     def start(self, work: Work[None]) -> None:
         self._running.add(task := spawn(work))
@@ -248,7 +276,7 @@ class TaskGroup:
         """Until no more than `leave` are running. It raises the first failure."""
         while self.finished or len(self._running) > leave:
             if self.finished:
-                self.finished.popleft().result()
+                self.finished.popleft().take()
             else:
                 self._change = Future()
                 await self._change

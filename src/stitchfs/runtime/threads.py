@@ -26,9 +26,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from stitchfs.runtime import tasks
 from stitchfs.runtime.forking import ForkAware, on_fork
-from stitchfs.runtime.futures import Cancelled, Future, Task, current_task
+from stitchfs.runtime.futures import Cancelled, Task, current_task
 from stitchfs.runtime.system import most_threads
-from stitchfs.runtime.tasks import Scheduler, Work, block_on
+from stitchfs.runtime.tasks import Lock, Scheduler, Work, block_on
 
 logger = logging.getLogger("stitchfs")
 
@@ -39,6 +39,8 @@ _Result = TypeVar("_Result")
 _IDLE_SECONDS = 30
 _DEFERRED_SECONDS = 0.1
 _FINALISER_SECONDS = 1.0
+_LONGEST_SLEEP = 3600.0
+_POLL_SECONDS = 0.01
 
 
 def start_thread(name: str, target: Callable[[], object]) -> bool:
@@ -70,7 +72,7 @@ class _Background(Scheduler):
         super().__init__()
         self.timers: list[tuple[float, int, Callable[[], object]]] = []
         self.deferred: deque[Callable[[], object]] = deque()
-        self.unawaited: set[Task[None]] = set()
+        self.unawaited = Lock()
         self._claims: dict[str, int] = {}
         self._started = self.is_used = False
         # Collecting its coroutines, at exit or in a forked child, would run their clean-up.
@@ -101,7 +103,8 @@ class _Background(Scheduler):
         tasks.also_run[me] = self, _FINALISER_SECONDS
         while True:
             try:
-                self.run_next(max(self.timers[0][0] - time.monotonic(), 0) if self.timers else None)
+                wait = max(self.timers[0][0] - time.monotonic(), 0) if self.timers else math.inf
+                self.run_next(min(wait, _LONGEST_SLEEP))
                 self.run_ready()
             except BaseException:
                 logger.exception("The background thread has met an error, and goes on")
@@ -109,7 +112,8 @@ class _Background(Scheduler):
 
 _background = _Background()
 _serial = itertools.count()
-_in_finaliser = ContextVar("stitchfs_in_finaliser", default=False)
+_must_not_wait = ContextVar("stitchfs_must_not_wait", default=False)
+_in_deferred_call = ContextVar("stitchfs_in_deferred_call", default=False)
 
 
 def _renew_background() -> None:
@@ -135,58 +139,62 @@ def in_background(
 async def hand_over(
     work: Callable[_Arguments, Work[None]], *args: _Arguments.args, **kwargs: _Arguments.kwargs
 ) -> None:
-    """Run a coroutine function on the background thread, and wait for it. A finaliser on our own threads cannot."""
-    task = in_background(work, *args, **kwargs)
-    if _in_finaliser.get() or (_background.is_current and tasks.current_scheduler() is not _background):
-        _background.unawaited.add(task)
-        task.add_done_callback(_report_unawaited)
+    """Run a coroutine function on the background thread, and wait for it if the caller `can_wait`."""
+    if not can_wait():
+        in_background(_run_unawaited, partial(work, *args, **kwargs))
         return
+    task = in_background(work, *args, **kwargs)
     try:
         await task
     finally:
-        run_deferred()
+        task.forget_error()
+        _run_deferred()
 
 
-def _report_unawaited(task: Task[None]) -> None:
-    _background.unawaited.discard(task)
-    if task.error:
-        logger.error("A write that a finaliser made has failed: %s", task.error)
-
-
-async def wait_for_unawaited() -> None:
-    while _background.unawaited:
-        with suppress(Exception):
-            await list(_background.unawaited).pop()
+def can_wait() -> bool:
+    """Whether the caller may wait for the background thread. A finaliser that has interrupted that thread may not."""
+    return not (_must_not_wait.get() or (_background.is_current and tasks.current_scheduler() is not _background))
 
 
 @contextmanager
-def finalising() -> Iterator[None]:
-    """For a finaliser of ours. On one of our own threads it may have interrupted the work that it would wait for."""
-    token = _in_finaliser.set(threading.current_thread().name.startswith("stitchfs-"))
+def no_waiting_on_our_threads() -> Iterator[None]:
+    """For a finaliser or a logging handler, which may have interrupted the very work that it would wait for."""
+    token = _must_not_wait.set(threading.current_thread().name.startswith("stitchfs-"))
     try:
         yield
     finally:
-        _in_finaliser.reset(token)
+        _must_not_wait.reset(token)
+
+
+async def _run_unawaited(work: Callable[[], Work[None]]) -> None:
+    """One at a time, as if the caller had waited. Otherwise a `discard` could overtake the `close` before it."""
+    async with _background.unawaited:
+        try:
+            await work()
+        except Exception as error:
+            logger.error("A write that nobody could wait for has failed: %s", error)
 
 
 def finish_in_background(work: Callable[[], Work[None]], seconds: float | None) -> bool:
-    """As the process ends: run `work` there, if there has been any. False if it takes longer than `seconds`."""
+    """As the process ends: run `work` after all that was handed over. False if that takes longer than `seconds`."""
 
     async def run() -> None:
-        if seconds:
-            call_later(seconds, partial(done.finish, False))
-        try:
-            await work()
-        finally:
-            done.finish(True)
+        await _run_unawaited(work)
+        async with _background.unawaited:  # for finalisers that ran meanwhile
+            pass
 
     if not _background.is_used:
         return True
-    done: Future[bool] = Future()
-    in_background(run)
-    block_on(done)
-    run_deferred()
-    return done.result()
+    task = in_background(run)
+    if seconds is None:
+        block_on(task)
+    deadline = time.monotonic() + (seconds or 0)  # timed here, as the background thread may be what is stuck
+    while not task.done and time.monotonic() < deadline:
+        if threading.get_ident() in tasks.also_run:
+            _background.run_ready()
+        time.sleep(_POLL_SECONDS)
+    _run_deferred()
+    return task.done
 
 
 def call_later(seconds: float, call: Callable[[], object]) -> None:
@@ -197,16 +205,31 @@ def call_later(seconds: float, call: Callable[[], object]) -> None:
 def defer(call: Callable[..., object], *arguments: object) -> None:
     """From the background thread: have another thread run code of the user's, which may block or wait for this one.
 
-    That is the next caller to stop waiting, so that a warning comes before its call returns, or else the pool.
+    That is the next caller to stop waiting, so that a warning comes before its call returns, or else a spare thread.
     """
     _background.deferred.append(partial(call, *arguments))
-    call_later(_DEFERRED_SECONDS, lambda: _background.deferred and in_thread(run_deferred))
+    call_later(_DEFERRED_SECONDS, lambda: _background.deferred and _deferred_thread.run(_run_deferred))
 
 
-def run_deferred() -> None:
-    while _background.deferred and not _background.is_current:
+def _run_deferred() -> None:
+    while _background.deferred and not (_background.is_current or in_deferred_call()):
         with suppress(IndexError):
-            _background.deferred.popleft()()
+            copy_context().run(_call_deferred, _background.deferred.popleft())
+
+
+def _call_deferred(call: Callable[[], object]) -> None:
+    _in_deferred_call.set(True)
+    call()
+
+
+def in_deferred_call() -> bool:
+    """Whether the caller is probably a logging handler with a record from the background thread."""
+    return _in_deferred_call.get()
+
+
+def _is_enabled_for(level: int) -> bool:
+    """`logging`'s own takes a lock, which `dictConfig` holds while it flushes handlers that wait for our threads."""
+    return not logger.disabled and logger.manager.disable < level >= logger.getEffectiveLevel()
 
 
 def _log_elsewhere(record: logging.LogRecord) -> bool:
@@ -217,6 +240,7 @@ def _log_elsewhere(record: logging.LogRecord) -> bool:
 
 
 logger.addFilter(_log_elsewhere)
+vars(logger)["isEnabledFor"] = _is_enabled_for
 
 
 class _Call(Task[_Result]):
@@ -330,6 +354,7 @@ async def run_plain(work: Callable[[], _Result]) -> _Result:
     return await in_edge_thread(work) if tasks.current_scheduler().is_shared else work()
 
 
+_deferred_thread = Pool(most=1)
 _disk_threads = Pool(most=32)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,8 +14,9 @@ from stitchfs.gcs.resources import Attempts, Destination
 from stitchfs.http.payload import Payload
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.threads import in_background
 from stitchfs.testing import Fault
-from tests.support import MiB, connect, noise, ops, temporaries
+from tests.support import MiB, connect, eventually, noise, ops, temporaries
 
 
 def is_finalized(server, path):
@@ -293,3 +295,27 @@ def test_the_log_handler(server):
         handler.flush()
     handler.close()
     assert server.get("bkt/app.log") == b"line 0\nline 1\nline 2\n"
+
+
+def test_a_shared_commit_closes_its_stream_though_its_first_caller_has_gone(fs, server):
+    async def cancel_the_first():
+        tasks = [asyncio.ensure_future(fs._append("bkt/log", letter)) for letter in (b"a", b"b")]
+        await asyncio.sleep(0)
+        released.set()
+        await asyncio.to_thread(looking.wait, 20)
+        tasks[0].cancel()
+        await asyncio.wait(tasks[:1])
+        cancelled.set()
+        await tasks[1]
+
+    async def hold_up():  # so that both are in one batch
+        released.wait(20)
+
+    released, looking, cancelled = threading.Event(), threading.Event(), threading.Event()
+    server.put("bkt/log", b"0", finalized=False)
+    fs.info("bkt/log")
+    server.before("stat", lambda: (looking.set(), cancelled.wait(20)))
+    in_background(hold_up)
+    asyncio.run(cancel_the_first())
+    assert server.get("bkt/log") == b"0ab"
+    eventually(lambda: "close_write" in ops(server), 5)

@@ -221,7 +221,7 @@ def test_a_commit_that_lands_late_lands_once(server, mode):
     server.put("bkt/f", b"0")
     server.inject(Fault("stall", op=COMMIT[mode], seconds=1))
     connect(speed=60, timeout=6000).append("bkt/f", b"A", append_mode=mode)
-    time.sleep(1)
+    eventually(lambda: all(request.status for request in server.requests if request.fault))
     assert (server.get("bkt/f"), server.names("bkt")) == (b"0A", ["f"])
 
 

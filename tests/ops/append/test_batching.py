@@ -3,13 +3,16 @@
 import asyncio
 import os
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from stitchfs import UnknownOutcomeError
+from stitchfs import LogHandler, UnknownOutcomeError
 from stitchfs.ops.append import queue
+from stitchfs.runtime.tasks import block_on
+from stitchfs.runtime.threads import in_background
 from stitchfs.testing import Fault
 from tests.support import connect, eventually, ops, python, temporaries
 
@@ -200,27 +203,21 @@ def test_a_cancelled_caller_leaves_the_others_alone_and_can_sync_again(fs, serve
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
-def test_ctrl_c_in_the_first_caller_leaves_the_line_to_go_on(server):
+def test_ctrl_c_in_the_first_caller_leaves_the_line_to_go_on(server, pool, request):
     server.put("bkt/f", b"0")
     server.inject(Fault("stall", op="upload"))
+    pool.submit(lambda: (eventually(lambda: "upload" in ops(server)), server.put("bkt/stalled", b"")))
     code = f"""
-        import os, threading, time, stitchfs
+        import os, threading, stitchfs
         from stitchfs.ops.append import queue
+        from tests.support import eventually
         queue._LONGEST_WAIT, fs = 6000, stitchfs.GCSFileSystem()
 
-        def line():
-            while not (tickets := [ticket for line in list(queue._queues.values()) for ticket in list(line._tickets)]):
-                time.sleep(0.01)
-            return tickets
-
         def others():
-            while not line()[0].batch:
-                time.sleep(0.01)
+            eventually(lambda: fs.exists("bkt/stalled"))
             threads = [threading.Thread(target=fs.append, args=("bkt/f", b"x")) for _ in range(5)]
             [thread.start() for thread in threads]
-            while len(line()) < 6:
-                time.sleep(0.01)
-            time.sleep(0.5)
+            eventually(lambda: sum(len(each._tickets) for each in list(queue._queues.values())) == 6)
             if not (child := os.fork()):  # neither waits for the parent's line nor commits its bytes
                 fs.append("bkt/f", b"c")
                 os._exit(0)
@@ -234,12 +231,11 @@ def test_ctrl_c_in_the_first_caller_leaves_the_line_to_go_on(server):
         try:
             file.sync()
         except KeyboardInterrupt:
-            time.sleep(0.1)
             helper.join()
             file.close()
     """
-    python(code)
-    assert (server.get("bkt/f"), "stall" in [request.fault for request in server.requests]) == (b"0cxxxxx1", True)
+    python(code, cwd=request.config.rootpath)
+    assert (server.get("bkt/f"), "stall" in [each.fault for each in server.requests]) == (b"0cxxxxx1", True)
 
 
 @modes
@@ -250,3 +246,37 @@ def test_64_threads_under_the_write_limit_need_few_commits(fs, server, pool, mod
     assert sorted(map(int, server.get("bkt/f").split())) == list(range(64))
     assert commits(server) <= 8
     assert ops(server).count(COMMIT[mode]) < 64
+
+
+def test_thousands_of_waiting_coroutines_are_cancelled_in_linear_time(fs, server, pool):
+    """Work is counted in calls on the background thread."""
+
+    async def count_calls(counting):
+        sys.setprofile((lambda *_: calls.append(None)) if counting else None)
+
+    async def cancel(count):
+        server.inject(Fault("stall", op="upload"))
+        before = ops(server).count("upload")
+        tasks = [asyncio.ensure_future(fs._append("bkt/f", b"x")) for _ in range(count)]
+        await asyncio.to_thread(eventually, lambda: ops(server).count("upload") > before and tickets() == count)
+        block_on(in_background(count_calls, True))
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        block_on(in_background(count_calls, False))
+
+    def tickets():
+        return sum(len(each._tickets) for each in list(queue._queues.values()))
+
+    calls = []
+    asyncio.run(cancel(1000))
+    assert len(calls) < 1000 * 500
+
+
+def test_no_queue_outlives_its_writers(fs, server):
+    fs.open("bkt/discarded", "wb").discard()
+    fs.open("bkt/unclosed", "wb").write(b"1")
+    LogHandler("bkt/unused", fs=fs).close()
+    eventually(
+        lambda: not any(queue.is_busy((server.url, f"bkt/{name}")) for name in ("discarded", "unclosed", "unused"))
+    )

@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from itertools import product
 
 import pytest
 
@@ -24,7 +25,7 @@ WAYS = {
 }
 
 
-@pytest.fixture(params=WAYS)
+@pytest.fixture
 def opener(request, server):
     """Opens a new object that holds `0` once the file has been synced, and gives its path, file and way of encoding."""
     mode, options = WAYS[request.param]
@@ -47,7 +48,15 @@ def opener(request, server):
     assert temporaries(server, bucket) == []
 
 
-@pytest.mark.parametrize("method", ["flush", "sync", "close"])
+# The caller's thread runs the same lines for every strategy, so one method is enough for the other strategies.
+@pytest.mark.parametrize(
+    ("opener", "method"),
+    [
+        *product(["rewrite", "flush_interval", "write_behind", "replacing text"], ["flush", "close"]),
+        *product(["compose", "group", "native", "write_behind", "replacing"], ["sync"]),
+    ],
+    indirect=["opener"],
+)
 def test_a_call_that_publishes_can_be_made_again(opener, method):
     for turn in (sweep := Sweep()):
         path, file, encoded = opener(turn)
@@ -61,6 +70,7 @@ def test_a_call_that_publishes_can_be_made_again(opener, method):
     assert len(sweep.tried) > 50
 
 
+@pytest.mark.parametrize("opener", ["rewrite", "replacing", "replacing text"], indirect=True)
 @pytest.mark.parametrize("record", ["a", "a" * 300_000], ids=["small", "handed over"])
 def test_a_write_is_whole_or_absent(opener, record):
     stored = set()

@@ -148,7 +148,11 @@ def test_sigterm_ends_a_process_whose_threads_began_together_and_keep_logging(se
 @signals
 def test_sigterm_does_not_wait_long_for_a_dead_network(server):
     server.inject(Fault("stall", times=None))
-    code = "exec(SET_UP); put('0'); os.kill(os.getpid(), signal.SIGTERM)"
+    code = """
+        from stitchfs.ops.append import last_try
+        last_try._SIGTERM_SECONDS = 1
+        exec(SET_UP); put("0"); os.kill(os.getpid(), signal.SIGTERM)
+    """
     done = python(program("LogHandler", code, timeout=600), check=False)
     assert (done.returncode, server.requests[0].fault) == (-signal.SIGTERM, "stall")
     assert "may be lost" in done.stderr

@@ -1,11 +1,16 @@
-import time
-
 import pytest
 
 from stitchfs import ConflictError, UnknownOutcomeError
 from stitchfs.testing import Fault
 from tests.network import Reply, forward, serve
 from tests.support import connect, ops
+
+
+def put_old(server):
+    server.advance(-10)  # past the rounding of `Date`, and the margin
+    generation = server.put("bkt/f", b"old")["generation"]
+    server.advance(10)
+    return generation
 
 
 def fired(server):
@@ -86,8 +91,7 @@ def test_a_plain_delete_is_one_request(fs, server):
 
 
 def test_a_failed_delete_of_an_older_object_is_sent_again_for_its_generation(fs, server):
-    generation = server.put("bkt/f", b"old")["generation"]
-    time.sleep(2.1)  # past the rounding of `Date`, and the margin
+    generation = put_old(server)
     server.inject(Fault("status", op="delete"))
     fs.rm("bkt/f")
     assert (ops(server), server.names("bkt")) == (["delete", "stat", "delete"], [])
@@ -95,8 +99,7 @@ def test_a_failed_delete_of_an_older_object_is_sent_again_for_its_generation(fs,
 
 
 def test_a_fault_does_not_hide_that_an_older_object_exists_or_a_source_is_missing(fs, server):
-    server.put("bkt/f", b"old")
-    time.sleep(2.1)
+    put_old(server)
     server.inject(Fault("reset", op="upload"))
     with pytest.raises(FileExistsError):
         fs.pipe_file("bkt/f", b"new", mode="create")

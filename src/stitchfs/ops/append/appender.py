@@ -6,10 +6,9 @@ import errno
 import logging
 import math
 import time
-from functools import cached_property
 
 from stitchfs import metrics
-from stitchfs.errors import ConflictError, failure
+from stitchfs.errors import ConflictError, copy_error, failure
 from stitchfs.gcs.bucket import AppendStream
 from stitchfs.gcs.resources import Destination, ObjectInfo, is_gzip
 from stitchfs.http.retry import jitter
@@ -39,22 +38,24 @@ class Appender:
         self.options = options
         self.replaces = replaces
         self.key = store.options.endpoint_url, path.name
-        self.line: object = self  # the tickets of one line are committed in order
+        self.sequence = object()  # tickets with the same one are committed in order
         self.required = options.if_generation_match  # binds the first commit only
         self.live: ObjectInfo | None = None
         self.stale = True  # whether to look again before building on `live`
         self.info: ObjectInfo | None = None  # the last generation that we made, or else started from
         self.last_commit = -math.inf
         self.failure: Exception | None = None  # of a commit that nobody waited for, until it is raised or mended
-        self.stream: AppendStream | None = None  # in a zonal bucket, kept from one flush to the next
+        self.stream: AppendStream | None = None  # in a zonal bucket
+        self.keeps_stream = False  # from one commit to the next, as an open file does
         self.eligibility: ComposeEligibility | None = None
-        self._stretch = jitter(1, 1.25)  # writers that kept exactly to one write a second would shut others out
+        self._slowdown = jitter(1, 1.25)  # writers that kept exactly to one write a second would shut others out
+        self._conditional = replaces or self.required is not None
 
-    @cached_property
-    def terms(self) -> object:
-        """What must be equal for another writer's requests to stand for ours. One with a precondition shares none."""
-        if self.replaces or self.required is not None:
-            return self
+    @property
+    def batch_key(self) -> object:
+        """Writers with equal keys can share a commit. One with a precondition shares none."""
+        if self._conditional:
+            return self.sequence
         client, account = self.store.client, self.store.client.identity
         # The same options find other credentials once the environment or a key file has changed.
         found, names = account.credentials, ("service_account_email", "refresh_token")
@@ -63,7 +64,7 @@ class Appender:
         return self.options, self.store.options.write_identity, client.timeout, identity, self.is_log
 
     def pause(self, interval: float) -> float:
-        return interval * self._stretch / self.store.client.clock.speed
+        return interval * self._slowdown / self.store.client.clock.speed
 
     async def open(self) -> None:
         """Start from the live generation, or refuse it."""
@@ -111,15 +112,15 @@ class Appender:
         if counter:
             metrics.count(self.store.client.metrics, counter)
 
-    def failed(self, error: Exception, *, unheard: bool) -> None:
+    def failed(self, error: Exception, *, unawaited: bool) -> None:
         self.store.forget(self.path)
-        if unheard or not committing.is_unknowable(self.failure):
-            self.failure = error if unheard else None
+        if unawaited or not committing.is_unknowable(self.failure):
+            self.failure = error if unawaited else None
 
     def raise_failure(self) -> None:
         error, self.failure = self.failure, None
         if error:
-            raise error
+            raise copy_error(error)
 
     def lost(self, records: int, size: int, error: Exception) -> None:
         """Bytes that nobody waited for have been given up."""

@@ -63,7 +63,7 @@ class CommitLoop:
                 return await self._append(data)
             except (ConflictError, TimeoutError, UnknownOutcomeError) as error:
                 # If the object has changed, the service is there, and it was other writers' turn.
-                before, seen = seen, None if committing.is_unknowable(error) else await self._glance()
+                before, seen = seen, None if committing.is_unknowable(error) else await self._quick_stat()
                 if seen is None:
                     raise
                 fenced = seen.unfinalized and isinstance(error, ConflictError)
@@ -124,7 +124,7 @@ class CommitLoop:
             logger.warning("Appending to %r %s", str(appender.path), hint)
         return self._compose if mode is AppendMode.COMPOSE else self._rewrite
 
-    async def _glance(self) -> ObjectInfo | None:
+    async def _quick_stat(self) -> ObjectInfo | None:
         with suppress(OSError):
             return await self._store.hurried(_LOOK_SECONDS).bucket(self.appender.path).stat(self.appender.path)
         return None

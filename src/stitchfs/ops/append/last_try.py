@@ -7,7 +7,7 @@ import sys
 from stitchfs.ops.append import queue
 from stitchfs.runtime import exiting, sigterm
 from stitchfs.runtime.forking import on_fork
-from stitchfs.runtime.threads import finish_in_background, wait_for_unawaited
+from stitchfs.runtime.threads import finish_in_background
 
 _SIGTERM_SECONDS = 5.0  # orchestrators send SIGKILL after 10 or more
 
@@ -25,14 +25,9 @@ def has_begun() -> bool:
     return bool(_finishing)
 
 
-async def _publish_all() -> None:
-    await wait_for_unawaited()
-    await queue.finish_all()
-
-
 def _finish(seconds: float | None = None) -> bool:
     _finishing.add(True)
-    return finish_in_background(_publish_all, seconds)
+    return finish_in_background(queue.finish_all, seconds)
 
 
 def _on_sigterm() -> None:

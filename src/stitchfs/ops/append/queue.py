@@ -7,7 +7,6 @@ precondition that keeps writers apart. Everything here runs on the background th
 
 from __future__ import annotations
 
-import copy
 import errno
 import math
 import time
@@ -16,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from stitchfs.errors import failure
+from stitchfs.errors import copy_error, failure
 from stitchfs.gcs import barriers
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.http.payload import Payload
@@ -33,8 +32,9 @@ from stitchfs.runtime.threads import call_later, in_background
 LARGEST_COPY = 8 * 2**20
 _PAUSE_AFTER_FAILURE = 1.0
 _LONGEST_WAIT = 3.0  # for a commit that could have taken a ticket along. After that it may be stuck, and is overtaken
-_LULL = 0.05
+_QUIET_SECONDS = 0.05  # with no new ticket, before a commit that others may yet join
 _LONGEST_GATHERING = 0.5
+_PLANNING_PAUSE = 2e-5  # for each ticket. Planning goes through them all, so a long queue does it less often
 
 
 @dataclass(eq=False, slots=True)
@@ -46,13 +46,13 @@ class Ticket:
 
     appender: Appender
     data: Spool | Payload | Upload
-    terms: object  # tickets with equal terms can share a commit
+    batch_key: object  # tickets with equal keys can share a commit
     interval: float | None = None  # set if it is to be committed even when nobody waits
     not_before: float = 0.0  # after a failure
     records: int = 0  # for a writer that counts them
     waiters: set[object] = field(default_factory=set)
     batch: _Batch | None = None
-    outcome: Future[None] = field(default_factory=Future)  # of its next or current commit
+    outcome: Future[Exception | None] = field(default_factory=Future)  # of its next or current commit
 
     @property
     def due(self) -> float:
@@ -67,6 +67,7 @@ class _Batch:
 
     tickets: list[Ticket]
     loop: CommitLoop
+    left: set[Ticket]  # those that are still in the queue
     task: Task[None] | None = None  # while it runs
     started: float = 0.0
 
@@ -76,25 +77,28 @@ class AppendQueue:
         self._key = key
         self._tickets: dict[Ticket, None] = {}  # oldest first
         self._clean_ups: set[Task[None]] = set()
-        self._next_look = math.inf
-        self._last_arrival = 0.0
-        self._crowded_at = -math.inf  # when a commit last ended that had company
+        self._next_plan = math.inf
+        self._last_plan = self._last_arrival = 0.0
+        self._last_shared = -math.inf  # when a commit last ended that several writers were in, or were waiting behind
+        self._plan_soon()  # which forgets this queue if nothing is put in it
 
     def put(self, appender: Appender, data: Spool | Payload | Upload) -> Ticket:
         """Unless it is scheduled, the ticket is committed only while someone waits for it."""
         alone = isinstance(data, Upload) or (isinstance(data, Payload) and data.size > LARGEST_COPY)
-        ticket = Ticket(appender, data, object() if alone else appender.terms)
+        ticket = Ticket(appender, data, object() if alone else appender.batch_key)
         self._tickets[ticket] = None
         self._last_arrival = time.monotonic()
         return ticket
 
     def extend(self, appender: Appender, data: bytes, interval: float, records: int = 0) -> None:
         """Put and schedule. The bytes join the writer's last ticket if that is yet to be tried, to save memory."""
-        last = next((ticket for ticket in reversed(self._tickets) if ticket.appender.line is appender.line), None)
-        joins = last and last.appender is appender and last.interval is not None and not last.batch
-        spool = last.data if last and joins and isinstance(last.data, Spool) else Spool()
-        spool.write(data)
-        ticket = last if last and last.data is spool else self.put(appender, spool)
+        ticket = tickets[-1] if (tickets := self.tickets(appender)) else None
+        is_open = ticket and ticket.appender is appender and ticket.interval is not None and not ticket.batch
+        if ticket and is_open and isinstance(ticket.data, Spool):
+            ticket.data.write(data)
+        else:
+            (spool := Spool()).write(data)
+            ticket = self.put(appender, spool)
         ticket.records += records
         self.schedule(appender, interval)
 
@@ -103,25 +107,30 @@ class AppendQueue:
         for ticket in self.tickets(appender):
             if ticket.interval is None or interval < ticket.interval:
                 ticket.interval = interval
-                self._look_at(max(ticket.due, 0))
+                self._plan_at(ticket.due)
 
     def tickets(self, appender: Appender | None = None) -> list[Ticket]:
         """Those that a writer's next bytes must follow."""
-        return [ticket for ticket in self._tickets if appender is None or ticket.appender.line is appender.line]
+        return [ticket for ticket in self._tickets if appender is None or ticket.appender.sequence is appender.sequence]
 
     async def wait(self, tickets: list[Ticket]) -> None:
         """Commit them now. After a failure or a cancellation they stay in the queue, and can be waited for again."""
         outcomes, waiter = [ticket.outcome for ticket in tickets], object()
         for ticket in tickets:
             ticket.waiters.add(waiter)
-        self._look_at(0)
+        self._plan_soon()
         try:
             for outcome in outcomes:
-                await shield(outcome)
+                if error := await shield(outcome):
+                    raise copy_error(error)
         finally:
             for ticket in tickets:
                 ticket.waiters.discard(waiter)
             await self._stop_unwanted(tickets)
+
+    async def flush(self, appender: Appender) -> None:
+        """Wait for all of a writer's tickets."""
+        await self.wait(self.tickets(appender))
 
     async def withdraw(self, tickets: list[Ticket]) -> None:
         """Drop those that are not committed, and clean up. Bytes that are on their way with others' may still land."""
@@ -144,33 +153,37 @@ class AppendQueue:
             except Exception as error:
                 self._give_up(self._left(tickets), error)
 
-        lines: dict[object, list[Ticket]] = {}
+        sequences: dict[object, list[Ticket]] = {}
         for ticket in self.tickets(appender):
             if ticket.interval is not None:
-                lines.setdefault(ticket.appender.line, []).append(ticket)
-        await gather(finish, list(lines.values()), len(lines))
+                sequences.setdefault(ticket.appender.sequence, []).append(ticket)
+        await gather(finish, list(sequences.values()), len(sequences))
         await self.wait_for_clean_ups()
 
     def _left(self, tickets: list[Ticket]) -> list[Ticket]:
         return [ticket for ticket in tickets if ticket in self._tickets]
 
-    def _look_at(self, moment: float) -> None:
+    def _plan_soon(self) -> None:
+        self._plan_at(0)
+
+    def _plan_at(self, moment: float) -> None:
         """Have `_start_batches` run by then. Calls that come together cost one run."""
-        if moment < self._next_look:
-            self._next_look = moment
+        moment = max(moment, self._last_plan + len(self._tickets) * _PLANNING_PAUSE)
+        if moment < self._next_plan:
+            self._next_plan = moment
             call_later(moment - time.monotonic(), partial(self._start_batches, moment))
 
     def _start_batches(self, moment: float) -> None:
-        if moment != self._next_look:  # an earlier look has taken this one's place
+        if moment != self._next_plan:  # an earlier run has taken this one's place
             return
-        self._next_look = math.inf
+        self._next_plan, self._last_plan = math.inf, time.monotonic()
         if not (self._tickets or self._clean_ups) and _queues.get(self._key) is self:
             del _queues[self._key]
         for tickets in self._groups():
             if (start := self._start_time(tickets)) > time.monotonic():
-                self._look_at(start)
+                self._plan_at(start)
                 continue
-            batch = tickets[0].batch or _Batch(tickets, CommitLoop(tickets[0].appender))
+            batch = tickets[0].batch or _Batch(tickets, CommitLoop(tickets[0].appender), set(tickets))
             batch.task, batch.started = in_background(self._commit, batch), time.monotonic()
             for ticket in tickets:
                 ticket.batch = batch
@@ -182,24 +195,24 @@ class AppendQueue:
         for ticket in self._tickets:
             group = next((group for group in groups if _belong_together(group[0], ticket)), [])
             ready = not ticket.batch.task if ticket.batch else _is_wanted(ticket)
-            if ready and places.setdefault(ticket.appender.line, group) is group:
+            if ready and places.setdefault(ticket.appender.sequence, group) is group:
                 groups += [] if group else [group]
                 group.append(ticket)
             else:
-                places[ticket.appender.line] = None
+                places[ticket.appender.sequence] = None
         return groups
 
     def _start_time(self, tickets: list[Ticket]) -> float:
         first = tickets[0]
         due = min(ticket.due for ticket in tickets)
         # Whoever just misses a commit waits a second for the next, and the last one's writers may be on their way back.
-        lull = min(max(self._last_arrival, self._crowded_at) + _LULL, self._crowded_at + _LONGEST_GATHERING)
+        quiet = min(max(self._last_arrival, self._last_shared) + _QUIET_SECONDS, self._last_shared + _LONGEST_GATHERING)
         ahead = [
-            other.batch.started + _LONGEST_WAIT / first.appender.store.client.clock.speed
-            for other in self._tickets
-            if other.batch and other.batch.task and other.terms == first.terms
+            batch.started + _LONGEST_WAIT / first.appender.store.client.clock.speed
+            for batch in _batches(self._tickets)
+            if batch.task and batch.tickets[0].batch_key == first.batch_key
         ]
-        return max(due, lull, *ahead)
+        return max(due, quiet, *ahead)
 
     async def _commit(self, batch: _Batch) -> None:
         barriers.pass_through()
@@ -219,25 +232,25 @@ class AppendQueue:
                 if appender is not leader:  # whose stream has fenced the others
                     appender.close_stream()
             self._remove(self._left(tickets))
-        if leader.is_log:  # nobody closes a log, and a stream that stays open is sooner fenced in mid-write
+        if not leader.keeps_stream:
             leader.close_stream()
         self._release(batch)
         waiting = [ticket for ticket in self._tickets if ticket.waiters]
         if any(len({ticket.appender for ticket in some}) > 1 for some in (tickets, waiting)):
-            self._crowded_at = time.monotonic()
-        self._look_at(0)
+            self._last_shared = time.monotonic()
+        self._plan_soon()
 
     def _failed(self, tickets: list[Ticket], error: Exception) -> None:
         for ticket in tickets:
             pause = ticket.appender.pause(max(ticket.interval or 0, _PAUSE_AFTER_FAILURE))
             ticket.not_before = time.monotonic() + pause
-            ticket.appender.failed(error, unheard=ticket.interval is not None and not ticket.waiters)
+            ticket.appender.failed(error, unawaited=ticket.interval is not None and not ticket.waiters)
         if tickets and tickets[0].appender.is_log and committing.is_unknowable(error):
             self._give_up(tickets, error)  # sent again it might be there twice, and kept it would hold up the rest
             return
         for ticket in tickets:
             outcome, ticket.outcome, ticket.waiters = ticket.outcome, Future(), set()
-            outcome.finish(error=error if ticket is tickets[0] else copy.copy(error))
+            outcome.finish(error)
 
     def _give_up(self, tickets: list[Ticket], error: Exception) -> None:
         for appender in dict.fromkeys(ticket.appender for ticket in tickets):
@@ -245,22 +258,23 @@ class AppendQueue:
             appender.lost(sum(ticket.records for ticket in own), sum(ticket.data.size for ticket in own), error)
         self._remove(tickets, error)
 
-    def _remove(self, tickets: list[Ticket], error: BaseException | None = None) -> None:
+    def _remove(self, tickets: list[Ticket], error: Exception | None = None) -> None:
         for ticket in tickets:
             del self._tickets[ticket]
-            ticket.outcome.finish(error=error)
-        for batch in {ticket.batch for ticket in tickets if ticket.batch}:
+            ticket.outcome.finish(error)
+            if ticket.batch:
+                ticket.batch.left.remove(ticket)
+        for batch in _batches(tickets):
             self._release(batch)
         self._clean_up(None, [ticket for ticket in tickets if not ticket.batch])
-        self._look_at(0)
+        self._plan_soon()
 
     def _release(self, batch: _Batch) -> None:
         """End a batch, unless it is running, or may have been committed and still matters to someone."""
-        kept = self._left(batch.tickets)
-        if batch.tickets and not batch.task and not (kept and batch.loop.in_doubt):
-            self._clean_up(batch.loop, [ticket for ticket in batch.tickets if ticket not in self._tickets])
+        if batch.tickets and not batch.task and not (batch.left and batch.loop.in_doubt):
+            self._clean_up(batch.loop, [ticket for ticket in batch.tickets if ticket not in batch.left])
             batch.tickets = []
-            for ticket in kept:
+            for ticket in batch.left:
                 ticket.batch = None
 
     def _clean_up(self, loop: CommitLoop | None, tickets: list[Ticket]) -> None:
@@ -271,24 +285,25 @@ class AppendQueue:
                 if loop:
                     await loop.close()
                 for ticket in tickets:
-                    await close(ticket.data)
+                    await close_data(ticket.data)
             finally:
                 self._clean_ups.discard(task)
-                self._look_at(0)
+                self._plan_soon()
 
+        tickets = [ticket for ticket in tickets if not isinstance(ticket.data, Payload)]  # which has nothing to close
         if loop or tickets:
             self._clean_ups.add(task := in_background(clean_up))
 
     async def _stop_unwanted(self, tickets: Iterable[Ticket]) -> None:
         """Cancel the commits that nobody wants any more, and wait until they have let go of their bytes."""
-        for batch in {ticket.batch for ticket in tickets if ticket.batch}:
-            if (task := batch.task) and not any(map(_is_wanted, self._left(batch.tickets))):
+        for batch in _batches(tickets):
+            if (task := batch.task) and not any(map(_is_wanted, batch.left)):
                 task.cancel()
                 with shielded(), suppress(Cancelled):
                     await task
 
 
-async def close(data: Spool | Payload | Upload) -> None:
+async def close_data(data: Spool | Payload | Upload) -> None:
     if isinstance(data, Upload):
         await data.close()
     elif isinstance(data, Spool):
@@ -304,12 +319,16 @@ async def _send(loop: CommitLoop, tickets: list[Ticket]) -> ObjectInfo:
     return await loop.append(Payload(piece for each in payloads if isinstance(each, Payload) for piece in each.pieces))
 
 
+def _batches(tickets: Iterable[Ticket]) -> set[_Batch]:
+    return {ticket.batch for ticket in tickets if ticket.batch}
+
+
 def _is_wanted(ticket: Ticket) -> bool:
     return bool(ticket.waiters) or ticket.interval is not None
 
 
 def _belong_together(first: Ticket, ticket: Ticket) -> bool:
-    return first.batch is ticket.batch and (first.batch is not None or first.terms == ticket.terms)
+    return first.batch is ticket.batch and (first.batch is not None or first.batch_key == ticket.batch_key)
 
 
 _queues: dict[barriers.Key, AppendQueue] = {}

@@ -19,7 +19,7 @@ from stitchfs.ops.write import commits, committing, composite
 from stitchfs.ops.write.upload import Upload, concatenate, wait_to_restart
 from stitchfs.options import AppendMode
 
-_MOST_TALLIES = 1024
+_MOST_OBJECTS_COUNTED = 1024
 
 
 class Strategy(ABC):
@@ -107,7 +107,7 @@ class Rewrite(_Signed):
         parallel = base is None and options.append_mode is not AppendMode.REWRITE and options.parallel_uploads
         info = await self._commit.send(concatenate(store, to, [base] if base else [], data, parallel))
         if base:
-            if len(store.rewritten) >= _MOST_TALLIES and to.path not in store.rewritten:
+            if len(store.rewritten) >= _MOST_OBJECTS_COUNTED and to.path not in store.rewritten:
                 store.rewritten.clear()
             store.rewritten[to.path] = store.rewritten.get(to.path, 0) + base.size
         return info

@@ -19,13 +19,13 @@ from stitchfs.runtime.threads import hand_over
 MAX_BYTES = 64 * 2**20
 MAX_OBJECTS = 256  # with bytes pending, each of which may hold a temporary file
 _REMEMBERED = 1024  # idle objects that can be opened again with no request
-_LINE = object()
+_SEQUENCE = object()
 
 
 class BehindAppender(LogAppender):
     def __init__(self, store: Store, path: ObjectPath, options: WriteOptions) -> None:
         super().__init__(store, path, options)
-        self.line = _LINE  # whatever their options, files are committed in the order in which they closed
+        self.sequence = _SEQUENCE  # whatever their options, files are committed in the order in which they closed
 
 
 _appenders: dict[Key, Appender] = {}  # least recently used first
@@ -37,7 +37,7 @@ async def shared(new: Appender) -> Appender:
     """The appender for a file that is being opened. If the last file's will do, no request is made."""
     if known := _appenders.get(new.key):
         known.raise_failure()
-        if new.key in _unchanged and known.terms == new.terms:
+        if new.key in _unchanged and known.batch_key == new.batch_key:
             return known
     await new.open()  # whose request publishes what is pending
     new.last_commit = known.last_commit if known else new.last_commit
@@ -58,10 +58,10 @@ def remember(appender: Appender) -> None:
 
 async def publish(before: Appender) -> None:
     """Return only if all that was left for later on a writer's object is stored."""
-    if before.line is not _LINE:
+    if before.sequence is not _SEQUENCE:
         _unchanged.discard(before.key)
     if known := _appenders.get(before.key):
-        await (line := queue_of(known)).wait(line.tickets(known))
+        await queue_of(known).flush(known)
         known.raise_failure()  # of bytes that were given up
 
 
@@ -84,7 +84,7 @@ async def drain(store: Store) -> None:
 
 
 def is_full(appender: Appender, more: int) -> bool:
-    tickets = queue.all_tickets(lambda ticket: ticket.appender.line is _LINE)
+    tickets = queue.all_tickets(lambda ticket: ticket.appender.sequence is _SEQUENCE)
     objects = {ticket.appender.key for ticket in tickets} | ({appender.key} if more else set())
     return sum(ticket.data.size for ticket in tickets) + more > MAX_BYTES or len(objects) > MAX_OBJECTS
 
@@ -94,7 +94,7 @@ async def _before_request(appender: Appender, lists: bool) -> None:
 
     async def publish_quietly() -> None:
         with suppress(OSError):
-            await (line := queue_of(appender)).wait(line.tickets(appender))
+            await queue_of(appender).flush(appender)
 
     if not lists:
         _unchanged.discard(appender.key)

@@ -7,8 +7,8 @@ so an interrupt leaves a write whole or absent, and a flush either made or still
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -17,9 +17,9 @@ from stitchfs.crc32c import Bytes
 from stitchfs.errors import failure
 from stitchfs.gcs.resources import Json, ObjectInfo
 from stitchfs.http.payload import Payload
-from stitchfs.ops.append import last_try, queue, write_behind
+from stitchfs.ops.append import last_try, write_behind
 from stitchfs.ops.append.appender import Appender
-from stitchfs.ops.append.queue import LARGEST_COPY, queue_of
+from stitchfs.ops.append.queue import LARGEST_COPY, close_data, queue_of
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing, destinations
 from stitchfs.ops.write.spool import Spool
@@ -27,13 +27,14 @@ from stitchfs.ops.write.upload import Upload
 from stitchfs.options import WriteOptions
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.budget import Account
-from stitchfs.runtime.futures import Cancelled, Future, shield
-from stitchfs.runtime.tasks import Work
-from stitchfs.runtime.threads import hand_over, in_thread
+from stitchfs.runtime.futures import Cancelled
+from stitchfs.runtime.tasks import Lock, Work
+from stitchfs.runtime.threads import can_wait, hand_over, in_background, in_deferred_call, in_thread
 
 _LEAST_ROOM = 256 * 1024
 _WORTH_KEEPING = 64 * 1024  # smaller writes are joined
 _OVERHEAD = 48  # of one write in the inbox
+_LONGEST_INBOX = 256  # past which a flush waits for the background thread to catch up
 
 
 async def append(store: Store, path: ObjectPath, options: WriteOptions, data: Payload) -> None:
@@ -41,16 +42,15 @@ async def append(store: Store, path: ObjectPath, options: WriteOptions, data: Pa
 
     async def commit() -> None:
         await write_behind.publish(appender)
-        ticket = (line := queue_of(appender)).put(appender, data)
+        ticket = (queue := queue_of(appender)).put(appender, data)
         try:
-            await line.wait([ticket])
+            await queue.wait([ticket])
         finally:
-            await line.withdraw([ticket])
-            appender.close_stream()
+            await queue.withdraw([ticket])
 
     appender = Appender(store, path, options)
     await store.client.prepare()  # whose commit it can share depends on who it signs in as
-    if data.size <= LARGEST_COPY:  # it may share a commit, which goes on if this call is interrupted
+    if data.size <= LARGEST_COPY or not can_wait():  # a shared commit goes on even if this call is interrupted
         data = Payload([b"".join(data.chunks())])
     await hand_over(commit)
 
@@ -65,12 +65,13 @@ class Writer:
         self._inbox: deque[bytes | object] = deque()  # writes, and a mark where each step was asked for
         self._room = _LEAST_ROOM  # for more in the inbox. It is only a guide, so a race or an interrupt does no harm
         self._account = Account()
-        self._turn: Future[None] | None = None
-        self._spoilt = False
+        self._lock = Lock()  # of the draft
+        self._incomplete = False  # a write failed part-way
 
     @classmethod
     async def open(cls, store: Store, path: ObjectPath, options: WriteOptions, *, appending: bool) -> Writer:
         appender = Appender(store, path, options, replaces=not appending)
+        appender.keeps_stream = True
         if appending:
             await appender.open()
             return cls(appender, Spool(), appender.info.size if appender.info else 0)
@@ -95,7 +96,10 @@ class Writer:
 
     async def write(self, data: Bytes) -> None:
         self.appender.raise_failure()
-        await self._step(self._write, data)
+        if can_wait():
+            await self._step(self._write, data)
+        else:
+            self._inbox.append(bytes(data))
 
     def set_fields(self, fields: Json) -> bool:
         """Put these over the new object's fields. Returns False if it is too late, or the object is not new."""
@@ -108,10 +112,16 @@ class Writer:
 
     async def flush(self, interval: float) -> None:
         """Publish and wait, or with an `interval` leave that to the background."""
+        if in_deferred_call():  # publishing a record about a publication would never end, so it goes with the next
+            return
         self.appender.raise_failure()
         if interval:
             last_try.prepare()
-        await self._step(self._publish, interval or None, False)
+        if interval and self._may_leave_flush() and not last_try.has_begun():
+            self._inbox.append(mark := object())
+            in_background(self._publish_later, mark, interval)
+        else:
+            await self._step(self._publish, interval or None, False)
 
     async def sync(self) -> None:
         self.appender.raise_failure()
@@ -125,6 +135,12 @@ class Writer:
         """Drop the draft, and what failed to publish. What a flush left to the background still goes."""
         await self._step(self._discard)
 
+    def _may_leave_flush(self) -> bool:
+        """Beside a busy thread, even a short wait for the background thread takes milliseconds."""
+        return len(self._inbox) < _LONGEST_INBOX and isinstance(
+            self._draft, Spool
+        )  # `set_fields` needs an upload still
+
     def _step(self, step: Callable[..., Work[None]], *arguments: Any) -> Work[None]:
         self._inbox.append(mark := object())
         return hand_over(step, mark, *arguments)
@@ -132,7 +148,8 @@ class Writer:
     # The rest runs on the background thread.
 
     async def _write(self, mark: object, data: Bytes) -> None:
-        async with self._writes_before(mark):
+        async with self._lock:
+            self._take_writes(mark)
             if isinstance(draft := self._draft, Upload):
                 await self._upload(draft, data)
             elif len(data) > LARGEST_COPY:
@@ -150,32 +167,39 @@ class Writer:
                 await upload.write(bytes(data[at : at + step]))
             except (Exception, Cancelled) as error:
                 # Otherwise a `close` in a `finally` would publish a file with a part missing.
-                self._spoilt |= isinstance(error, Exception) or at + step < len(data)
+                self._incomplete |= isinstance(error, Exception) or at + step < len(data)
                 raise
 
     async def _publish(self, mark: object, interval: float | None, create: bool) -> None:
-        async with self._writes_before(mark):
+        async with self._lock:
+            self._take_writes(mark)
             await self._seal(interval, create)
         if interval is None:
             await write_behind.publish(self.appender)
-            await (line := queue_of(self.appender)).wait(line.tickets(self.appender))
+            await queue_of(self.appender).flush(self.appender)
         elif last_try.has_begun():
             await queue_of(self.appender).finish(self.appender)
 
+    async def _publish_later(self, mark: object, interval: float) -> None:
+        try:
+            await self._publish(mark, interval, False)
+        except Exception as error:  # such as a full disk. The bytes stay in the draft
+            self.appender.failure = error
+
     async def _seal(self, interval: float | None, create: bool) -> None:
         """Put the draft in the queue. With `create`, even an empty one goes if the object does not exist yet."""
-        appender, draft, line = self.appender, self._draft, queue_of(self.appender)
-        if self._spoilt:
+        appender, draft, queue = self.appender, self._draft, queue_of(self.appender)
+        if self._incomplete:
             raise failure(OSError, appender.path, "An earlier write failed, so the file is not published")
-        if draft.size or (create and not (appender.info or line.tickets(appender))):
+        if draft.size or (create and not (appender.info or queue.tickets(appender))):
             if interval is not None and isinstance(draft, Spool) and draft.size <= LARGEST_COPY:
-                line.extend(appender, b"".join(draft.payload().chunks()), interval)
+                queue.extend(appender, b"".join(draft.payload().chunks()), interval)
                 draft.close()
             else:
-                line.put(appender, draft)
+                queue.put(appender, draft)
             self._draft = Spool()
         if interval is not None:
-            line.schedule(appender, interval)
+            queue.schedule(appender, interval)
         self._room = _LEAST_ROOM
         self._account.hold(0)
 
@@ -189,39 +213,33 @@ class Writer:
 
     async def _discard(self, mark: object) -> None:
         try:
+            await self._drop_draft()  # which comes after any flush that is still to be made
             await queue_of(self.appender).finish(self.appender)
         finally:
             await self._release()
 
     async def _release(self) -> None:
         await self._drop_draft()
-        await (line := queue_of(self.appender)).withdraw(line.tickets(self.appender))
+        self.appender.keeps_stream = False  # a commit that it leads for others may open one yet
+        await (queue := queue_of(self.appender)).withdraw(queue.tickets(self.appender))
         self.appender.close_stream()
 
     async def _drop_draft(self) -> None:
-        async with self._writes_before(None):
+        async with self._lock:
+            self._inbox.clear()
             self._account.hold(0)
             draft, self._draft = self._draft, Spool()
-            await queue.close(draft)
+            await close_data(draft)
 
-    @asynccontextmanager
-    async def _writes_before(self, mark: object) -> AsyncIterator[None]:
-        """Take this file's turn, and move the writes that came before a step from the inbox to the draft."""
-        while self._turn:
-            await shield(self._turn)
-        turn = self._turn = Future()
-        try:
-            writes = []
-            while self._inbox and (item := self._inbox.popleft()) is not mark:
-                if isinstance(item, bytes):
-                    writes.append(item)
-            for small, run in groupby(writes, lambda data: len(data) < _WORTH_KEEPING):
-                for data in [b"".join(run)] if small else run:
-                    self._draft.keep(data)
-            yield
-        finally:
-            self._turn = None
-            turn.finish()
+    def _take_writes(self, mark: object) -> None:
+        """Move the writes that came before a step from the inbox to the draft."""
+        writes = []
+        while self._inbox and (item := self._inbox.popleft()) is not mark:
+            if isinstance(item, bytes):
+                writes.append(item)
+        for small, run in groupby(writes, lambda data: len(data) < _WORTH_KEEPING):
+            for data in [b"".join(run)] if small else run:
+                self._draft.keep(data)
 
 
 class BehindWriter(Writer):
@@ -234,6 +252,9 @@ class BehindWriter(Writer):
         writer = cls(write_behind.BehindAppender(store, path, options), Spool())
         await hand_over(writer._join)
         return writer
+
+    def _may_leave_flush(self) -> bool:
+        return False  # this process's next request must find the bytes in the queue
 
     async def _join(self) -> None:
         appender = self.appender = await write_behind.shared(self.appender)

@@ -132,6 +132,9 @@ class Staging:
         await hand_over(self._close)
 
     async def discard(self) -> None:
+        await hand_over(self._discard)  # after a finaliser's `close`, which may not have run yet
+
+    async def _discard(self) -> None:
         self.file.close()
 
     async def _close(self) -> None:
