@@ -3,7 +3,7 @@
 import io
 import os
 import tempfile
-from typing import Protocol
+from typing import Any, Protocol
 
 from stitchfs.crc32c import Bytes
 from stitchfs.gcs.bucket import Target
@@ -33,8 +33,9 @@ class BufferTarget:
 
 
 class _Buffer(io.BytesIO):
-    def __del__(self) -> None:
-        """Closing would fail if it is collected together with its views, and from Python 3.13 that is printed."""
+    # Closing would fail if it is collected together with its views, and from Python 3.13 that is printed. This does
+    # nothing, and unlike a function in Python it cannot swallow a signal.
+    __del__: Any = int
 
 
 class MemoryTarget:
