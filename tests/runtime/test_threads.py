@@ -10,6 +10,7 @@ from stitchfs.runtime.futures import Cancelled, Future, shield
 from stitchfs.runtime.tasks import Lock, block_on, gather, stop
 from stitchfs.runtime.threads import in_background, in_thread, on_disk_thread
 from tests.interrupts import Sweep
+from tests.support import python
 
 
 async def doubled(number):
@@ -87,3 +88,24 @@ def test_a_lock_goes_to_its_waiters_in_order_and_skips_one_that_was_cancelled():
     for holder in holders:
         block_on(holder)
     assert order == [1, 3]
+
+
+def test_callers_take_turns_at_the_background_work_if_no_thread_can_start():
+    """As in Python 3.12.1, once the main thread has returned."""
+    code = """
+        import time
+        from concurrent.futures import ThreadPoolExecutor
+        from stitchfs.runtime import tasks, threads
+
+        async def step():
+            running.append(1)
+            time.sleep(0.001)  # lets the other callers run
+            most.append(len(running))
+            running.pop()
+
+        running, most, threads.start_thread = [], [], lambda *_: False
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda _: tasks.block_on(threads.in_background(step)), range(100)))
+        print(max(most))
+    """
+    assert python(code).stdout == "1\n"

@@ -74,6 +74,7 @@ class _Background(Scheduler):
         self.deferred: deque[Callable[[], object]] = deque()
         self.unawaited = Lock()
         self._claims: dict[str, int] = {}
+        self._running = threading.RLock()  # callers take turns at this thread's work if it cannot be started
         self._started = self.is_used = False
         # Collecting its coroutines, at exit or in a forked child, would run their clean-up.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
@@ -90,9 +91,10 @@ class _Background(Scheduler):
                 tasks.also_run[threading.get_ident()] = self, 0
 
     def run_ready(self) -> None:
-        super().run_ready()
-        while self.timers and self.timers[0][0] <= time.monotonic():
-            heapq.heappop(self.timers)[2]()
+        with self._running:
+            super().run_ready()
+            while self.timers and self.timers[0][0] <= time.monotonic():
+                heapq.heappop(self.timers)[2]()
 
     def _run(self) -> None:
         # Racing or interrupted callers may start several threads. The first to get here is the one.
