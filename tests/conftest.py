@@ -4,6 +4,7 @@ import tempfile
 import fsspec
 import pytest
 
+from stitchfs.runtime import exiting
 from tests.support import connect
 
 # Google's libraries and gcsfs would otherwise contact Google's hosts and the metadata address.
@@ -19,6 +20,10 @@ for name in [name for name in os.environ if name.startswith(("GCS_", "FSSPEC_", 
 _nowhere = os.path.join(tempfile.gettempdir(), f"stitchfs-tests-{os.urandom(8).hex()}")
 os.environ |= dict.fromkeys(["CLOUDSDK_CONFIG", "FSSPEC_CONFIG_DIR"], _nowhere)
 fsspec.config.conf.clear()
+
+
+def pytest_sessionfinish():
+    exiting._losses.clear()  # some tests lose a file on purpose, which would make pytest's own status 120
 
 
 @pytest.fixture

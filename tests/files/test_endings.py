@@ -7,6 +7,7 @@ import gzip
 import io
 import json
 import logging
+import pickle
 import signal
 import sys
 import tarfile
@@ -415,6 +416,51 @@ class TestUnclosed:
         with suppress(KeyError):
             fs.open(URL, "wb").writelines(map(fail, "1"))
         assert stored() == b"OLD"
+
+    @pytest.mark.parametrize("size", [1, MiB], ids=["nothing written", "half written"])
+    def test_so_does_a_pickle_that_fails_in_c(self, fs, stored, size):
+        with suppress(TypeError):
+            pickle.dump([bytes(size), threading.Lock()], fs.open(URL, "wb"), protocol=4)
+        assert stored() == b"OLD"
+
+    def test_what_only_resembles_that_is_published(self, fs, stored):
+        for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
+            pickle.dump(protocol, fs.open(URL, "wb"), protocol)
+            assert pickle.loads(stored()) == protocol
+        pickle.dump("zipped", gzip.open(fs.open(URL, "wb"), "wb"))  # noqa: SIM115
+        gc.collect()
+        assert pickle.loads(gzip.decompress(stored())) == "zipped"
+        fs.open(URL, "wb").write(line := pickle.dumps(1) + b"\n")
+        assert stored() == line
+        fs.open(URL, "wb")
+        assert stored() == b""
+
+    def test_an_exit_that_is_caught_counts_by_its_status(self, fs, stored):
+        def save(status):
+            file = fs.open(URL, "w")
+            file.write(f"exit {status}")
+            sys.exit(status)
+
+        for status in (0, 1):
+            with suppress(SystemExit):
+                save(status)
+            assert stored() == b"exit 0"
+
+    @pytest.mark.parametrize("wrapper", ["text", "update", "TextIOWrapper"])
+    def test_in_a_transaction_only_an_exception_that_releases_it_drops_it(self, fs, stored, wrapper):
+        def save_and_fail():
+            with fs.open("bkt/closed", "w") as file:
+                file.write("whole")
+            fail()
+
+        with fs.transaction:
+            json.dump([1], PLAIN[wrapper](fs))
+            with suppress(TypeError):
+                json.dump([2, object()], PLAIN[wrapper](fs))
+            with suppress(KeyError):
+                save_and_fail()
+            assert stored() == b"OLD"
+        assert (stored(), fs.cat("bkt/closed")) == (b"[1]", b"whole")
 
     def test_dropped_bytes_are_reported_and_leave_no_parts(self, fs, server):
         def save(file):

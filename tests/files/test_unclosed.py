@@ -60,7 +60,8 @@ def test_a_program_that_succeeds_keeps_what_it_wrote(server, ending):
 
 
 @pytest.mark.parametrize(
-    ("options", "ending"), [({}, "1 / 0"), ({}, "raise KeyboardInterrupt"), ({"unclosed": "discard"}, "return")]
+    ("options", "ending"),
+    [({}, "1 / 0"), ({}, "raise KeyboardInterrupt"), ({}, "sys.exit(1)"), ({"unclosed": "discard"}, "return")],
 )
 def test_a_program_that_fails_or_asks_to_discard_publishes_nothing_and_says_so(server, options, ending):
     done = python(WRITERS.format(options=options, ending=ending), check=False)
@@ -69,6 +70,57 @@ def test_a_program_that_fails_or_asks_to_discard_publishes_nothing_and_says_so(s
     assert "Exception ignored" not in done.stderr
     for name in ("local", "text", "updated"):
         assert any(f"gs://bkt/{name}'" in line and "3 bytes were dropped" in line for line in done.stderr.splitlines())
+
+
+EXITS = """
+    import argparse, asyncio, signal, sys, stitchfs
+    def caught():
+        try:
+            sys.exit(1)
+        except SystemExit:
+            pass
+    async def in_task():
+        sys.exit(1)
+    (file := stitchfs.GCSFileSystem().open("bkt/f", "w")).write("new")
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "expected"),
+    [
+        ("exit('No such luck')", 1, b"OLD"),
+        ("argparse.ArgumentParser().error('')", 2, b"OLD"),
+        ("asyncio.run(in_task())", 1, b"OLD"),
+        ("signal.signal(signal.SIGTERM, lambda *_: sys.exit(0)); signal.raise_signal(signal.SIGTERM)", 0, b"OLD"),
+        ("caught(); raise SystemExit", 0, b"new"),
+        ("import atexit; atexit.register(lambda: sys.exit(1))", 0, b"new"),
+    ],
+)
+def test_the_exit_that_ends_the_program_decides(server, ending, status, expected):
+    server.put("bkt/f", b"OLD")
+    done = python(textwrap.dedent(EXITS) + ending, check=False)
+    assert (done.returncode, server.get("bkt/f")) == (status, expected)
+
+
+def test_a_handled_exception_that_is_kept_does_not_cost_a_file_that_went_on(server):
+    code = """
+        import json, stitchfs
+        fs, errors = stitchfs.GCSFileSystem(), []
+        def save_all(file):
+            for value in (object(), 1):
+                try:
+                    json.dump(value, file)
+                except TypeError as error:
+                    errors.append(error)
+        save_all(fs.open("bkt/local", "w"))
+        try:
+            json.dump(object(), file := fs.open("bkt/global", "w"))
+        except TypeError as error:
+            errors.append(error)
+        json.dump(1, file)
+    """
+    assert python(code).stderr == ""
+    assert contents(server) == {"local": b"1", "global": b"1"}
 
 
 def test_writers_that_are_left_open_are_finished(server):
@@ -139,8 +191,16 @@ def test_an_exit_hook_can_report_a_failure(server):
     assert contents(server) == {"collected": b"1", "kept": b"2"}
 
 
-def test_a_failure_to_publish_is_logged(server):
-    done = python("import stitchfs; (file := stitchfs.GCSFileSystem().open('missing/f', 'w')).write('1')")
+@pytest.mark.parametrize("keep", ["", "file := "], ids=["collected", "at exit"])
+def test_a_failure_to_publish_is_logged_and_fails_the_program(server, tmp_path, keep):
+    code = f"""
+        import sys, stitchfs
+        (local := open(sys.argv[1], "w")).write("flushed by Python's own clean-up")
+        ({keep}stitchfs.GCSFileSystem().open("missing/f", "w")).write("1")
+    """
+    done = python(code, tmp_path / "local", check=False)
+    assert (done.returncode, (tmp_path / "local").read_text()) == (120, "flushed by Python's own clean-up")
+    assert "Exception ignored" not in done.stderr
     assert "gs://missing/f' mode='wb'> was not closed, and could not be published" in done.stderr
 
 

@@ -2,11 +2,13 @@
 
 Wrappers close a file without saying why, and the collector gives no reason either. The call stack shows it, by two
 general questions: is a `with` statement unwinding, and is an exception releasing the file? Where neither can be told,
-the answer is no, and the file is published as a built-in one would be. No trace function is used.
+the answer is no, and the file is published as a built-in one would be. No trace function is used. Python shows nobody
+the status that it is exiting with, so `sys.exit` is wrapped to learn it.
 """
 
 from __future__ import annotations
 
+import _sitebuiltins
 import asyncio
 import dis
 import gc
@@ -16,10 +18,13 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import wraps
 from itertools import pairwise, takewhile
 from types import CoroutineType, FrameType, TracebackType
 from typing import Any, ClassVar
+
+from stitchfs.runtime.exiting import is_in_exit_hooks
 
 _EXITS = ("__exit__", "__aexit__")
 _FINALISERS = ("__del__", "_finalise")  # the second is our files' own
@@ -34,6 +39,7 @@ class Watch:
         self._statement = _interactive_statement()
         owner = _under_construction()
         self._owner = weakref.ref(owner) if owner is not None else None
+        _watch_exits()
         self.restart()
 
     def restart(self) -> None:
@@ -41,6 +47,8 @@ class Watch:
         self._earlier = {*_unwinding(everywhere=True), *_ending_handlers()}
         self._references = _frame_references()
         self._reported = _reported_error()
+        self._had_exited = _Exit.has_failed_program()
+        self._old_handlers = _Exit.harmless_handlers()
         self._task = _TaskOutcome.of_current()
 
     @property
@@ -84,7 +92,22 @@ class Watch:
         owner = self.owner
         return any(frame.f_code.co_name == "close" and _self(frame) is owner for frame in _stack())
 
+    def is_released_by_c_dump(self) -> bool:
+        """Whether a call such as `pickle.dump` is releasing the file. An error in C leaves no traceback until later."""
+        frame = None if any(map(_is_collecting_cycle, _stack())) else _releaser()
+        if frame is None or "dump" not in frame.f_code.co_names:
+            return False
+        steps = list(takewhile(lambda step: step.offset <= frame.f_lasti, dis.get_instructions(frame.f_code)))
+        loads = (step for step in steps if step.opname.startswith("LOAD_") and step.opname != "LOAD_CONST")
+        names = [step.argval for step in loads if _start(step) == _start(steps[-1])]
+        if "CALL" not in steps[-1].opname or names[-1:] != ["dump"]:
+            return False
+        named = frame.f_globals.get(names[0], sys.modules.get(names[0]))
+        return inspect.isbuiltin(named.dump if inspect.ismodule(named) else named)
+
     def _was_cut_short(self) -> bool:
+        if _Exit.has_failed_program() and not self._had_exited:
+            return True
         return self._cut_short_by is not None or (self._statement is not None and _has_failed(self._statement))
 
     def _is_unwinding(self) -> bool:
@@ -96,7 +119,8 @@ class Watch:
             return True
         if any(map(_is_collecting_cycle, _stack())):  # which can interrupt any code, so the stack says nothing
             return False
-        if not self._earlier.issuperset(_ending_handlers()):
+        harmless = _Exit.harmless_handlers()
+        if {*_ending_handlers()} - self._earlier - {*(() if harmless is self._old_handlers else harmless)}:
             return True
         references = _frame_references()
         if (frame := _releaser()) is None:
@@ -131,6 +155,59 @@ class _TaskOutcome:
         return self._failed
 
 
+class _Exit:
+    """One call of `sys.exit`. It is a variable of that call, so it lives as long as the exception's traceback."""
+
+    _failing: ClassVar[dict[int, FrameType]] = {}  # the main thread's last call, if it failed, and its outermost frame
+    _thread = threading.local()
+    _is_finalizing = staticmethod(sys.is_finalizing)  # by then this module's globals may be gone
+
+    def __init__(self, error: SystemExit) -> None:
+        frames = list(_stack())[::-1]
+        self._outermost = frames[0] if frames else None
+        failed = is_failure(error) or _is_in_signal_handler(frames)
+        self._is_harmless = not (failed or is_failure(error.__context__))
+        if threading.get_ident() == threading.main_thread().ident and not is_in_exit_hooks():
+            _Exit._failing = {id(self): frames[0]} if failed and frames else {}
+
+    def __del__(self) -> None:
+        if self._is_finalizing():
+            return
+        if self._is_harmless:  # the variables of the other functions in the traceback are released next
+            self._thread.handlers = list(_ending_handlers())
+        elif self._outermost and _is_running(self._outermost):  # the program caught it
+            self._failing.pop(id(self), None)
+
+    @classmethod
+    def has_failed_program(cls) -> bool:
+        return not hasattr(sys, "ps1") and any(map(_has_raised, list(cls._failing.values())))
+
+    @classmethod
+    def harmless_handlers(cls) -> Iterable[Hashable]:
+        """The `except` blocks in which this thread last let go of a successful exit."""
+        return getattr(cls._thread, "handlers", ())
+
+
+def _watch_exits() -> None:
+    """`Quitter` is the class of the built-in `exit` and `quit`. A mock is left alone."""
+    for holder, name in ((sys, "exit"), (_sitebuiltins.Quitter, "__call__")):
+        if inspect.isroutine(function := getattr(holder, name)) and not hasattr(function, "stitchfs_watches"):
+            setattr(holder, name, _watched(function))
+
+
+def _watched(function: Callable[..., object]) -> Callable[..., object]:
+    @wraps(function)
+    def exit(*args: Any, **kwargs: Any) -> object:
+        try:
+            return function(*args, **kwargs)
+        except SystemExit as error:
+            _ = _Exit(error)
+            raise
+
+    vars(exit)["stitchfs_watches"] = True
+    return exit
+
+
 def is_closing_after_failure() -> bool:
     """For a file that we did not open, and so could not watch: whether nothing but a failed `with` is closing it."""
     for frame in _stack():
@@ -146,10 +223,14 @@ def is_closing_after_failure() -> bool:
 
 
 def held_by_failed_calls(objects: list[Any]) -> set[int]:
-    """The ids of what the tracebacks and unfinished coroutines among `objects` hold in their functions' variables."""
+    """The ids of what the tracebacks and unfinished coroutines among `objects` hold in their functions' variables.
+
+    That leaves out what the program went on with: the main module's variables, and those of a function that returned.
+    """
     frames = [each.tb_frame for each in objects if type(each) is TracebackType]
-    frames = [frame for frame in frames if not _instruction(frame).startswith("RETURN_")]  # it handled the exception
-    return _held_by(frames + [each.cr_frame for each in objects if type(each) is CoroutineType and each.cr_frame])
+    returned = [frame for frame in frames if _instruction(frame).startswith("RETURN_")]
+    frames += [each.cr_frame for each in objects if type(each) is CoroutineType and each.cr_frame]
+    return _held_by(frames) - _held_by(returned) - set(map(id, list(_main_globals().values())))
 
 
 def held_by_other_threads() -> set[int]:
@@ -204,16 +285,17 @@ def is_failure(error: BaseException | None) -> bool:
     if isinstance(error, GeneratorExit):  # a generator may be left early, but a coroutine is meant to finish
         return bool(error.__traceback__ and error.__traceback__.tb_frame.f_code.co_flags & inspect.CO_COROUTINE)
     if isinstance(error, SystemExit):
-        return error.code not in (None, 0) or _is_from_signal(error)
+        frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        return error.code not in (None, 0) or _is_in_signal_handler(frames)
     return error is not None
 
 
-def _is_from_signal(error: BaseException) -> bool:
+def _is_in_signal_handler(frames: Iterable[FrameType]) -> bool:
     """A handler is passed the frame that it interrupts. It may delete its arguments or be replaced, but seldom both."""
     handlers = [getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()]
     return any(
         frame.f_code in handlers or any(each is interrupted for each in _arguments(frame))
-        for interrupted, frame in pairwise(frame for frame, _ in traceback.walk_tb(error.__traceback__))
+        for interrupted, frame in pairwise(frames)
     )
 
 
@@ -277,18 +359,15 @@ def _interactive_statement() -> FrameType | None:
     """The statement that a shell or a notebook is running. These keep a traceback, and release it at any later time."""
     if not hasattr(sys, "ps1"):
         return None
-    main = getattr(sys.modules.get("__main__"), "__dict__", None)
     for frame in _stack():
-        is_typed = frame.f_globals is main or frame.f_globals.get("__name__") == "__console__"
+        is_typed = frame.f_globals is _main_globals() or frame.f_globals.get("__name__") == "__console__"
         if is_typed and not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
             return frame
     return None
 
 
 def _has_failed(statement: FrameType) -> bool:
-    if _instruction(statement).startswith("RETURN_") or not hasattr(sys, "last_value"):
-        return False
-    return all(frame is not statement for frame in _frames_of(sys._current_frames()))
+    return hasattr(sys, "last_value") and _has_raised(statement)
 
 
 # multiprocessing catches the exception that ends a worker or a task, and tells no hook about it.
@@ -330,6 +409,14 @@ def _frames_of(threads: dict[int, FrameType]) -> Iterator[FrameType]:
             frame = frame.f_back
 
 
+def _is_running(frame: FrameType) -> bool:
+    return any(each is frame for each in _frames_of(sys._current_frames()))
+
+
+def _has_raised(frame: FrameType) -> bool:
+    return not (_instruction(frame).startswith("RETURN_") or _is_running(frame))
+
+
 def _frame_references() -> dict[int, int]:
     """A frame gains a reference when an exception reaches it, so this tells a new traceback from an old one."""
     return {id(frame): sys.getrefcount(frame) for frame in _stack()}
@@ -342,6 +429,10 @@ def _under_construction() -> object:
             if all(hasattr(kind, name) for name in ("close", "__del__", "__weakref__")):
                 return candidate
     return None
+
+
+def _main_globals() -> dict[str, Any]:
+    return getattr(sys.modules.get("__main__"), "__dict__", {})
 
 
 def _package(frame: FrameType) -> str:
@@ -361,6 +452,11 @@ def _arguments(frame: FrameType) -> list[Any]:
 
 def _instruction(frame: FrameType) -> str:
     return dis.opname[frame.f_code.co_code[frame.f_lasti]]
+
+
+def _start(step: dis.Instruction) -> object:
+    """Where its expression begins in the source. A call begins where the name of its function does."""
+    return step.positions and (step.positions.lineno, step.positions.col_offset)
 
 
 def _names(code: bytes) -> list[str]:

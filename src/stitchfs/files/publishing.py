@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 from collections.abc import Iterable
 from operator import attrgetter
 from types import TracebackType
@@ -63,9 +64,27 @@ class Blocking:
         block_on(self._writer.discard())
 
 
+class FileChange:
+    """A file as its transaction holds it. That is weakly at first, so that an exception can release it unclosed."""
+
+    def __init__(self, file: PublishingFile) -> None:
+        self.kept: PublishingFile | None = None  # once it is closed, or is released by code that succeeded
+        self._file = weakref.ref(file)
+        file._change = self
+
+    def commit(self) -> None:
+        if file := self.kept or self._file():
+            file.commit()
+
+    def discard(self) -> None:
+        if file := self.kept or self._file():
+            file.discard()
+
+
 class PublishingFile(ObjectFile):
     _ended = True  # published or dropped. A file in a transaction is closed before it ends.
     _outer: PublishingFile | None = None  # a compressed file that still has to write to this one, and ends it
+    _change: FileChange | None = None  # in a transaction
 
     def __init__(self, fs: Any, path: ObjectPath, mode: str, block_size: int, outlet: Writer, autocommit: bool) -> None:
         super().__init__(fs, path, mode, block_size)
@@ -94,8 +113,14 @@ class PublishingFile(ObjectFile):
     __del__: Any = property(attrgetter("_finalise"))
 
     def _finalise(self) -> None:
-        if not self._ended and self._ending.is_pending:
-            self._last = self._ending.after_collection(self._unpublished())
+        if self._ended or not (ending := self._ending).is_pending:
+            return
+        if self._may_be_half_dumped() and ending.watch.is_released_by_c_dump():
+            ending.dropped = True
+        if self._change and self._change.kept is None and not ending.is_failing():
+            self._change.kept = self
+        else:
+            self._last = ending.after_collection(self._unpublished())
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"{self!r} cannot be pickled: only one process can finish a write")
@@ -131,6 +156,8 @@ class PublishingFile(ObjectFile):
                 self.discard()
             elif self.autocommit:
                 self.commit()
+            elif self._change:
+                self._change.kept = self
             self.closed = True
 
     def commit(self) -> None:
@@ -154,12 +181,13 @@ class PublishingFile(ObjectFile):
             self._outlet.discard()
         self._end()
 
-    def _publish_if_unclosed(self) -> None:
-        self._ending.publishes = True
-
     def _unpublished(self) -> int:
         """How many bytes `discard` would drop."""
         raise NotImplementedError
+
+    def _may_be_half_dumped(self) -> bool:
+        """Whether what was written could not be all that a `dump` function writes."""
+        return not self._unpublished()
 
     def _take_outer(self) -> PublishingFile | None:
         outer, self._outer = self._outer, None
@@ -171,6 +199,7 @@ class PublishingFile(ObjectFile):
     def _end(self) -> None:
         self._ending.forget()
         self.closed = self._ended = True
+        self._change = None
         vars(self)["_finalise"] = int
 
     def _may_flush(self) -> bool:

@@ -15,7 +15,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from stitchfs.files import failures
-from stitchfs.runtime.exiting import after_exit_hooks, when_worker_returns
+from stitchfs.runtime.exiting import after_exit_hooks, fail_exit, when_worker_returns
 from stitchfs.runtime.threads import no_waiting_on_our_threads
 
 if TYPE_CHECKING:
@@ -96,6 +96,7 @@ class Ending:
         except Exception as error:  # there is no caller to raise it to
             self.dropped = True
             logger.error("%s was not closed, and could not be published: %s", self._label, error)
+            fail_exit("a file that was not closed could not be published")
 
     def _end_collected(self, reason: str | None, size: int) -> None:
         if self._forgotten:  # another finaliser has closed it

@@ -17,6 +17,8 @@ from stitchfs.options.writing import custom_metadata, fixed_fields
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import block_on
 
+_PICKLE_START, _PICKLE_STOP = b"\x80."
+
 
 class WritableFile(PublishingFile):
     """Readers see a publication whole or not at all.
@@ -42,6 +44,7 @@ class WritableFile(PublishingFile):
         self._assigned: Info = {}
         self._text_probe = callers.TextProbe()
         self._position = self._flushed = writer.start
+        self._first_and_last: tuple[int, ...] = ()  # of the bytes that were written
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -67,6 +70,8 @@ class WritableFile(PublishingFile):
         if not self._writer.offer(flat):
             block_on(self._writer.write(flat))
         self._position += len(flat)
+        if flat:
+            self._first_and_last = (self._first_and_last or flat)[0], flat[-1]
         return len(flat)
 
     def flush(self, force: bool = False) -> None:
@@ -112,3 +117,7 @@ class WritableFile(PublishingFile):
 
     def _unpublished(self) -> int:
         return self._position - self._flushed
+
+    def _may_be_half_dumped(self) -> bool:
+        ends = self._first_and_last
+        return not ends or (ends[0] == _PICKLE_START and ends[1] != _PICKLE_STOP)

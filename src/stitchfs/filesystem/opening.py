@@ -11,7 +11,7 @@ from fsspec.core import get_compression
 from stitchfs.files import callers
 from stitchfs.files.following import FollowedText
 from stitchfs.files.marker import MarkerWriter
-from stitchfs.files.publishing import PublishingFile
+from stitchfs.files.publishing import FileChange, PublishingFile
 from stitchfs.files.random_access import RandomAccessFile, open_file
 from stitchfs.files.region import ReadOnlyRegion
 from stitchfs.files.updatable import UpdatableFile
@@ -147,7 +147,7 @@ class OpeningMethods(Base):
             raise ValueError("A second zip archive would hide the first: to add a member, use zipfile on mode 'r+b'")
         encoded = CompressedFile(file, compr[codec]) if codec else file
         if transaction and not autocommit:
-            transaction.add(encoded)
+            transaction.add(FileChange(encoded))
         return encoded if binary else TextFile(encoded, mode, **text)
 
     @operation
@@ -199,8 +199,7 @@ class OpeningMethods(Base):
             file = WritableFile(
                 self, parsed, f"{kind}b", block_size, writer, autocommit=autocommit, flush_interval=interval
             )
-        if unclosed == "publish" and autocommit:
-            file._publish_if_unclosed()
+        file._ending.publishes = unclosed == "publish" and autocommit
         return file
 
     def _open_to_read(

@@ -28,7 +28,7 @@ OnSent = Callable[[int], object]  # told how many bytes have left so far
 class Head:
     """What the first reply says about the object, and which of its bytes will follow. Old pickles hold one."""
 
-    generation: int | None  # the reply for an empty object does not say
+    generation: int | None  # a stored reader or cursor of an empty object may not say
     size: int
     start: int
     end: int

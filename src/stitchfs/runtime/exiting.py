@@ -1,14 +1,17 @@
 """Work for the very end of a process: after every exit hook of the program, or in a worker that runs no hooks."""
 
 import atexit
+import os
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import Any
 
 _work: list[Callable[[], object]] = []
 _shut_down: list[Callable[[], object]] = []
 _when_worker_returns: list[Callable[[], object]] = []
+_losses: dict[int, str] = {}  # by process
 
 
 def after_exit_hooks(work: Callable[[], object], *, last: bool = False) -> None:
@@ -19,6 +22,11 @@ def after_exit_hooks(work: Callable[[], object], *, last: bool = False) -> None:
 def when_worker_returns(note: Callable[[], None]) -> None:
     """In a worker, `note` runs on the main thread while the exit status can still be seen."""
     _when_worker_returns.append(note)
+
+
+def fail_exit(loss: str) -> None:
+    """Have the process end with status 120, for lost data that no caller can be told about."""
+    _losses[os.getpid()] = loss
 
 
 def is_in_exit_hooks() -> bool:
@@ -42,6 +50,24 @@ class _LastHook:
     def __del__(self) -> None:
         if self._called:
             _run([*_shut_down, *_work])
+            if loss := _losses.get(os.getpid()):
+                print(f"stitchfs: the exit status is 120, because {loss}", file=sys.stderr)
+                sys.stderr = _Unflushable(sys.stderr)
+
+
+class _Unflushable:
+    """Python exits with 120 if its last flush of a standard stream fails. `os._exit` would skip its other clean-up."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def flush(self) -> None:
+        self._stream.flush()
+        if sys._getframe().f_back is None:  # Python itself is calling
+            raise OSError
 
 
 def _end_worker() -> None:
