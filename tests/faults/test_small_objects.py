@@ -51,7 +51,7 @@ def stored(server):
 def test_each_is_read_by_one_request(fs, server, cat):
     fill(server)
     assert cat(fs, list(FILES)) == FILES
-    assert ops(server) == ["download"] * len(FILES)
+    assert sorted(ops(server)) == ["download"] * len(FILES) + ["stat"]  # that the empty one is still empty
     assert fs.metrics["bytes_received"] >= sum(map(len, FILES.values()))
 
 
@@ -176,7 +176,7 @@ def test_a_forked_child_has_connections_of_its_own(server):
         assert os.waitpid(child, 0)[1] == 0 and fs.cat(names) == files
     """
     python(script, *FILES)
-    ports, each = [request.client_port for request in server.requests], len(FILES)
+    ports, each = [request.client_port for request in server.requests if request.op == "download"], len(FILES)
     assert set(ports[each : 2 * each]).isdisjoint(ports[:each])
 
 
