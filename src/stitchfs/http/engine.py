@@ -111,7 +111,8 @@ class Engine:
             self._last_ready = now
         elif now - self._last_ready >= _QUIET_SECONDS:
             self._last_ready = now
-            self._pool.widen()
+            if not self._pool.wait(0):  # the time may have gone in waiting for the interpreter lock
+                self._pool.widen()
         if self._queued:
             self._admit()
         if self._active and not self.retired:
@@ -207,6 +208,7 @@ class Engine:
         ended = self._pool.work(ready, self._now)
         self._now = time.monotonic()
         for easy, code in ended:
+            self._last_ready = self._now
             self._complete(easy, code)
         flowing = self._uploads.union([exchange for easy, exchange in self._owners.items() if easy.head[0]])
         self._flowing = bool(flowing)

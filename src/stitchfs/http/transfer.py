@@ -91,7 +91,7 @@ class Transfer:
 
     def start(self, request: Request, fed: Iterable[Bytes], fresh: bool, oldest_connection: int) -> None:
         easy, size = self.easy, request.body.size if request.body else 0
-        self._body_size = size
+        self._body_size, self._sending = size, False
         self._piece = _piece_size(request) if size > _SMALL_BODY or request.throttle else _USUAL_PIECE
         if (options := (request.method, fresh, oldest_connection, self._piece, request.throttle)) != self._options:
             self._options = options
