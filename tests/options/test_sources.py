@@ -1,5 +1,6 @@
 """A key or an identity that is configured anywhere is used, or the write is refused."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -51,6 +52,16 @@ def test_the_key_store_of_gclouds_active_configuration(server, configure, write)
     configure({DEFAULT: KEY_STORE.replace("new", "old")})
     assert write().returncode == 0
     assert key_of(server, "bkt/f") == NEW
+
+
+@either_route
+@pytest.mark.parametrize(("own", "key"), [("", NEW), (KEY_STORE.replace("new", "old"), OLD)])
+def test_the_key_store_of_gclouds_installation(server, configure, monkeypatch, tmp_path, write, own, key):
+    configure({"sdk/bin/gcloud": "", "sdk/bin/gcloud.cmd": "", "sdk/properties": KEY_STORE, DEFAULT: own})
+    (tmp_path / "sdk/bin/gcloud").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "sdk/bin"), prepend=os.pathsep)
+    assert write().returncode == 0
+    assert key_of(server, "bkt/f") == key
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import configparser
 import os
 import re
+import shutil
 import sys
 from functools import lru_cache
 from pathlib import Path
@@ -22,7 +23,7 @@ _KEY_STORE_FIELDS = ("encryption_key", "decryption_keys")
 
 def properties() -> dict[str, str]:
     """By `section/name`. As in gcloud, a variable beats the file, and an empty one turns the property off."""
-    stored = _stored()
+    stored = _installed(os.environ.get("PATH")) | _stored()
     found = {name: os.environ.get(variable, stored.get(name, "")) for name, variable in VARIABLES.items()}
     return {name: value for name, text in found.items() if (value := checks.unquoted(text))}
 
@@ -76,6 +77,15 @@ def read_text(path: str, what: str) -> str:
     except UnicodeError:
         cause = "it is neither UTF-8 nor UTF-16"
     raise ValueError(f"{what} {path!r} cannot be read: {cause}")
+
+
+@lru_cache(maxsize=1)
+def _installed(search_path: str | None) -> dict[str, str]:
+    """What `gcloud config set --installation` has set for every configuration."""
+    if not (program := shutil.which("gcloud", path=search_path)):
+        return {}
+    path = str(Path(program).resolve().parent.parent / "properties")
+    return _parse(path, _text_if_any(path))
 
 
 def _stored() -> dict[str, str]:
