@@ -193,7 +193,7 @@ def test_threads_readers_and_lost_replies_lose_and_repeat_nothing(server, mode):
     assert [[int(line[2:]) for line in lines if line[0] == name] for name in "abcd"] == [list(range(30))] * 4
 
 
-def run(code):
+def run(code, status=0):
     prelude = """
         import atexit, multiprocessing, warnings
         warnings.filterwarnings("ignore", ".*fork.*", DeprecationWarning)
@@ -207,7 +207,9 @@ def run(code):
         import stitchfs
         fs, earliest_hook = stitchfs.GCSFileSystem(write_behind=3600), ""
     """
-    return python(textwrap.dedent(prelude) + textwrap.dedent(code)).stderr
+    done = python(textwrap.dedent(prelude) + textwrap.dedent(code), check=False)
+    assert done.returncode == status, done.stderr
+    return done.stderr
 
 
 def test_the_rest_is_published_at_exit_exit_hooks_included(server):
@@ -227,6 +229,6 @@ def test_a_worker_publishes_its_own_appends_and_not_its_parents(server):
 
 def test_a_failure_is_printed_at_exit(server):
     server.inject(Fault("status", op="upload", status=403, times=None))
-    complaints = run("add('a')")
+    complaints = run("add('a')", status=120)
     assert "not published" in complaints
     assert "gs://bkt/log" in complaints

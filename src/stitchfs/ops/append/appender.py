@@ -20,6 +20,7 @@ from stitchfs.ops.write.temporaries import ComposeEligibility
 from stitchfs.options import WriteOptions
 from stitchfs.options.keys import Encryption
 from stitchfs.paths import ObjectPath
+from stitchfs.runtime.exiting import fail_exit
 
 logger = logging.getLogger("stitchfs")
 
@@ -128,6 +129,7 @@ class Appender:
             logger.error("Gave up %s bytes, which may not be stored: %s", f"{size:,}", error)
         else:
             logger.error("Flushed bytes were not published: %s", error)
+            fail_exit("flushed bytes could not be published")
 
     def close_stream(self) -> None:
         stream, self.stream = self.stream, None
