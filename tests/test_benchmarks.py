@@ -47,6 +47,8 @@ def bench(*arguments):
         ("busy_writes", "small", "| the busy thread's speed | "),
         ("parsing", "json_lines", "| `json.loads` of each line of an open file, 263 KiB | "),
         ("cli", "upload_many", "| upload 1 files of 4 KiB | "),
+        ("cli", "check_many,check,set", "| check 10 files of 4 KiB | "),
+        ("memory", "check,set,rm_filtered", "| `stitchfs set -r`, 1,000 objects | "),
         ("cli", "download_signed_in", "| signed in, download 262.1 KiB | "),
         pytest.param(
             "tls",

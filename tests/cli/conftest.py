@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -7,10 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from stitchfs.options.table import OPTIONS
 from tests.platforms import WINDOWS
 from tests.support import eventually
 
 EXECUTABLE = Path(sys.executable).with_name("stitchfs")
+# An option as Python code writes it.
+KEYWORD = re.compile(rf"(?<![\w/.?&'-])(?:{'|'.join(OPTIONS)}|overwrite|recursive|deleted_after|dry_run)=|`token`")
 
 
 class WindowsProcess(subprocess.Popen):
@@ -64,6 +68,7 @@ class Command:
         process.lines = process.out.splitlines()
         assert process.returncode == status, process.err
         assert "Traceback" not in process.err
+        assert not KEYWORD.search(process.err), "the command's messages name flags"
         return process
 
     def start(self, *args, **options):

@@ -235,7 +235,7 @@ def test_shell_completion(stitchfs):
     stitchfs.env |= {"_STITCHFS_COMPLETE": "complete_bash", "COMP_WORDS": "stitchfs cp --app", "COMP_CWORD": "2"}
     assert stitchfs().lines == ["--append", "--append-mode"]
     stitchfs.env |= {"COMP_WORDS": "stitchfs s", "COMP_CWORD": "1"}
-    assert stitchfs().lines == ["sync", "stat", "sign", "sweep"]
+    assert stitchfs().lines == ["sync", "set", "stat", "sign", "sweep"]
 
 
 @pytest.mark.parametrize("args", [["--help"], ["cp", "-r", "gs://bkt", "."], ["cp", "-", "gs://bkt/x"]])

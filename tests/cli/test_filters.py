@@ -49,7 +49,7 @@ def test_a_name_that_depends_on_the_reading_stops_every_deletion(stitchfs, serve
     write_tree(here / "d", {"new": b"n"})
     seed(server, before := {name: b"s", "extra": b"e"})
     error = stitchfs(command, "-r", "--delete", flag, value.format(here.as_posix()), "d", "gs://bkt", status=1).err
-    assert f"gs://bkt/{name}: It would match if" in error
+    assert f"gs://bkt/{name}: It was left alone, because a pattern is ambiguous" in error
     assert contents(server) == before | {"new": b"n"}
 
 
@@ -66,7 +66,7 @@ def test_a_name_that_depends_on_the_reading_stops_every_deletion(stitchfs, serve
 )
 def test_a_name_that_depends_on_the_reading_is_not_copied(stitchfs, server, here, words):
     write_tree(here / "d", {"secret.env": b"s", "public": b"p"})
-    assert "d/secret.env: It would match if" in stitchfs(*words, "d", "gs://bkt", status=1).err
+    assert "d/secret.env: It was left alone" in stitchfs(*words, "d", "gs://bkt", status=1).err
     assert contents(server) == {"public": b"p"}
     assert "secret.env" in read_tree(here / "d")
 

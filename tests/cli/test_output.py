@@ -49,18 +49,11 @@ def test_a_closed_stream_matters_only_if_it_is_needed(stitchfs, server, here, cl
     assert contents(server) == {"x": b"x"}
 
 
-def test_advice_names_flags_and_not_keyword_arguments(stitchfs, server):
-    server.put("bkt/z", b"", contentEncoding="gzip")
-    assert "pass --raw" in stitchfs("cp", "--append", "-", "gs://bkt/z", stdin=b"x", status=1).err
-    server.grant("somebody else", "*")
-    assert stitchfs("ls", "gs://bkt", status=1).err.endswith("or set GOOGLE_APPLICATION_CREDENTIALS\n")
-
-
-def on_a_terminal(stitchfs, *args, stream="stderr", columns=100):
+def on_a_terminal(stitchfs, *args, streams=("stderr",), columns=100):
     """The process, and a function that gives all that it has drawn once it ends."""
     ours, theirs = os.openpty()
     stitchfs.env |= {"TERM": "xterm", "COLUMNS": str(columns), "PYTHONUTF8": "1"}
-    process = stitchfs.start(*args, **{stream: theirs})
+    process = stitchfs.start(*args, **dict.fromkeys(streams, theirs))
     os.close(theirs)
 
     def drawn():
@@ -106,5 +99,5 @@ def test_the_display_leaves_room_for_ctrl_c_and_restores_the_cursor(stitchfs, se
 def test_a_name_is_escaped_on_a_terminal_and_exact_in_a_pipe(stitchfs, server):
     server.put("bkt/\x1b[2Jé", b"")
     assert stitchfs("ls", "gs://bkt").out == "gs://bkt/\x1b[2Jé\n"
-    _, drawn = on_a_terminal(stitchfs, "ls", "gs://bkt", stream="stdout")
+    _, drawn = on_a_terminal(stitchfs, "ls", "gs://bkt", streams=["stdout"])
     assert drawn() == "gs://bkt/\\x1b[2Jé\r\n"

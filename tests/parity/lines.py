@@ -132,6 +132,34 @@ SAME = [
     "restore gs://bkt/missing",
     "ls -a gs://bkt/pre/a.txt | sed 's/#[0-9]*$/#N/' >got",
     "rm gs://bkt/top.txt && ls --soft-deleted gs://bkt/top.txt | sed 's/#[0-9]*$/#N/' >got",
+    # Fields
+    "set --content-type=text/html --cache-control=no-store gs://bkt/top.txt",
+    "set --content-disposition=inline --content-language=fr --content-encoding=identity gs://bkt/typed.txt",
+    "set --custom-time=2030-01-02T03:04:05Z gs://bkt/top.txt",
+    "set --clear-cache-control --clear-content-type gs://bkt/typed.txt",
+    "set --metadata=size=large gs://bkt/typed.txt gs://bkt/top.txt",
+    "set --metadata=size=large --remove-metadata=colour gs://bkt/typed.txt",
+    "set --clear-metadata gs://bkt/typed.txt gs://bkt/posix/run.sh",
+    "set -r --cache-control=no-store gs://bkt/pre",
+    "set --cache-control=no-store 'gs://bkt/pre/**.log'",
+    "set --cache-control=no-store 'gs://bkt/pre/*.txt'",
+    "set --cache-control=no-store gs://bkt/pre",
+    "set --cache-control=no-store gs://bkt/missing",
+    "echo gs://bkt/top.txt | set -I --cache-control=no-store",
+    # Hashes, without the layout around them
+    "hash a.txt zero gs://bkt/top.txt gs://bkt/packed.txt | grep -oE '[A-Za-z0-9+/]+==' >got",
+    "hash --hex a.txt gs://bkt/top.txt | tr A-F a-f | grep -oE '[0-9a-f]{8,}' >got",
+    "hash --skip-md5 'gs://bkt/pre/*' | grep -oE '[A-Za-z0-9+/]+==' >got",
+    "hash --skip-crc32c a.txt | grep -oE '[A-Za-z0-9+/]+==' >got",
+    "hash gs://bkt/missing",
+    # Buckets
+    "mb gs://new",
+    "mb -l europe-west4 --default-storage-class=nearline gs://new",
+    "mb --enable-hierarchical-namespace --uniform-bucket-level-access gs://new",
+    "mb gs://bkt",
+    "rb gs://two",
+    "rb gs://bkt",
+    "rb gs://missing",
     # Keys
     "cp --encryption-key=$KEY a.txt gs://two/",
     "cp --encryption-key=$KEY a.txt gs://two/ && cp --decryption-keys=$KEY gs://two/a.txt back.txt",
@@ -171,7 +199,7 @@ SAME = [
     "rsync -r -u gs://bkt/older gs://bkt/newer",
 ]
 
-# Each with all that differs after it. docs/cli.md gives the reasons.
+# Each with all that differs after it. docs/internals/parity.md gives the reasons.
 DIFFERENT = {
     "cp 'dir/*/*.txt' gs://two/": ["gs://two/e.txt"],
     "cp 'odd[1].txt' gs://two/": [STATUS, "gs://two/odd[1].txt"],
@@ -200,6 +228,9 @@ DIFFERENT = {
     "rsync -r -n dir gs://bkt/pre": [STATUS, "gs://bkt/pre/.config/e.txt"],
     "rsync -r -x 'a.txt,b.log' dir gs://two": [STATUS],
     r"rsync -r --exclude '.*\.log$' dir/sub gs://two": [STATUS, "gs://two/c.txt"],
+    "set -r --cache-control=no-store gs://bkt/marked": ["gs://bkt/marked/", "gs://bkt/marked/inner/"],
+    "hash gs://bkt/top.txt gs://bkt/missing": [STATUS],
+    "mb --enable-hierarchical-namespace gs://new": ["gs://new"],
     "rm -r gs://two": ["gs://two"],
     "cp --bwlimit 4M a.txt gs://two/": [STATUS, "gs://two/a.txt"],
 }

@@ -4,14 +4,27 @@ import base64
 import csv
 import gzip
 import io
+import json
 import os
+import re
 import shlex
 import subprocess
+from contextlib import suppress
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 from benchmarks import environment
 from tests.transfer.trees import read_tree, write_tree
 
-COMMANDS = ("cp", "mv", "rsync", "rm", "ls", "cat", "restore")
+COMMANDS = ("cp", "mv", "rsync", "rm", "ls", "cat", "restore", "set", "hash", "mb", "rb")
+_IN_GCLOUD = {
+    "set": "objects update",
+    "mb": "buckets create",
+    "rb": "buckets delete",
+    "--metadata": "--update-custom-metadata",
+    "--remove-metadata": "--remove-custom-metadata",
+    "--clear-metadata": "--clear-custom-metadata",
+}
 THEN = 1_600_000_000  # when the files were last changed
 
 FILES = [
@@ -34,17 +47,24 @@ _WITH_FIELDS = {
     "equal/a.txt": {"metadata": {_MTIME: str(THEN)}},
     "newer/a.txt": {"metadata": {_MTIME: str(THEN + 1)}},
 }
-_FIELDS = ("contentType", "contentEncoding", "cacheControl", "storageClass", "customerEncryption")
-_OWN_KEYS = ("stitchfs-commits", "mtime")  # docs/cli.md says why we add these
+_FIELDS = (
+    "contentType", "contentEncoding", "cacheControl", "contentDisposition", "contentLanguage", "customTime",
+    "storageClass", "customerEncryption",
+)  # fmt: skip
+_SETTINGS = ("location", "storageClass", "hierarchicalNamespace", "iamConfiguration")
+_OWN_KEYS = ("stitchfs-commits", "mtime")  # docs/internals/formats.md says why we add these
 
 
 def outcome(program, line, server, scratch):
     """Run a line of shell, in which `cp` and the others are those of `program`, on an empty server."""
     folder = _fill(server, scratch / "work")
-    functions = "".join(f'{name}() {{ {shlex.join(program)} {name} "$@"; }}\n' for name in COMMANDS)
+    own = _IN_GCLOUD if program[0] == "gcloud" else {}
+    line = re.sub(r"--[\w-]+", lambda flag: own.get(flag[0], flag[0]), line)
+    command = rf"(^|&& |; |\| )({'|'.join(COMMANDS)})(?= )"
+    line = re.sub(command, lambda found: f"{found[1]}{shlex.join(program)} {own.get(found[2], found[2])}", line)
     environ = environment.for_endpoint(server.url, str(scratch)) | {"XDG_STATE_HOME": str(scratch / "state")}
     process = subprocess.run(
-        ["sh", "-c", f"{functions}KEY={_KEY}\n{line}"],
+        ["sh", "-c", f"KEY={_KEY}\n{line}"],
         cwd=folder,
         env=environ,
         input="",
@@ -60,6 +80,8 @@ def outcome(program, line, server, scratch):
             found |= {f"gs://{bucket}/{key}": _object(server, f"{bucket}/{key}") for key in server.names(bucket)}
         except FileNotFoundError:
             found[f"gs://{bucket}"] = "deleted"
+    with suppress(HTTPError), urlopen(f"{server.url}/storage/v1/b/new") as reply:
+        found["gs://new"] = {name: value for name, value in json.load(reply).items() if name in _SETTINGS}
     return found, process.stderr
 
 

@@ -1,6 +1,5 @@
 import os
 import time
-from types import SimpleNamespace
 
 from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer import mtimes
@@ -8,13 +7,13 @@ from stitchfs.transfer.backends.local import LOCAL
 
 
 def test_a_file_that_could_change_again_unseen_is_not_vouched_for(tmp_path):
-    path, job = tmp_path / "x", SimpleNamespace(keep_mtime=True)
+    path = tmp_path / "x"
     path.touch()
     coming = int(time.time()) + 1  # a disk that keeps whole seconds may round up
     os.utime(path, (coming, coming))
-    assert mtimes.to_keep(job, block_on(LOCAL.look(str(path)))) == coming * 10**9 + 1
+    assert mtimes.to_keep(block_on(LOCAL.look(str(path)))) == coming * 10**9 + 1
     os.utime(path, (1000, 1000))
-    assert mtimes.to_keep(job, block_on(LOCAL.look(str(path)))) == 1000 * 10**9
+    assert mtimes.to_keep(block_on(LOCAL.look(str(path)))) == 1000 * 10**9
 
 
 def test_times_before_1970_and_out_of_range():

@@ -23,33 +23,41 @@ from stitchfs.version import __version__
 if TYPE_CHECKING:
     from stitchfs.cli.session import Session
 
-_HELP = """Copy, sync, list and append to files in Google Cloud Storage.
+_HELP = """Copy, sync, check, list and append to files in Google Cloud Storage.
+
+Run stitchfs COMMAND --help for the options and examples of a command.
 
 \b
 Examples:
   stitchfs cp -r photos gs://my-bucket/
   stitchfs sync --delete site gs://my-bucket/site
+  stitchfs check site gs://my-bucket/site
   ./job | stitchfs tee -a gs://my-bucket/runs.log
 """
 # Each command's function, and its line in the help.
 _COMMANDS = {
     "cp": ("copying.cp", "Copy files, folders or streams."),
     "mv": ("copying.mv", "Move files or folders."),
-    "sync": ("copying.sync", "Make one folder hold what another does."),
+    "sync": ("copying.sync", "Make a folder match another, by copying only what differs."),
+    "check": ("checking.check", "Compare two folders or files by size and CRC32C."),
     "rsync": ("copying.sync", None),
     "ls": ("listing.ls", "List files, folders or buckets."),
     "cat": ("reading.cat", "Write objects to standard output."),
     "tail": ("tailing.tail", "Print the end of objects, and follow what is appended."),
-    "tee": ("tee.tee", "Pass standard input through, and publish its lines as they come."),
+    "tee": ("tee.tee", "Copy standard input to standard output, and to an object as the lines arrive."),
     "rm": ("removing.rm", "Delete objects or folders."),
     "restore": ("restoring.restore", "Bring back deleted objects or whole folders."),
-    "stat": ("listing.stat", "Print all that is known of objects."),
-    "du": ("listing.du", "Print the bytes stored in files and folders."),
-    "sign": ("tools.sign", "Print URLs that work for a time without credentials."),
-    "sweep": ("removing.sweep", "Remove the temporary objects that killed writers left."),
-    "doctor": ("tools.doctor", "Show which credentials, endpoint and settings are in force."),
-    "run": ("launchers.run", "Run a command in which `import gcsfs` gives stitchfs."),
-    "emulator": ("launchers.emulator", "Run an in-memory Cloud Storage on 127.0.0.1."),
+    "set": ("setting.set_fields", "Change the fields and custom metadata of objects."),
+    "stat": ("listing.stat", "Print the fields and metadata of objects."),
+    "du": ("listing.du", "Print the sizes of files and folders."),
+    "hash": ("checking.hash_files", "Print the CRC32C and MD5 of files and objects."),
+    "mb": ("buckets.mb", "Create buckets."),
+    "rb": ("buckets.rb", "Delete empty buckets."),
+    "sign": ("tools.sign", "Print signed URLs, which work for a while without credentials."),
+    "sweep": ("removing.sweep", "Delete temporary objects that were left by interrupted writes."),
+    "doctor": ("tools.doctor", "Show which credentials, endpoint and settings are in use."),
+    "run": ("launchers.run", "Run a program that uses gcsfs, with stitchfs in its place."),
+    "emulator": ("launchers.emulator", "Run a local, in-memory Cloud Storage server."),
 }
 _LAUNCHERS = ("run", "emulator")  # the words after these belong to another program
 _TEXT = (str, str | None, list[str], list[str] | None)
@@ -59,29 +67,41 @@ _HEADER = re.compile(r"[\w-]+:(?!/)")
 def _shared(
     anonymous: Annotated[bool, Option("--anonymous", help="Send no credentials.")] = False,
     impersonate_service_account: Annotated[
-        str | None, Option(metavar="ACCOUNT", help="Act as this service account. A list is a delegation chain.")
+        str | None, Option(metavar="ACCOUNT", help="Act as this service account, or the last of a list of them.")
     ] = None,
     encryption_key: Annotated[
-        str | None, Option(metavar="KEY", help="Encrypt with this key: 256 bits in base64, or a Cloud KMS key's name.")
+        str | None, Option(metavar="KEY", help="Encrypt with this key (256 bits in base64) or Cloud KMS key.")
     ] = None,
     decryption_keys: Annotated[
-        str | None, Option(metavar="KEY,...", help="Other customer-supplied keys that objects may have.")
+        str | None, Option(metavar="KEY,...", help="Also read objects that are encrypted with these keys.")
+    ] = None,
+    project: Annotated[
+        str | None, Option("--project", metavar="PROJECT", help="List or create buckets in this project.")
     ] = None,
     billing_project: Annotated[
-        str | None, Option(metavar="PROJECT", help="The project that pays, in a requester-pays bucket.")
+        str | None, Option(metavar="PROJECT", help="Bill this project for a requester-pays bucket.")
     ] = None,
-    endpoint_url: Annotated[str | None, Option(metavar="URL", help="Another server than Google's.")] = None,
+    endpoint_url: Annotated[str | None, Option(metavar="URL", help="Use this server instead of Google's.")] = None,
     timeout: Annotated[
-        float | None, Option(metavar="SECONDS", help="The longest time without progress. Default: 60.")
+        float | None, Option(metavar="SECONDS", help="Give up after this long without progress. The default is 60.")
     ] = None,
     bwlimit: Annotated[
-        str | None, Option(metavar="RATE", help="Bytes a second over all streams: 4M, or 10M:off for up and down.")
+        str | None, Option(metavar="RATE", help="Limit the bytes per second, as in 4M, or 10M:off for UP:DOWN.")
     ] = None,
     temp_prefix: Annotated[
-        str | None, Option(metavar="PREFIX", help="Where temporary objects go, for a role limited to a prefix.")
+        str | None, Option(metavar="PREFIX", help="Put temporary objects under this prefix of the bucket.")
     ] = None,
-    quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress and no summary.")] = False,
-    stats: Annotated[bool, Option("--stats", help="Print request counts and latencies on standard error.")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Print no progress and no summary.")] = False,
+    progress_interval: Annotated[
+        float | None,
+        Option(
+            min=0.01,
+            max=86400,
+            metavar="SECONDS",
+            help="With no terminal, print progress this often. The default is 60.",
+        ),
+    ] = None,
+    stats: Annotated[bool, Option("--stats", help="Finish by printing request counts and latencies.")] = False,
     multithreaded: Annotated[bool, Option("-m", hidden=True)] = False,  # gsutil's; it is always on
 ) -> None:
     """Only the signature is used. These options are accepted before a command's name and after it."""
@@ -110,7 +130,7 @@ def _command(function: Callable[..., Any]) -> Callable[..., None]:
     @functools.wraps(function)
     def command(**arguments: Any) -> None:
         after = {name: arguments.pop(name) for name in _SHARED}
-        session = Session({**_before_the_command, **_given(after)})
+        session = Session({**_before_the_command, **_given(after)}, flags={*_SHARED, *arguments})
         raise typer.Exit(_status(session, functools.partial(run, session, arguments)))
 
     del command.__wrapped__
@@ -137,7 +157,7 @@ def _status(session: "Session", command: Callable[[], None]) -> int:
             return 141  # as if killed by SIGPIPE
         session.fail(error)
     finally:
-        session.print_stats()
+        session.close()
     return int(session.failures > 0)
 
 
@@ -202,7 +222,7 @@ class _Group(TyperGroup):
         # If gsutil's -h printed our help, it would let a script succeed without copying anything.
         launching = next((word for word in args if word in _COMMANDS), None) in _LAUNCHERS
         if not launching and any(flag == "-h" and _HEADER.match(value) for flag, value in pairwise(args)):
-            ctx.fail("For gsutil's -h, write --content-type, --content-encoding, --cache-control or --metadata.")
+            ctx.fail("Instead of gsutil's -h, use --content-type, --content-encoding, --cache-control or --metadata.")
         if not launching and _has_stray_key(args):
             ctx.fail("Separate the keys of --decryption-keys with commas, and no spaces.")
         return super().parse_args(ctx, args)
@@ -220,7 +240,7 @@ class _Command(TyperCommand):
         # If a key or an identity were ignored, the program would write unencrypted, or as somebody else.
         if self.name == "run" and (lost := _before_the_command.keys() - {"quiet", "multithreaded"}):
             flag = f"--{min(lost).replace('_', '-')}"
-            ctx.fail(f"{flag} does not reach the command. Give it options in variables, such as FSSPEC_GS_TIMEOUT.")
+            ctx.fail(f"{flag} is not passed on to the program. Use a variable, such as FSSPEC_GS_TIMEOUT.")
         return super().parse_args(ctx, args)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections import deque
@@ -44,7 +45,7 @@ class Display(Watcher):
             get_renderable=self._render,
             refresh_per_second=_REFRESHES,
             transient=True,
-            redirect_stdout=False,
+            redirect_stdout=sys.stdout.isatty(),  # for the differences that `check` finds
         )
         with live:
             yield

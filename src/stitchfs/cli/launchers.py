@@ -11,9 +11,9 @@ from stitchfs.cli.process import Interrupted
 
 
 def run(command: Annotated[list[str], Argument(metavar="-- COMMAND...", hidden=True)]) -> None:
-    """Run a command in which `import gcsfs` gives stitchfs.
+    """Run a program that uses gcsfs, with stitchfs in its place.
 
-    This holds for every Python that the command starts. The exit status is the command's.
+    In every Python that the program starts, `import gcsfs` gives stitchfs. The exit status is the program's.
 
     \b
     Examples:
@@ -34,17 +34,20 @@ def run(command: Annotated[list[str], Argument(metavar="-- COMMAND...", hidden=T
 
 def emulator(
     command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", hidden=True)] = None,
-    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 0,
-    bucket: Annotated[list[str] | None, Option(metavar="NAME", help="Make this bucket. Repeatable.")] = None,
-    latency: Annotated[float, Option(min=0, metavar="SECONDS", help="Added to each request.")] = 0.0,
-    bandwidth: Annotated[float | None, Option(min=1, metavar="BYTES", help="A second, for each stream.")] = None,
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="Listen on this port. 0 picks a free one.")] = 0,
+    bucket: Annotated[list[str] | None, Option(metavar="NAME", help="Create this bucket. Can be repeated.")] = None,
+    latency: Annotated[float, Option(min=0, metavar="SECONDS", help="Delay each request by this long.")] = 0.0,
+    bandwidth: Annotated[
+        float | None, Option(min=1, metavar="BYTES", help="Limit each connection to this many bytes per second.")
+    ] = None,
     zonal_bucket: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Make this zonal bucket. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help="Create this zonal bucket. Can be repeated.")
     ] = None,
 ) -> None:
-    """Run an in-memory Cloud Storage on 127.0.0.1.
+    """Run a local, in-memory Cloud Storage server.
 
-    With a command, run that against it, and exit with its status. Otherwise serve until interrupted.
+    It listens on 127.0.0.1 until you stop it. If you give a command, it runs that command against the server instead,
+    and exits with the same status.
 
     \b
     Examples:

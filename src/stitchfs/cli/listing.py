@@ -1,11 +1,12 @@
 """`ls`, `stat` and `du`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from stitchfs.cli import arguments as args
 from stitchfs.cli import output
+from stitchfs.cli.filtering import Selection, filter_options
 from stitchfs.cli.process import OutputFailed
 from stitchfs.cli.session import Session, usage
 from stitchfs.gcs.resources import ObjectInfo
@@ -17,18 +18,22 @@ from stitchfs.transfer.plan.gcloud_rules import no_matches
 _LONG = "name,size,updated"
 
 
+@args.also_taking(filter_options)
 async def ls(
     session: Session,
     urls: Annotated[list[str] | None, Argument(metavar="[URL]...", hidden=True)] = None,
     long: Annotated[bool, Option("--long", "-l", help="Print sizes and times, and a total.")] = False,
-    recursive: Annotated[bool, Option("--recursive", "-r", "-R", help="Print every file at any depth.")] = False,
-    all_versions: Annotated[bool, Option("--all-versions", "-a", help="Print noncurrent versions too.")] = False,
-    soft_deleted: Annotated[bool, Option("--soft-deleted", help="Print only what soft delete keeps.")] = False,
+    recursive: Annotated[bool, Option("--recursive", "-r", "-R", help="List the files in subfolders too.")] = False,
+    all_versions: Annotated[bool, Option("--all-versions", "-a", help="List noncurrent versions too.")] = False,
+    soft_deleted: Annotated[bool, Option("--soft-deleted", help="List only soft-deleted objects.")] = False,
     exhaustive: Annotated[bool, Option("--exhaustive", hidden=True)] = False,  # gcloud's; it is always on
     readable: args.Readable = False,
     as_json: args.Json = False,
+    **filters: Any,
 ) -> None:
-    """List files and folders, or with no URL, buckets.
+    """List files, folders or buckets.
+
+    With no URL, it lists the buckets of your project.
 
     \b
     Examples:
@@ -40,15 +45,19 @@ async def ls(
         names = [session.in_bucket(url, or_root=True) for url in urls or ["gs://"]]
         if soft_deleted and not all(names):
             raise ValueError("--soft-deleted lists objects, so it needs a URL that names a bucket")
-    fields = listing.EVERYTHING if as_json else _LONG if long else listing.NAMES
+        selection = Selection(session, filters, names)
+    fields = selection.fields(listing.EVERYTHING if as_json else _LONG if long else listing.NAMES)
     files = size = 0
+    session.show_progress(lambda: f"listed {output.counted(files, 'file')}")
     for name in names:
         with session.attempting(f"gs://{name}"):
             if pinned := bool(name and (all_versions or soft_deleted)):
                 found = await _generations(session, name, recursive=recursive, soft_deleted=soft_deleted)
             else:
                 found = await entries(session, name, fields, recursive=recursive, inside=True)
-            async for entry in found:
+            async for entry, taken in selection.judge(name, found, session.fail):
+                if not taken:
+                    continue
                 if isinstance(entry, ObjectInfo):
                     files, size = files + 1, size + entry.size
                 elif recursive and name:
@@ -62,9 +71,9 @@ async def ls(
 
 
 async def stat(session: Session, urls: args.Urls, as_json: args.Json = False) -> None:
-    """Print all that is known of objects.
+    """Print the fields and metadata of objects.
 
-    The exit status is 1 if one is missing, and 3 if that could not be learned.
+    The exit status is 1 if an object does not exist, and 3 if an error prevented finding out.
 
     \b
     Examples:
@@ -95,14 +104,16 @@ async def stat(session: Session, urls: args.Urls, as_json: args.Json = False) ->
         raise Exit(3)
 
 
+@args.also_taking(filter_options)
 async def du(
     session: Session,
     urls: args.Urls,
     summarize: Annotated[bool, Option("--summarize", "-s", help="Print only a total for each URL.")] = False,
-    total: Annotated[bool, Option("--total", "-c", help="End with the total of them all.")] = False,
+    total: Annotated[bool, Option("--total", "-c", help="Finish with a grand total.")] = False,
     readable: args.Readable = False,
+    **filters: Any,
 ) -> None:
-    """Print the bytes stored in files and folders.
+    """Print the sizes of files and folders.
 
     \b
     Examples:
@@ -114,23 +125,27 @@ async def du(
 
     with usage():
         names = [session.in_bucket(url) for url in urls]
-    everything = 0
+        selection = Selection(session, filters, names)
+    everything = size = 0
+    session.show_progress(lambda: f"counted {output.size(everything + size)}")
     for name in names:
         with session.attempting(f"gs://{name}"):
-            size = 0
             folders: list[tuple[str, int]] = []  # those now open, each with the running size at its start
-            async for entry in await entries(session, name, listing.SIZES, recursive=True, inside=True):
+            found = await entries(session, name, selection.fields(listing.SIZES), recursive=True, inside=True)
+            async for entry, taken in selection.judge(name, found, session.fail):
                 if not summarize:
                     while folders and not _url(entry).startswith(folders[-1][0]):
                         line(size - folders[-1][1], folders.pop()[0])
                     if isinstance(entry, Directory):
                         folders.append((_url(entry), size))
-                    else:
+                    elif taken:
                         line(entry.size, _url(entry))
-                size += info.size if (info := entry.marker if isinstance(entry, Directory) else entry) else 0
+                if taken and (info := entry.marker if isinstance(entry, Directory) else entry):
+                    size += info.size
             for folder, start in [(f"gs://{name}", 0)] if summarize else reversed(folders):
                 line(size - start, folder)
             everything += size
+        size = 0
     if total:
         line(everything, "total")
 

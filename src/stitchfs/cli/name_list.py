@@ -40,7 +40,7 @@ class NameList:
             if not name.strip() or name == '""':
                 continue
             if fault := next((fault for sign, fault in _SUSPECT.items() if re.search(sign, name)), None):
-                self._suspect[_key(name)] = f"line {number} of standard input {fault}, and is taken as it is: {name!r}"
+                self._suspect[_key(name)] = f"line {number} of standard input {fault}, and was used unchanged: {name!r}"
             yield name
             check_cancelled()  # the next line may never come
 

@@ -4,21 +4,13 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import sys
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
-# Advice from the library names its own options.
-_FLAGS = {
-    "append_mode='auto'": "--append-mode auto",
-    "pass raw=True": "pass --raw",
-    "pass overwrite=True": "pass --overwrite",
-    "temp_prefix=": "--temp-prefix",
-    "encryption_key=": "--encryption-key",
-    "decryption_keys=": "--decryption-keys",
-    ", set GOOGLE_APPLICATION_CREDENTIALS, or pass `token`": " or set GOOGLE_APPLICATION_CREDENTIALS",
-}
 
 
 def escape(text: str) -> str:
@@ -39,10 +31,15 @@ def say(line: str) -> None:
 
 def emit(line: str) -> None:
     """A result, on standard output. In a pipe it stays exact, for the next program."""
-    if sys.stdout.isatty():
+    if _is_terminal():
         print(escape(line))
     else:
         sys.stdout.buffer.write(line.replace("\n", "\\n").encode(errors="surrogateescape") + b"\n")
+
+
+@cache
+def _is_terminal() -> bool:
+    return os.isatty(1)  # the progress display may have put a stand-in in place of `sys.stdout`
 
 
 def emit_json(record: dict[str, Any]) -> None:
@@ -51,16 +48,10 @@ def emit_json(record: dict[str, Any]) -> None:
 
 def cause_of(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
-        return _with_flags(error.strerror)
+        return error.strerror
     if isinstance(error, FileNotFoundError):  # other filesystems give only the name
         return "No such file or directory"
     return str(error) if isinstance(error, ValueError | ImportError) else f"{type(error).__name__}: {error}"
-
-
-def _with_flags(advice: str) -> str:
-    for option, flag in _FLAGS.items():
-        advice = advice.replace(option, flag)
-    return advice
 
 
 def explain(error: BaseException, subject: str | None = None) -> str:
@@ -88,4 +79,4 @@ def counted(count: int, noun: str) -> str:
 
 class Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"warning: {_with_flags(record.getMessage())}")
+        say(f"warning: {record.getMessage()}")

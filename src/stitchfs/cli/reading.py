@@ -28,7 +28,8 @@ def cat(
     session: Session,
     urls: args.Urls,
     span: Annotated[
-        str | None, Option("--range", "-r", metavar="RANGE", help="Bytes: 256-5939 (inclusive), 256- or -5.")
+        str | None,
+        Option("--range", "-r", metavar="RANGE", help="Print only these bytes: 0-99, 100-, or -5 for the last five."),
     ] = None,
     raw: args.Raw = False,
 ) -> None:

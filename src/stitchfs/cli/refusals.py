@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from stitchfs.cli import output
+from stitchfs.cli.session import refuse
 from stitchfs.ops.write import commits
 from stitchfs.options.writing import MAX_METADATA_BYTES, metadata_size
 from stitchfs.paths import SMALLEST_GENERATION, ObjectPath
 from stitchfs.runtime.attributes import Attributes
 from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer import preserving
+from stitchfs.transfer.backends.base import Location
 from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.job import Job
 
@@ -18,24 +20,30 @@ from stitchfs.transfer.job import Job
 def check_together(get: Callable[[str], Any], sources: list[str], destination: str) -> None:
     """Refuse options and names that contradict each other. `get` gives an option's value."""
     streams = "-" in (*sources, destination)
-    refuse(get("from_stdin") and sources, "with -I, give only the destination")
+    refuse(get("from_stdin") and sources, "-I reads the sources from standard input, so give only the destination")
     refuse(not (get("from_stdin") or sources), "give a source and a destination")
     refuse("-" in sources and len(sources) > 1, "standard input must be the only source")
-    refuse(get("exact") and (len(sources) != 1) and not get("append"), "-T takes one source")
-    refuse(streams and get("move"), "mv takes no streams; use cp")
-    refuse(streams and get("dask"), "a stream cannot reach Dask's workers")
-    refuse(destination == "-" and (get("as_json") or get("verbose")), "standard output is taken by the copy")
-    refuse(get("append") and get("dask"), "--append cannot go with --dask, which may run a batch twice")
-    refuse(get("append") and get("no_clobber"), "--append cannot go with -n")
-    refuse(get("append") and (get("gzip_local") or get("gzip_local_all")), "--append cannot go with -z or -Z")
-    refuse(get("append") and get("preserve_posix"), "--append cannot go with -P")
-    refuse(get("gzip_local") and get("gzip_local_all"), "-z cannot go with -Z, which compresses every file")
+    refuse(get("exact") and (len(sources) != 1) and not get("append"), "-T needs exactly one source")
+    refuse(streams and get("move"), "mv cannot use standard input or output. Use cp")
+    refuse(streams and get("dask"), "--dask cannot use standard input or output")
+    refuse(
+        destination == "-" and (get("as_json") or get("verbose")),
+        "the copy goes to standard output, so -v and --json cannot be used",
+    )
+    refuse(get("append") and get("dask"), "--append cannot be used with --dask, which may run a batch twice")
+    refuse(get("append") and get("no_clobber"), "--append cannot be used with -n")
+    refuse(get("append") and (get("gzip_local") or get("gzip_local_all")), "--append cannot be used with -z or -Z")
+    refuse(get("append") and get("preserve_posix"), "--append cannot be used with -P")
+    refuse(get("gzip_local") and get("gzip_local_all"), "-z cannot be used with -Z, which compresses every file")
     refuse(get("append_mode") and not get("append"), "--append-mode needs --append")
-    refuse(get("no_clobber") and get("if_generation_match"), "-n cannot go with --if-generation-match")
+    refuse(get("no_clobber") and get("if_generation_match"), "-n cannot be used with --if-generation-match")
 
 
-def check_name(cloud: Cloud, path: ObjectPath, text: str, sources: Iterable[str]) -> None:
+def check_name(destination: Location, text: str, sources: Iterable[str]) -> None:
     """Refuse, or warn of, a new destination with a part such as `..`, which only a disk would resolve."""
+    if not isinstance(cloud := destination.backend, Cloud):
+        return
+    path = cloud.store.parse(destination.name)
     ending, part = _mistyped_ending(path.key, sources), _unresolved_part(path.key)
     if (ending or part) and not _is_in_use(cloud, path):
         complaint = f"{text!r} has {ending or part}, which a bucket keeps as part of the name"
@@ -82,8 +90,3 @@ def _is_in_use(cloud: Cloud, path: ObjectPath) -> bool:
     except (FileNotFoundError, PermissionError):
         return False
     return True
-
-
-def refuse(condition: object, why: str) -> None:
-    if condition:
-        raise ValueError(why)

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+import sys
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import typer
 
 from stitchfs import paths
+from stitchfs.cli import arguments as args
 from stitchfs.cli import output
 from stitchfs.cli.process import OutputFailed
 from stitchfs.ops.store import Store
-from stitchfs.options import Options, bandwidth, table, unknown
+from stitchfs.options import Options, bandwidth, spelling, table, unknown
 from stitchfs.runtime import system
 from stitchfs.settings import with_configured
 from stitchfs.transfer.backends import foreign
@@ -23,14 +29,19 @@ from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.local import LOCAL, check_local
 
 _URL = re.compile(r"(?:[a-z][a-z0-9+.-]+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_PROGRESS_INTERVAL = 60  # seconds
 
 
 class Session:
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: dict[str, Any], flags: Collection[str]) -> None:
+        """`settings` are the shared options that were given, and `flags` the names of all that the command takes."""
+        spelling.use(partial(_as_flag, flags))
         self.quiet = bool(settings.get("quiet"))
         self.failures = 0
         self._settings = settings
         self._cloud: Cloud | None = None
+        self._progress: threading.Thread | None = None
+        self._ended = threading.Event()
 
     def connect(self, *, raw: bool = False) -> Cloud:
         """No request is made. The first call's `raw` stands."""
@@ -51,7 +62,7 @@ class Session:
         }
         if "max_bandwidth" in flags:
             flags["max_bandwidth"] = bandwidth.rates("--bwlimit", flags["max_bandwidth"], bare_unit="k")
-        return flags
+        return check_flags(flags)
 
     @property
     def store(self) -> Store:
@@ -62,7 +73,7 @@ class Session:
         if paths.has_scheme(text):
             return Location(self.connect(), self.in_bucket(text, or_root=True))
         if not text:
-            raise ValueError(f"{text!r} is not a path or a URL; an object is gs://BUCKET/NAME")
+            raise ValueError(f"{text!r} is not a path or a URL. Write an object as gs://BUCKET/NAME")
         name = text.removeprefix("file://").removeprefix("local://")
         if _URL.match(name):
             return foreign.locate(name)
@@ -77,12 +88,17 @@ class Session:
     def in_bucket(self, text: str, *, or_root: bool = False) -> str:
         """`bucket/key`, for the commands that know only Cloud Storage."""
         if not paths.has_scheme(text):
-            raise ValueError(f"{text!r} is not a Cloud Storage URL, which starts with gs://")
+            raise ValueError(f"{text!r} is not a Cloud Storage URL. This command needs one that starts with gs://")
         name = paths.strip_scheme(text)
         # In `gs://$BUCKET/$FOLDER` with no $BUCKET, the folder must not be taken for one.
         if not (name or or_root) or (name and text.endswith(f"/{name}") and not text.endswith(f"://{name}")):
             raise ValueError(f"{text!r} names no bucket")
         return name
+
+    def urls_or_stdin(self, urls: list[str] | None, from_stdin: bool) -> list[str]:
+        """The names that were given as arguments, which are none with `-I`."""
+        refuse(from_stdin == bool(urls), "give either URLs, or -I to read them from standard input")
+        return [self.in_bucket(url) for url in urls or ()]
 
     def fail(self, error: BaseException, subject: str | None = None) -> None:
         self.failures += 1
@@ -98,7 +114,25 @@ class Session:
         except (OSError, ValueError) as error:
             self.fail(error, subject)
 
-    def print_stats(self) -> None:
+    def show_progress(self, describe: Callable[[], str]) -> None:
+        """With no terminal, print what has been done at intervals, from another thread, until `end_progress`."""
+        interval, started = self._settings.get("progress_interval", _PROGRESS_INTERVAL), time.monotonic()
+
+        def keep_printing() -> None:
+            while not self._ended.wait(interval):
+                output.say(f"Progress after {timedelta(seconds=round(time.monotonic() - started))}: {describe()}")
+
+        if not (self.quiet or sys.stderr.isatty()):
+            self._progress = threading.Thread(target=keep_printing, name="stitchfs-progress", daemon=True)
+            self._progress.start()
+
+    def end_progress(self) -> None:
+        self._ended.set()
+        if self._progress and self._progress.is_alive():
+            self._progress.join()
+
+    def close(self) -> None:
+        self.end_progress()
         if not (self._settings.get("stats") and self._cloud):
             return
         metrics = self.store.client.metrics
@@ -109,10 +143,36 @@ class Session:
             output.say(f"{operation}: {times['count']}, mean {times['seconds'] / times['count'] * 1000:.1f} ms")
 
 
+def check_flags(options: dict[str, Any]) -> dict[str, Any]:
+    """Check the library's options here first, so that a message names the flag."""
+    for name, value in options.items():
+        table.checked(name, value, spelling.spelled(name))
+    return options
+
+
+def _as_flag(flags: Collection[str], name: str, value: object) -> str:
+    """An option of the filesystem that has no flag can be set in fsspec's variable."""
+    option = table.OPTIONS.get(name)
+    flag = (option and option.flag) or name
+    if option and table.CONSTRUCTOR in option.places and flag not in flags:
+        return f"FSSPEC_GS_{name.upper()}" + ("" if value is None else f"={value}")
+    return args.flag(flag) + ("" if value is None or value is True else f" {value}")
+
+
+def refuse(condition: object, why: str) -> None:
+    if condition:
+        raise ValueError(why)
+
+
+class _UsageError(typer.BadParameter):
+    def format_message(self) -> str:
+        return self.message  # without "Invalid value", which does not fit most of ours
+
+
 @contextmanager
 def usage() -> Iterator[None]:
     """What goes wrong in this block is the fault of the arguments: exit status 2."""
     try:
         yield
     except (ValueError, TypeError) as error:
-        raise typer.BadParameter(output.escape(str(error))) from None
+        raise _UsageError(output.escape(str(error))) from None

@@ -32,19 +32,21 @@ def tail(
     session: Session,
     urls: args.Urls,
     lines: Annotated[
-        str | None, Option("--lines", "-n", metavar="N", help="The last N lines (10), or with +N, from line N.")
+        str | None,
+        Option("--lines", "-n", metavar="N", help="Print the last N lines (10), or with +N, start at line N."),
     ] = None,
-    size: Annotated[str | None, Option("--bytes", "-c", metavar="N", help="The same, in bytes.")] = None,
-    follow: Annotated[bool, Option("--follow", "-f", help="Go on printing whatever is appended.")] = False,
-    retry: Annotated[bool, Option("-F", help="As -f, and wait for objects that are missing or new.")] = False,
+    size: Annotated[str | None, Option("--bytes", "-c", metavar="N", help="Count bytes instead of lines.")] = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Keep printing whatever is appended.")] = False,
+    retry: Annotated[bool, Option("-F", help="Like -f, but also wait for objects to appear.")] = False,
     interval: Annotated[
-        float, Option("--sleep-interval", "-s", min=0.01, max=86400, metavar="SECONDS", help="Time between looks.")
+        float,
+        Option("--sleep-interval", "-s", min=0.01, max=86400, metavar="SECONDS", help="Check for more this often."),
     ] = 1.0,
     cursor_file: Annotated[
-        str | None, Option(metavar="FILE", help="Print the whole lines that are new since the run that saved FILE.")
+        str | None, Option(metavar="FILE", help="Print the lines added since the last run, and keep the place in FILE.")
     ] = None,
 ) -> None:
-    """Print the end of objects, and with -f or -F, what is appended to them.
+    """Print the end of objects, and follow what is appended.
 
     \b
     Examples:
@@ -56,7 +58,7 @@ def tail(
         names = [session.in_bucket(url) for url in urls]
         count, from_start = args.tail_count(next(each for each in (size, lines, "10") if each is not None))
         if cursor_file is not None and (lines or size or len(names) > 1 or not cursor_file):
-            raise ValueError("--cursor-file takes the name of a file and one URL, and goes with neither -n nor -c")
+            raise ValueError("--cursor-file needs a file name and one URL, and cannot be used with -n or -c")
     if cursor_file:
         _tail_from_cursor(session, names[0], cursor_file, interval if follow or retry else None, retry=retry)
         return

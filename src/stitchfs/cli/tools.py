@@ -20,6 +20,7 @@ from stitchfs.ops.namespace import tree
 from stitchfs.ops.read.cache.space import Space
 from stitchfs.options import checks
 from stitchfs.options.keys import CustomerKey
+from stitchfs.options.spelling import spelled
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import block_on
 from stitchfs.transfer import resume
@@ -32,10 +33,12 @@ _LABELS = {"agrees": "agrees", "disagrees": "DISAGREES", "not_tried": "not tried
 def sign(
     session: Session,
     urls: args.Urls,
-    duration: Annotated[str, Option("--duration", "-d", metavar="DURATION", help="At most 7d.")] = "1h",
-    method: Annotated[str, Option("--http-verb", metavar="METHOD", help="GET, HEAD, PUT or DELETE.")] = "GET",
+    duration: Annotated[
+        str, Option("--duration", "-d", metavar="DURATION", help="How long it works, up to 7d.")
+    ] = "1h",
+    method: Annotated[str, Option("--http-verb", metavar="METHOD", help="Allow GET, HEAD, PUT or DELETE.")] = "GET",
 ) -> None:
-    """Print URLs that work for a time without credentials.
+    """Print signed URLs, which work for a while without credentials.
 
     Signing needs a service account's key, or an impersonated account.
 
@@ -58,13 +61,13 @@ def sign(
 def doctor(
     session: Session,
     url: Annotated[str | None, Argument(metavar="[URL]", hidden=True)] = None,
-    probe: Annotated[bool, Option("--probe", help="Try what stitchfs assumes of the service, under the URL.")] = False,
+    probe: Annotated[bool, Option("--probe", help="Test that the bucket behaves as stitchfs assumes.")] = False,
     as_json: Annotated[bool, Option("--json", help="With --probe, print a line of JSON for each probe.")] = False,
 ) -> None:
-    """Show which credentials, endpoint and settings are in force.
+    """Show which credentials, endpoint and settings are in use.
 
-    With a URL, also try to reach it. --probe instead writes a few small objects in a new folder there, which it
-    removes, and prints where the service agrees with stitchfs. No secret is printed.
+    If you give a URL, it also tries to reach that. With --probe, it writes a few small objects in a new folder under
+    the URL, reports whether the service behaved as stitchfs assumes, and removes them. It never prints a secret.
 
     \b
     Examples:
@@ -76,7 +79,7 @@ def doctor(
         if probe and not path:
             raise ValueError("--probe needs a URL to write under, such as gs://my-bucket/scratch")
         if as_json and not probe:
-            raise ValueError("--json goes only with --probe")
+            raise ValueError("--json needs --probe")
     if probe and path:
         _probe(session, path, as_json=as_json)
         return
@@ -101,7 +104,7 @@ def doctor(
 
     def cache() -> str:
         if not store.options.cache_dir:
-            return "none (cache_dir is not set)"
+            return f"none ({spelled('cache_dir')} is not set)"
         space = Space(store.options)
         limit = f"the limit is {output.size(space.limit)}" if space.limit else "it leaves a tenth of its disk free"
         return f"{space.root} holds {output.size(space.used())}; {limit}"

@@ -5,9 +5,6 @@ from __future__ import annotations
 import logging
 import math
 from collections import defaultdict
-from collections.abc import (
-    Mapping,
-)
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Unpack
@@ -35,7 +32,8 @@ class NamespaceMethods(Base):
         """Make a directory that lists as empty, or, given a bare bucket name, that bucket."""
         store = self._store_for("mkdir", kwargs)
         parsed = _named(store.parse(path))
-        fields, query = _bucket_request(kwargs)
+        placement = kwargs.get("placement")
+        fields, query = directories.bucket_request({**kwargs, "placement": placement and as_list(placement)})
         if parsed.key and (fields or any(query.values())):
             raise ValueError(f"{str(parsed)!r} is a directory, which has no location, ACL or other bucket settings")
         try:
@@ -43,8 +41,7 @@ class NamespaceMethods(Base):
                 await self._make_directory(store, parsed, exist_ok=bool(kwargs.get("exist_ok")))
             else:
                 self._refuse_in_transaction("Making a bucket")
-                default = {"location": location} if (location := store.options.default_location) else {}
-                await directories.make_bucket(store, parsed.bucket, default | fields, query)
+                await directories.make_bucket(store, parsed.bucket, fields, query)
         except FileExistsError:
             if not kwargs.get("exist_ok"):
                 raise
@@ -256,22 +253,3 @@ def _named(path: ObjectPath) -> ObjectPath:
     if not path.bucket:
         raise ValueError("The path must name a bucket")
     return path
-
-
-def _bucket_request(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The fields and query of a new bucket, from gcsfs's options."""
-    folders, placement = given.get("enable_hierarchical_namespace"), given.get("placement")
-    fields = {
-        "location": given.get("location"),
-        "versioning": given.get("enable_versioning") and {"enabled": True},
-        "hierarchicalNamespace": folders and {"enabled": True},
-        "iamConfiguration": given.get("iam_configuration")
-        or (folders and {"uniformBucketLevelAccess": {"enabled": True}}),
-        "customPlacementConfig": placement and {"dataLocations": as_list(placement)},
-    }
-    query = {
-        "predefinedAcl": given.get("acl"),
-        "predefinedDefaultObjectAcl": given.get("default_acl"),
-        "enableObjectRetention": given.get("enable_object_retention") or None,
-    }
-    return {name: value for name, value in fields.items() if value}, query

@@ -13,11 +13,12 @@ from stitchfs.errors import failure
 from stitchfs.gcs.credentials import CredentialsError, Found, chosen, impersonated, is_access_token, load, refresh
 from stitchfs.http.messages import Transient
 from stitchfs.options import Options
+from stitchfs.options.spelling import spelled
 from stitchfs.runtime.forking import ForkAware, delaying_forks
 
 __all__ = ["CredentialsError", "Identity"]
 
-_LOG_IN = "run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, or pass `token`"
+_LOG_IN = "to log in, run `gcloud auth application-default login` or set GOOGLE_APPLICATION_CREDENTIALS"
 
 
 class Identity(ForkAware):
@@ -89,12 +90,14 @@ class Identity(ForkAware):
             return payer or None
         if project := self.found().project:
             return project
-        raise ValueError("requester_pays=True needs a project: pass project=, or requester_pays='PROJECT'")
+        raise ValueError(f"No project is set to pay for requests: pass {spelled('requester_pays', 'PROJECT')}")
 
     def check_may_write(self, subject: object) -> None:
         """A person's login and a bare token keep the scopes that they came with, so the service would not refuse."""
         if self._options.access == "read_only":
-            raise failure(PermissionError, subject, "This filesystem has access='read_only'")
+            raise failure(
+                PermissionError, subject, f"Nothing can be changed, because of {spelled('access', 'read_only')}"
+            )
 
     def explain_denial(self, status: int) -> str:
         if self.access_token:
@@ -102,7 +105,7 @@ class Identity(ForkAware):
         if self.credentials is not None:
             return f"using {self.source}"
         why = "" if self._options.token else " because no credentials were found"
-        return f"the request was anonymous{why}; to log in, {_LOG_IN}"
+        return f"the request was anonymous{why}; {_LOG_IN}"
 
     @delaying_forks()  # all of it, since google-auth imports as it searches
     def _find(self) -> None:
@@ -123,7 +126,7 @@ class Identity(ForkAware):
         scope = f"https://www.googleapis.com/auth/devstorage.{self._options.access}"
         if found is None or isinstance(found, AnonymousCredentials):
             if chain:
-                raise CredentialsError(f"Impersonating {chain[-1]} needs credentials; to log in, {_LOG_IN}")
+                raise CredentialsError(f"Impersonating {chain[-1]} needs credentials; {_LOG_IN}")
         elif chain:
             self.credentials = impersonated(found, chain, scope)
             self.source += f", impersonating {', then '.join(chain)}"

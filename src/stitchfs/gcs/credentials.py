@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from stitchfs.gcs import gcloud
 from stitchfs.gcs.refusals import redacted
 from stitchfs.http.messages import Transient
+from stitchfs.options.spelling import spelled
 from stitchfs.runtime.forking import delaying_forks
 from stitchfs.text import decoded
 
@@ -72,9 +73,9 @@ def load(token: Any, setting: str) -> Found:
     if token == "cloud":
         return Found(compute_engine.Credentials(), None, "the metadata server's credentials")
     if isinstance(token, Mapping):
-        return _from_info(token, "the credentials passed as `token`")
+        return _from_info(token, f"the credentials passed as {spelled('token')}")
     if hasattr(token, "refresh"):
-        return Found(token, getattr(token, "project_id", None), "the Credentials object passed as `token`")
+        return Found(token, getattr(token, "project_id", None), "the Credentials object that was passed")
     if token not in (None, "google_default"):
         return _from_file(os.fspath(token), setting)
     try:
@@ -127,7 +128,7 @@ def _from_file(file: str, setting: str) -> Found:
         if _KEY.search(file) or len(file) > _LONGEST_NAME_SHOWN:
             raise CredentialsError(
                 f"{setting} seems to hold a key itself, and not the path of its file: "
-                "save the key's JSON and give that path, or pass it to `token` as a dict"
+                "save the key's JSON in a file, and give its path"
             )
     source = f"the credentials in {file!r}"
     try:

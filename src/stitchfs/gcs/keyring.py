@@ -9,6 +9,7 @@ from stitchfs.gcs import gcloud
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.options import Options
 from stitchfs.options.keys import CustomerKey, Encryption
+from stitchfs.options.spelling import spelled
 from stitchfs.options.table import OPTIONS
 from stitchfs.paths import ObjectPath
 
@@ -57,7 +58,7 @@ class Keyring:
             return key
         problem = "the keys that were given are wrong for it" if self.held else "no key was given"
         cause = f"The object is encrypted with the customer-supplied key whose SHA-256 is {info.key_sha256}"
-        raise failure(PermissionError, info.path, f"{cause}, but {problem}; add it to decryption_keys=")
+        raise failure(PermissionError, info.path, f"{cause}, but {problem}; add it to {spelled('decryption_keys')}")
 
     def for_update(self, base: ObjectInfo, asked: Encryption) -> Encryption:
         """For a generation that is made from `base`: the key asked for, else the default, else the one that it has."""

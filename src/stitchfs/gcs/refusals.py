@@ -5,6 +5,7 @@ import re
 
 from stitchfs.errors import ConflictError, Refused, failure
 from stitchfs.http.messages import Response, Transient
+from stitchfs.options.spelling import spelled
 from stitchfs.runtime.forking import delaying_forks
 
 NO_BUCKET = "No such bucket"
@@ -45,8 +46,7 @@ def error_for(status: int, message: str, reason: str, code: str, subject: object
         return Transient(f"The upload did not match its checksum: {cause}", corrupt=True)
     # By the text too, since a download's error has no reason. Other statuses' texts quote the object's name.
     if reason == "userProjectMissing" or (status == 400 and "requester pays" in message.lower()):
-        how = "pass requester_pays='PROJECT', or --billing-project to the command"
-        return failure(PermissionError, subject, f"{cause}; {how}")
+        return failure(PermissionError, subject, f"{cause}; pass {spelled('requester_pays', 'PROJECT')}")
     if status == 403 and (reason == "retentionPolicyNotMet" or _HELD.search(message)):
         return failure(PermissionError, subject, cause)  # no other login would help
     if status in (401, 403):

@@ -76,7 +76,7 @@ class Store:
             return parsed
         wanted = checks.integer("generation", generation)
         if parsed.generation not in (None, wanted):
-            raise ValueError(f"{str(parsed)!r} names generation {parsed.generation}, but generation={wanted}")
+            raise ValueError(f"{str(parsed)!r} names generation {parsed.generation}, but {wanted} was asked for")
         return parsed.at(wanted)
 
     async def stat(self, path: ObjectPath) -> ObjectInfo:

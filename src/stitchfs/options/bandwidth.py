@@ -1,11 +1,11 @@
-"""Bandwidth limits, as rclone writes them."""
+"""Sizes and bandwidth limits, as rclone writes them."""
 
 import re
 from typing import NamedTuple
 
 from stitchfs.options import checks
 
-_RATE = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([kmgtp])(?:ib?)?|(b))?(?:/s)?", re.ASCII)
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([kmgtpe])(?:ib?)?|(b))?", re.ASCII)
 _LOWEST = 1024
 
 
@@ -35,7 +35,13 @@ def _rate(name: str, value: object, bare_unit: str | None) -> float:
         return 0 if value is None else checks.number(name, value)
     if (text := value.strip().lower()) in ("off", "0"):
         return 0
-    # `4MB` is refused, as it is by rclone: it may mean 4,000,000 bytes, or bits.
-    if not ((match := _RATE.fullmatch(text)) and (unit := match[2] or match[3] or bare_unit)):
+    if (rate := byte_count(text.removesuffix("/s"), bare_unit)) is None:
         raise ValueError(f"{name} must be like 512K, 4M, 1.5G or off, in bytes a second; got {checks.shown(value)}")
-    return float(match[1]) * 2.0 ** (10 * "bkmgtp".index(unit))
+    return rate
+
+
+def byte_count(text: str, bare_unit: str | None) -> float | None:
+    """`None` if it is no size. As in rclone, `4MB` is none: it may mean 4,000,000 bytes, or bits."""
+    if (match := _SIZE.fullmatch(text.strip().lower())) and (unit := match[2] or match[3] or bare_unit):
+        return float(match[1]) * 2.0 ** (10 * "bkmgtpe".index(unit))
+    return None

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from stitchfs import paths
 from stitchfs.options import checks
+from stitchfs.options.spelling import spelled
 
 TOKEN_METHODS = ("anon", "cloud", "google_default")
 
@@ -46,7 +47,7 @@ def token(name: str, value: object) -> object:
     method = value.strip().lower()
     if method in ("cache", "browser"):
         raise ValueError(
-            f"token={method!r} is not supported: run `gcloud auth application-default login` and leave `token` out"
+            f"{spelled('token', method)} is not supported. Run `gcloud auth application-default login` instead"
         )
     return method if method in TOKEN_METHODS else value.strip()
 

@@ -1,4 +1,6 @@
-"""Which names take part. They are relative to the source folder, and a folder's ends in a slash.
+"""Which files take part, by name, size and age.
+
+Names are relative to the source folder, and a folder's ends in a slash.
 
 A pattern that matches less than its author meant uploads or deletes what it was there to spare. So a pattern that is
 clearly damaged, or in another tool's syntax, is refused. Where it could be either, it keeps our meaning, and a file
@@ -7,11 +9,18 @@ fails if the other reading would treat it differently.
 
 from __future__ import annotations
 
+import errno
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from math import inf
+from typing import NamedTuple
 
+from stitchfs import text
 from stitchfs.ops.namespace.patterns import Matcher, matcher
+from stitchfs.transfer import mtimes
+from stitchfs.transfer.backends.items import Item, last_part
 
 _Reading = tuple[Matcher, str]  # what a pattern may have been meant to match, and how to say so
 
@@ -28,16 +37,52 @@ _NOT_A_GLOB = {
     r"\A(!|[-+] )": "looks like a rule of git, rsync or rclone: use --include and --exclude, or put **/ before a name",
     r"://": "is a URL: write a name that is relative to the source folder",
 }
+_NOT_A_LINE = {r"\s[#;]": "seems to end in a comment. Move that to a line of its own, or write [#] if the name has one"}
+
+
+class Limits(NamedTuple):
+    """The sizes, and the modification times in nanoseconds, that a file may have. The ends are included."""
+
+    smallest: float = 0
+    largest: float = inf
+    earliest: float = -inf
+    latest: float = inf
+
+    @property
+    def on_age(self) -> bool:
+        return self.earliest > -inf or self.latest < inf
+
+    def allow(self, item: Item) -> bool:
+        """Raises if the file's size or age would decide, and is not known."""
+        if item.size is None and (self.smallest or self.largest < inf):
+            raise OSError(errno.EINVAL, "Its size is not known, so --min-size and --max-size cannot judge it")
+        if not self.smallest <= (item.size or 0) <= self.largest:
+            return False
+        if not self.on_age:
+            return True
+        if (first := mtimes.modified(item)) is None:
+            raise OSError(errno.EINVAL, "Its age is not known, so --min-age and --max-age cannot judge it")
+        # In a zonal bucket, nothing says when an object was last appended to.
+        last = max(first, time.time_ns()) if item.info and item.info.unfinalized else first
+        if first > self.latest or last < self.earliest:
+            return False
+        if first < self.earliest or last > self.latest:
+            raise OSError(errno.EINVAL, "It is not finalised, so it may have been appended to since it was created")
+        return True
+
+
+NO_LIMITS = Limits()
 
 
 class Filter:
-    """The globs of `--exclude` and `--include`, and the regular expressions of `-x`."""
+    """The globs of `--exclude` and `--include`, the regular expressions of `-x`, and the limits on size and age."""
 
     def __init__(
         self,
         exclude: Sequence[str] = (),
         include: Sequence[str] = (),
         regexes: Sequence[str] = (),
+        limits: Limits = NO_LIMITS,
         *,
         folders: Sequence[str] = (),
         as_gcloud: bool = False,
@@ -47,6 +92,7 @@ class Filter:
             _check(pattern, _DAMAGE)
         for glob in [*exclude, *include]:
             _check(glob, _NOT_A_GLOB)
+        self.limits = None if limits == NO_LIMITS else limits
         self._exclude = [*map(_from_glob, exclude), *map(_from_regex, regexes)]
         self._include = [*map(_from_glob, include)]
         self._may_exclude = [
@@ -55,6 +101,16 @@ class Filter:
         ]
         self._may_include = [reading for glob in include for reading in _glob_readings("--include", glob, folders)]
 
+    def selects(self, item: Item, name: str) -> bool:
+        """Whether it takes part. Raises `OSError` for a file of which that is unclear."""
+        if item.is_folder and not item.problem:  # a folder has neither size nor age
+            return not self.limits and self.admits(name) and not self._ambiguity(name)
+        if not item.is_folder and (cause := self._ambiguity(name)):
+            raise OSError(errno.EINVAL, cause)
+        if item.problem:  # a folder that could not be listed may hold files that are included
+            return not self.excludes(name)
+        return self.admits(name) and bool(not self.limits or item.skip_reason or self.limits.allow(item))
+
     def excludes(self, name: str) -> bool:
         return any(match(name) for match in self._exclude)
 
@@ -62,18 +118,47 @@ class Filter:
         included = not self._include or any(match(name) for match in self._include)
         return included and not self.excludes(name)
 
-    def ambiguity(self, name: str) -> str | None:
+    def _ambiguity(self, name: str) -> str | None:
         """Why it is unclear whether this name takes part, if it is."""
         if not (self._may_exclude or self._may_include) or self.excludes(name):
             return None
         readings = self._may_exclude if self.admits(name) else self._may_include
-        return next((f"It would match if {how}" for match, how in readings if match(name)), None)
+        return next(
+            (
+                f"It was left alone, because a pattern is ambiguous. It would match if {how}"
+                for match, how in readings
+                if match(name)
+            ),
+            None,
+        )
 
 
-def _check(pattern: str, faults: dict[str, str]) -> None:
+def relative_name(name: str, folder: str) -> str:
+    """What a filter sees of a name that was found in `folder`, or else was given by the user."""
+    if name.startswith(folder):
+        return name[len(folder) :]
+    return name.partition("/")[2] if folder == "/" else last_part(name)  # the first, for a pattern of buckets
+
+
+def read_globs(path: str) -> list[str]:
+    """The globs in a file, one on each line. As in rclone, a line that starts with `#` or `;` is a comment."""
+    try:
+        with open(path, "rb") as saved, text.decoded(saved) as file:
+            lines = [line.removeprefix("\ufeff").strip() for line in file]  # files that were joined have a mark each
+    except UnicodeDecodeError:
+        raise ValueError(f"{path!r} is not text in UTF-8. Save it again in that encoding") from None
+    except OSError as error:
+        raise ValueError(f"{path!r} cannot be read: {error.strerror}") from None
+    globs = {number: line for number, line in enumerate(lines, 1) if line and line[0] not in "#;"}
+    for number, glob in globs.items():
+        _check(glob, _DAMAGE | _NOT_A_GLOB | _NOT_A_LINE, f" on line {number} of {path!r}")
+    return list(globs.values())
+
+
+def _check(pattern: str, faults: dict[str, str], where: str = "") -> None:
     for sign, fault in faults.items():
         if re.search(sign, pattern):
-            raise ValueError(f"the pattern {pattern!r} {fault}")
+            raise ValueError(f"the pattern {pattern!r}{where} {fault}")
 
 
 def _from_glob(glob: str) -> Matcher:

@@ -37,6 +37,7 @@ class Job:
     preserve_posix: bool = False  # times, mode and owner
     gzip: tuple[str, ...] = ()  # an upload is compressed if its name, in lower case, ends in one of these
     checksum: bool = False  # compare by contents, whatever the times say
+    check: bool = False  # each file is only compared with its destination
     dry_run: bool = False
     streamed_sources: bool = False  # its sources come over time, so an upload must not wait for the next
     journals: Journals | None = None  # without them, an interrupted transfer leaves nothing, and starts again
@@ -61,12 +62,12 @@ def gzip_suffixes(given: object, write: WriteOptions) -> tuple[str, ...]:
     else:
         chosen = _extensions(listed) if (listed := list(given)) else ()
     if chosen and "contentEncoding" in write.fields:
-        raise ValueError("A file that is compressed on its way gets the encoding gzip; leave the content encoding out")
+        raise ValueError("A compressed upload always has the encoding gzip, so leave the content encoding out")
     return chosen
 
 
 def _extensions(words: list[str]) -> tuple[str, ...]:
     names = [name for word in words if (name := str(word).strip().lstrip("*.").lower())]
     if not names or any(set(name) & set("/\\*?; ") for name in names):
-        raise ValueError(f"The extensions to compress go between commas, as in html,css; got {','.join(words)!r}")
+        raise ValueError(f"Separate the extensions to compress with commas, as in html,css; got {','.join(words)!r}")
     return tuple(f".{name}" for name in names)

@@ -91,13 +91,15 @@ class Manifest:
                 earlier[source] = _logged(row)
                 self._done[destination] = earlier
             elif verdict not in ("", "skip", "error"):
-                logger.warning("The manifest has %r for %s, not OK, so it is not done", verdict, row["source"])
+                logger.warning(
+                    "The manifest has %r instead of OK for %s, so it will be copied again", verdict, row["source"]
+                )
 
     def _with_row(self, step: Step) -> Step:
         if not isinstance(step, Copy) or step.item.is_folder:
             return step
         if (source := _key(step.source)) == self._path:
-            return step.result(Status.IGNORED, reason="the manifest itself")
+            return step.result(Status.IGNORED, reason="it is the manifest itself")
         self._sizes[step.source] = step.item.size
         if step.destination_backend is not STDOUT.backend:  # which is a new one on each run
             step.logged = self._done.get(_key(step.destination), {}).get(source, NOT_LOGGED)

@@ -13,7 +13,6 @@ from datetime import UTC, datetime, timedelta
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.write.destinations import MTIME_KEY
 from stitchfs.transfer.backends.items import Item
-from stitchfs.transfer.job import Job
 
 PRECISE_KEY = "mtime"  # rclone's, in RFC 3339. gcloud's MTIME_KEY holds whole seconds.
 SECOND = 10**9
@@ -25,19 +24,20 @@ _FRACTION = re.compile(r"\.(\d+)")
 _FINE_TICK, _COARSE_TICK = SECOND // 50, 2 * SECOND
 
 
-def to_keep(job: Job, item: Item) -> int | None:
+def to_keep(item: Item, *, or_created: bool = True) -> int | None:
     """The time that a copy should carry. Call it before the file is read."""
-    if not (job.keep_mtime or job.preserve_posix):
-        return None
     if item.stat:
         mtime = item.stat.st_mtime_ns
         # Within one tick, the file can change again and keep its time. A nanosecond off, the next sync looks inside.
         recent = abs(time.time_ns() - mtime) < (_FINE_TICK if mtime % SECOND else _COARSE_TICK)
         return mtime ^ 1 if recent else mtime
-    if not item.info:
-        return None
+    return modified(item) if or_created or whole_seconds(item) is not None else None
+
+
+def modified(item: Item) -> int | None:
+    """The time that a file has, or that was stored with an object. Any other object counts from its creation."""
     if (seconds := whole_seconds(item)) is None:
-        return created(item.info) if job.keep_mtime else None
+        return created(item.info) if item.info else None
     return precise(item) or seconds * SECOND
 
 

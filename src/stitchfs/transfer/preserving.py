@@ -35,7 +35,7 @@ def to_keep(job: Job, item: Item, *, on_disk: bool) -> Attributes:
     """Call it before the file is read. `on_disk` is where the copy goes."""
     between_disks = on_disk and item.stat is not None and item.size is not None
     if not (job.preserve_posix or (job.move and between_disks)):
-        plain = Attributes(mtimes.to_keep(job, item)) if job.keep_mtime else NO_ATTRIBUTES
+        plain = Attributes(mtimes.to_keep(item)) if job.keep_mtime else NO_ATTRIBUTES
         # As with the system's `cp`, the copy of a private file is private.
         return plain._replace(new_mode=item.stat.st_mode & 0o777) if between_disks and item.stat else plain
     if item.size is None:  # a stream or pipe
@@ -44,7 +44,7 @@ def to_keep(job: Job, item: Item, *, on_disk: bool) -> Attributes:
     for key, text in malformed.items():
         logger.warning("gs://%s has a malformed %s, %r, which is not restored", item.name, key, text)
     if job.preserve_posix:
-        wanted = wanted._replace(mtime_ns=mtimes.to_keep(job, item))
+        wanted = wanted._replace(mtime_ns=mtimes.to_keep(item, or_created=job.keep_mtime))
     if _MODE_KEY in malformed:  # it may have been private
         wanted = wanted._replace(new_mode=0o600)
     allowed = wanted.allowed() if on_disk else wanted

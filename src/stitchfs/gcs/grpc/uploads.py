@@ -13,6 +13,7 @@ from stitchfs.gcs.grpc.writer import ObjectWriter
 from stitchfs.gcs.keyring import customer_key
 from stitchfs.gcs.resources import Destination, ObjectInfo
 from stitchfs.http.payload import Payload
+from stitchfs.options.spelling import spelled
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.futures import shielded
 
@@ -105,7 +106,7 @@ class StagedUpload:
                 raise self._lost() from None
             raise
         except PermissionError as error:
-            advice = f"it was for the temporary object {self._temporary.key!r}, which temp_prefix= can move"
+            advice = f"it was for the temporary object {self._temporary.key!r}, which {spelled('temp_prefix')} can move"
             raise failure(PermissionError, self._to.path, f"{error.strerror}; {advice}") from None
 
     def _lost(self) -> SessionLost:

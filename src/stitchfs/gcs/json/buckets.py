@@ -4,6 +4,7 @@ from stitchfs.errors import Refused, UnknownOutcomeError, failure
 from stitchfs.gcs.json.api import Api, Call, bucket_route, escape, parse_json
 from stitchfs.gcs.resources import Attempts, Json
 from stitchfs.http.payload import Payload
+from stitchfs.options.spelling import spelled
 from stitchfs.paths import ObjectPath
 
 # A bucket without uniform access has none, and answers 412. Other servers do not know the call.
@@ -77,7 +78,8 @@ class BucketCalls(Api):
         if project := self.client.project:
             return project
         if self.client.endpoint.is_google:
-            raise ValueError("Listing or making buckets needs a project: pass project=, or set GOOGLE_CLOUD_PROJECT")
+            how = f"pass {spelled('project')}, or set GOOGLE_CLOUD_PROJECT"
+            raise ValueError(f"Listing or making buckets needs a project: {how}")
         return "none"  # emulators want one, but any will do
 
     async def _names(self, call: Call) -> list[str]:

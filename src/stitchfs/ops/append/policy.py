@@ -7,6 +7,7 @@ from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.ops.write import commits, destinations
 from stitchfs.ops.write.temporaries import STANDARD_CLASSES, traps_temporaries
 from stitchfs.options import AppendMode, WriteOptions
+from stitchfs.options.spelling import spelled
 from stitchfs.paths import ObjectPath
 
 # Below this, moving the object down and up again takes less time than compose's extra requests.
@@ -42,7 +43,7 @@ def _has_soft_delete(bucket: Json | None) -> bool:
 
 def hint(base: ObjectInfo, rewritten: int) -> str | None:
     """What to say about `rewrite`, once it has become slow or dear."""
-    advice = "append_mode='auto' would send only the new bytes"
+    advice = f"{spelled('append_mode', 'auto')} would send only the new bytes"
     if base.size >= _HINT_FROM:
         return f"uploads all its {base.size >> 20} MiB again; {advice}"
     if rewritten >= _HINT_AFTER_REWRITING and base.size >= _TINY:

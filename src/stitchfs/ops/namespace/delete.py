@@ -143,7 +143,7 @@ async def sweep(store: Store, path: ObjectPath, older_than: timedelta) -> list[s
 
 
 def replaced(path: ObjectPath) -> ConflictError:
-    return failure(ConflictError, path, "The object was replaced after it was listed, so it stays")
+    return failure(ConflictError, path, "The object was not deleted, because it was replaced after it was listed")
 
 
 def _explained(deletion: Deletion, error: OSError | None) -> OSError | None:

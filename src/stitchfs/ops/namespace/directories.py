@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import errno
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from typing import Any
 
 from stitchfs.errors import Refused, failure
 from stitchfs.gcs.resources import Attempts, Destination, Json, ObjectInfo
@@ -116,14 +118,37 @@ async def rename(store: Store, source: ObjectPath, target: ObjectPath) -> bool:
     return True
 
 
-async def make_bucket(store: Store, bucket: str, fields: Json, query: Json) -> None:
+def bucket_request(given: Mapping[str, Any]) -> tuple[Json, Json]:
+    """The fields and query of a new bucket, from options under gcsfs's names."""
+    folders, placement = given.get("enable_hierarchical_namespace"), given.get("placement")
+    uniform = folders or given.get("uniform_access")  # folders require it
+    fields = {
+        "location": given.get("location"),
+        "storageClass": given.get("storage_class"),
+        "versioning": given.get("enable_versioning") and {"enabled": True},
+        "hierarchicalNamespace": folders and {"enabled": True},
+        "iamConfiguration": given.get("iam_configuration")
+        or (uniform and {"uniformBucketLevelAccess": {"enabled": True}}),
+        "customPlacementConfig": placement and {"dataLocations": placement},
+    }
+    query = {
+        "predefinedAcl": given.get("acl"),
+        "predefinedDefaultObjectAcl": given.get("default_acl"),
+        "enableObjectRetention": given.get("enable_object_retention") or None,
+    }
+    return {name: value for name, value in fields.items() if value}, query
+
+
+async def make_bucket(store: Store, bucket: str, fields: Json, query: Json, *, dry_run: bool = False) -> None:
     path = ObjectPath(bucket)
     # Libraries call mkdir on the parent of whatever they write, with roles that cannot make buckets.
     with suppress(PermissionError):
         if await tree.is_directory(store, path):
-            raise failure(FileExistsError, path, "File exists")
-    store.forget(path)
-    await store.bucket(path).create(fields, query)
+            raise failure(FileExistsError, path, "The bucket already exists")
+    if not dry_run:
+        store.forget(path)
+        default = {"location": location} if (location := store.options.default_location) else {}
+        await store.bucket(path).create(default | fields, query)
 
 
 async def remove_bucket(store: Store, bucket: str) -> None:

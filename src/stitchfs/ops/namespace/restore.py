@@ -16,6 +16,7 @@ from stitchfs.ops.namespace.history import History
 from stitchfs.ops.namespace.remnants import HADOOP_SUFFIX
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing, destinations, temporaries
+from stitchfs.options.spelling import spelled
 from stitchfs.options.writing import RESERVED_KEYS
 from stitchfs.paths import ObjectPath, PathLike
 from stitchfs.runtime.iterators import Items, chain, for_each
@@ -43,7 +44,7 @@ class Restoration:
         """For an object that was named this is an error, as silence would suggest that its old contents are back."""
         if not self.named:
             return replace(self, skipped=_EXISTS)
-        cause = "A live object has this name; to replace it, pass overwrite=True"
+        cause = f"A live object has this name; to replace it, pass {spelled('overwrite', True)}"
         return replace(self, error=failure(FileExistsError, self.source.path, cause))
 
 
@@ -162,7 +163,7 @@ class Planner:
         restoration, deleted, _ = candidate
         blocked = restoration.replaces and not self._overwrite
         if deleted < last_run and not (blocked or restoration.named):
-            when = f"it went at {deleted:%Y-%m-%dT%H:%M:%SZ}, before the last run of deletions"
+            when = f"it was deleted at {deleted:%Y-%m-%dT%H:%M:%SZ}, before the last run of deletions"
             return replace(restoration, skipped=when, too_early=True)
         if self._planned is not None:
             if restoration.source.name in self._planned:

@@ -13,6 +13,7 @@ from stitchfs.errors import ChecksumError, failure
 from stitchfs.ops.read.readahead import MiB
 from stitchfs.ops.read.reader import Reader, StoredReader
 from stitchfs.ops.read.snapshot import NO_BLOCK, Block, Snapshot
+from stitchfs.options.spelling import spelled
 from stitchfs.runtime import system
 from stitchfs.runtime.threads import run_blocking
 
@@ -53,7 +54,7 @@ class DecodedReader(Reader):
         limit = self.snapshot.store.options.max_decoded_size
         if size > limit:
             cause = (
-                f"The object decodes to more than max_decoded_size ({limit:,} bytes): "
+                f"The object decodes to more than {spelled('max_decoded_size', limit)} bytes: "
                 "read it in parts, download it, or raise the limit"
             )
             raise failure(OSError, self.snapshot.path, cause, errno.EFBIG)
@@ -75,7 +76,8 @@ class DecodedReader(Reader):
             data = await decoder.read(size)
         except (EOFError, zlib.error) as error:
             cause = f"The bytes are not the gzip that Content-Encoding promises ({error})"
-            raise failure(ChecksumError, self.snapshot.path, f"{cause}; raw=True reads them as stored") from None
+            advice = f"{spelled('raw', True)} reads them as stored"
+            raise failure(ChecksumError, self.snapshot.path, f"{cause}; {advice}") from None
         if len(data) < size:
             self._size = decoder.position
         self._idle["decoder"] = decoder

@@ -13,6 +13,7 @@ from stitchfs.http.payload import Payload
 from stitchfs.ops.store import Store
 from stitchfs.ops.write import committing
 from stitchfs.ops.write.temporaries import Temporaries
+from stitchfs.options.spelling import spelled
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.tasks import gather
 
@@ -43,7 +44,7 @@ class Parts:
         try:
             return await self._create(to, self._bucket.insert(to, payload, on_sent))
         except PermissionError as error:
-            advice = f"it was for the temporary object {to.path.key!r}, which temp_prefix= can move"
+            advice = f"it was for the temporary object {to.path.key!r}, which {spelled('temp_prefix')} can move"
             raise failure(PermissionError, to.path, f"{error.strerror}; {advice}") from None
 
     async def fold(self, parts: list[ObjectInfo], at_most: int) -> None:

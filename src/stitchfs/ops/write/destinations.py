@@ -11,6 +11,7 @@ from stitchfs.gcs.resources import Destination, Json, ObjectInfo
 from stitchfs.ops.write import commits
 from stitchfs.options import WriteOptions
 from stitchfs.options.keys import Encryption
+from stitchfs.options.spelling import spelled
 from stitchfs.paths import ObjectPath
 
 MTIME_KEY = "goog-reserved-file-mtime"
@@ -21,7 +22,7 @@ _COMPRESSED = {"gzip": "application/gzip", "bzip2": "application/x-bzip2", "xz":
 
 def writable(path: ObjectPath) -> ObjectPath:
     if path.generation is not None:
-        raise ValueError(f"{str(path)!r}: a generation cannot be written to; use if_generation_match=")
+        raise ValueError(f"{str(path)!r}: a generation cannot be written to; use {spelled('if_generation_match')}")
     return path.as_file()
 
 

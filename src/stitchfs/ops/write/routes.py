@@ -14,6 +14,7 @@ from stitchfs.ops.write import temporaries
 from stitchfs.ops.write.composite import Parts
 from stitchfs.ops.write.sweeping import Lease
 from stitchfs.options.filesystem import ParallelUploads
+from stitchfs.options.spelling import spelled
 
 logger = logging.getLogger("stitchfs")
 
@@ -49,8 +50,9 @@ async def _goes_in_parts(store: Store, to: Destination, parallel: ParallelUpload
     if permitted and parallel != "always" and store.first_time("parallel hint"):
         logger.warning(
             "Uploading %r on one stream, because the bucket's settings cannot be read. If it is Standard, with no "
-            "retention policy or default hold, parallel_uploads='always' sends parts side by side",
+            "retention policy or default hold, %s sends parts side by side",
             str(to.path),
+            spelled("parallel_uploads", "always"),
         )
     return permitted and parallel == "always"
 

@@ -105,11 +105,12 @@ class Backend(ABC):
     def read(self, item: Item, progress: Progress | None = None) -> Items[bytes]:
         """All of a file, in order. Fails if the file changes meanwhile."""
 
-    async def crc(self, item: Item) -> int:
-        crc = 0
-        async for data in self.read(item):
-            crc = crc32c.extend(crc, data)
-        return crc
+    async def checksum(self, item: Item, progress: Progress | None = None) -> tuple[int, int]:
+        """The size and the CRC32C of what `read` gives."""
+        size = crc = 0
+        async for data in self.read(item, progress):
+            size, crc = size + len(data), crc32c.extend(crc, data)
+        return size, crc
 
     async def version(self, item: Item) -> object:
         """What, with its size, tells this state of a file from another. `None` if nothing does, as for a pipe."""

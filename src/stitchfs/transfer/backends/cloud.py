@@ -33,7 +33,7 @@ from stitchfs.transfer.backends.items import Item, as_folder
 from stitchfs.transfer.job import Job
 
 # The last two bring the true size of an object that grows.
-_FIELDS = "name,size,generation,crc32c,contentEncoding,timeCreated,metadata,storageClass,timeFinalized"
+FIELDS = "name,size,generation,crc32c,contentEncoding,timeCreated,metadata,storageClass,timeFinalized"
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Cloud(Backend):
     generation: int | None = None  # of the source
     parses_generations: bool = False  # in `name#1700000000000000`, unless an object has that very name
     removing: bool = field(default=False, compare=False)
+    fields: str = field(default=FIELDS, compare=False)  # what listings ask of each object
 
     has_real_folders = False
 
@@ -73,7 +74,7 @@ class Cloud(Backend):
 
     async def look(self, name: str) -> Item:
         path = await self.parse(name)
-        return _item(await tree.lookup(self.store, path), path.generation)
+        return item_of(await tree.lookup(self.store, path), path.generation)
 
     async def assume(self, name: str) -> Item:
         path = await self.parse(name)
@@ -81,7 +82,7 @@ class Cloud(Backend):
 
     async def pinned(self, item: Item) -> Item:
         """With all that a listing would have said."""
-        return item if item.info else _item(await self._stat(path_of(item)), item.generation)
+        return item if item.info else item_of(await self._stat(path_of(item)), item.generation)
 
     async def with_checksum(self, item: Item) -> Item:
         """As `pinned`, and with the CRC32C, which a listing leaves out for an object with a KMS key."""
@@ -102,12 +103,12 @@ class Cloud(Backend):
     async def find(self, name: str, maxdepth: int | None = None, *, ordered: bool = False) -> Items[Item]:
         path, found = await self.parse(name), False
         if self.removing and maxdepth is None:
-            entries = remnants.find(self.store, path, fields=_FIELDS)
+            entries = remnants.find(self.store, path, fields=self.fields)
         else:
-            entries = tree.find(self.store, path, maxdepth=maxdepth, fields=_FIELDS, folders=True)
+            entries = tree.find(self.store, path, maxdepth=maxdepth, fields=self.fields, folders=True)
         async for entry in entries:
             found = True
-            yield _item(entry, path.generation) if entry.key == path.key else _listed(entry)
+            yield item_of(entry, path.generation) if entry.key == path.key else _listed(entry)
         if not found:
             raise tree.not_found(path)
 
@@ -126,7 +127,7 @@ class Cloud(Backend):
         )
 
     def match(self, pattern: str, maxdepth: int | None = None) -> Items[Item]:
-        entries = globbing.matches(self.store, pattern, maxdepth=maxdepth, fields=_FIELDS)
+        entries = globbing.matches(self.store, pattern, maxdepth=maxdepth, fields=self.fields)
         return (_listed(entry) async for entry in entries)
 
     def read(self, item: Item, progress: Progress | None = None) -> Items[bytes]:
@@ -209,7 +210,7 @@ def _split(name: str) -> tuple[str, str]:
     return bucket, key
 
 
-def _item(entry: Entry, generation: int | None = None) -> Item:
+def item_of(entry: Entry, generation: int | None = None) -> Item:
     if isinstance(entry, Directory):
         return Item(entry.path.name if entry.key else as_folder(entry.name), info=entry.marker, directory=entry)
     return Item(entry.name, entry.size, entry, generation=generation)
@@ -217,7 +218,7 @@ def _item(entry: Entry, generation: int | None = None) -> Item:
 
 def _listed(entry: Entry) -> Item:
     """What the user did not name exactly, and so may be Hadoop's marker of a folder."""
-    item = _item(entry)
+    item = item_of(entry)
     if not isinstance(entry, Directory):
         item.directory = remnants.marked_by(entry)
     return item

@@ -115,7 +115,8 @@ class Foreign(Backend):
                 with shielded():
                     await call(file.close)
             # Reading it back may be billed, so only a move, which leaves no other copy, goes that far.
-            if await call(self.fs.size, partial) != size or (job.move and await self.crc(Item(partial)) != crc):
+            whole = await call(self.fs.size, partial) == size
+            if not whole or (job.move and await self.checksum(Item(partial)) != (size, crc)):
                 raise failure(ChecksumError, self.show(name), "The copy does not match what was written")
             if not WILDCARD.search(name):
                 await call(self.fs.mv, partial, name)
@@ -132,7 +133,7 @@ class Foreign(Backend):
 
     async def remove(self, item: Item) -> None:
         if await self._call(self.fs.size, _own(item.name)) != item.size:
-            cause = "The file has changed since it was listed, so it stays"
+            cause = "It was not removed, because it changed after it was listed"
             raise failure(ObjectChangedError, self.show(item.name), cause)
         await self._call(self.fs.rm_file, _own(item.name))
 

@@ -108,14 +108,14 @@ class Local(Backend):
             mode, is_last = found.st_mode, at == len(paths) - 1
             if system.is_link(found):
                 if not as_folder(self.canonical(path)).startswith(as_folder(self.canonical(root))):
-                    raise failure(PermissionError, name, f"Refused: the link {path} leads out of the destination")
+                    raise failure(PermissionError, name, f"The link {path} leads out of the destination")
                 if is_last:
-                    raise failure(PermissionError, name, "Refused: it is a link, so another file would be overwritten")
+                    raise failure(PermissionError, name, "It is a link, so writing to it would overwrite another file")
                 mode = os.stat(path).st_mode
             if not is_last and not stat.S_ISDIR(mode):
                 raise _file_in_the_way(path)
             if is_last and not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-                raise failure(PermissionError, name, "Refused: a device, pipe or socket has this name")
+                raise failure(PermissionError, name, "A device, pipe or socket of this name is in the way")
         return []
 
     async def write(self, name: str, chunks: AsyncIterable[bytes], job: Job, attributes: Attributes) -> None:
@@ -127,7 +127,9 @@ class Local(Backend):
     async def remove(self, item: Item) -> None:
         with suppress(FileNotFoundError):
             if item.size is None or (item.stat and _differ(item.stat, os.stat(item.name))):
-                raise failure(ObjectChangedError, item.name, "The file has changed since it was listed, so it stays")
+                raise failure(
+                    ObjectChangedError, item.name, "It was not removed, because it changed after it was listed"
+                )
             os.unlink(item.name)
 
     async def prune(self, folder: Item) -> None:
@@ -146,8 +148,8 @@ def check_local(name: str, *, is_source: bool = False) -> None:
     surely = _URL.match(name)
     if (surely and not is_source) or ((surely or _PERHAPS_URL.match(name)) and not os.path.lexists(name)):
         raise ValueError(
-            f"{name!r} is not a path or a URL that can be used here. An object is gs://BUCKET/NAME, with no space, "
-            "quote or byte order mark before it; a local name that looks like a URL needs ./ in front"
+            f"{name!r} is not a path or a URL that can be used here. Write an object as gs://BUCKET/NAME, with no "
+            "space, quote or byte order mark before it. Put ./ in front of a local name that looks like a URL"
         )
 
 
@@ -195,13 +197,12 @@ def _describe(name: str, is_link: bool) -> Item:
         found = os.stat(name)
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ELOOP) and is_link:
-            return Item(name, skip_reason="a broken symbolic link")
+            return Item(name, is_link=True, skip_reason="a broken symbolic link")
         return Item(name, problem=error, is_link=is_link)
     if stat.S_ISREG(found.st_mode):
         return Item(name, found.st_size, stat=found, is_link=is_link)
-    return Item(
-        name, skip_reason="a symbolic link to a folder" if stat.S_ISDIR(found.st_mode) else "not a regular file"
-    )
+    kind = "a symbolic link to a folder" if stat.S_ISDIR(found.st_mode) else "not a regular file"
+    return Item(name, is_link=is_link, skip_reason=kind)
 
 
 def _differ(before: os.stat_result, after: os.stat_result) -> bool:
@@ -228,4 +229,4 @@ def _make_folder(path: str, mode: int = 0o777) -> None:
 
 
 def _file_in_the_way(path: str) -> OSError:
-    return failure(NotADirectoryError, path, "A file has the name that a folder needs")
+    return failure(NotADirectoryError, path, "A file of this name is in the way of a folder")

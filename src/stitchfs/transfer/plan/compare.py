@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+from dataclasses import replace
 
 from stitchfs.errors import ObjectChangedError
+from stitchfs.gcs.resources import Content
+from stitchfs.ops.progress import Progress
 from stitchfs.options.keys import CustomerKey
 from stitchfs.transfer import mtimes
 from stitchfs.transfer.backends.base import Backend
@@ -38,13 +41,8 @@ def same_by_listing(
 
 def is_newer(existing: Item, item: Item) -> bool:
     """In whole seconds, as gcloud has it. A file with no known time is neither newer nor older."""
-    theirs, ours = _modified(existing), _modified(item)
-    return theirs is not None and ours is not None and theirs > ours
-
-
-def _modified(item: Item) -> int | None:
-    seconds = mtimes.whole_seconds(item)
-    return mtimes.created(item.info) // mtimes.SECOND if seconds is None and item.info else seconds
+    theirs, ours = mtimes.modified(existing), mtimes.modified(item)
+    return theirs is not None and ours is not None and theirs // mtimes.SECOND > ours // mtimes.SECOND
 
 
 async def fingerprint(job: Job, step: Copy) -> str | None:
@@ -74,22 +72,53 @@ def is_logged(step: Copy, logged: Logged) -> bool:
 
 async def same_contents(source: Backend, item: Item, destination: Backend, existing: Item) -> bool:
     try:
-        theirs = await _stored_crc(destination, existing)
+        theirs = await _stored(destination, existing)
     except (ObjectChangedError, FileNotFoundError):  # replaced or removed since it was listed
         return False
     if theirs is None:
         return False
-    return theirs == (
-        await source.crc(item) if _decoded(source, item, destination) else await _stored_crc(source, item)
-    )
+    return theirs == await (source.checksum(item) if _decoded(source, item, destination) else _stored(source, item))
 
 
-async def _stored_crc(backend: Backend, item: Item) -> int | None:
+async def difference(step: Copy, existing: Item, progress: Progress) -> str | None:
+    """How a file differs from its copy. They match if their stored bytes do, or their bytes once gzip is decoded."""
+    source, item, destination = step.source_backend, step.item, step.destination_backend
+    sizes = (item.info or item).size, (existing.info or existing).size
+    why = f"the sizes are {sizes[0]} and {sizes[1]} bytes"
+    if sizes[0] == sizes[1] or None in sizes:
+        # The service's checksum comes first, so that a missing key is noticed before a large file is read.
+        if isinstance(source, Cloud):
+            ours, theirs = await _stored_or_read(source, item), await _stored_or_read(destination, existing, progress)
+        else:
+            theirs, ours = await _stored_or_read(destination, existing), await source.checksum(item, progress)
+        if ours == theirs:
+            return None
+        why = "the checksums differ"
+    if any(isinstance(end, Cloud) and end.decodes(file) for end, file in [(source, item), (destination, existing)]):
+        same = await _decoded_content(source, item) == await _decoded_content(destination, existing)
+        return None if same else "the decoded contents differ"
+    return why
+
+
+async def _stored(backend: Backend, item: Item, progress: Progress | None = None) -> Content | None:
+    """`None` for an object that the service gives no checksum for."""
     if not isinstance(backend, Cloud):
-        return await backend.crc(item)
+        return await backend.checksum(item, progress)
     if info := (await backend.with_checksum(item)).info:
         backend.store.client.keys.require(info)  # without its key it would seem to differ, and be overwritten
-    return info.crc if info else None
+    return (info.size, info.crc) if info and info.crc is not None else None
+
+
+async def _stored_or_read(backend: Backend, item: Item, progress: Progress | None = None) -> Content:
+    if found := await _stored(backend, item, progress):
+        return found
+    assert isinstance(backend, Cloud)
+    return await replace(backend, raw=True).checksum(item)
+
+
+async def _decoded_content(backend: Backend, item: Item) -> Content:
+    decodes = isinstance(backend, Cloud) and backend.decodes(item)
+    return await (backend.checksum(item) if decodes else _stored_or_read(backend, item))
 
 
 def _decoded(source: Backend, item: Item, destination: Backend) -> bool:

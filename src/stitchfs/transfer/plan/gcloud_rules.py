@@ -14,6 +14,7 @@ from stitchfs.transfer.backends.cloud import Cloud
 from stitchfs.transfer.backends.items import Item, last_part, stem
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.backends.streams import STDIN, STDOUT
+from stitchfs.transfer.filters import relative_name
 from stitchfs.transfer.job import Job
 from stitchfs.transfer.plan import planning
 from stitchfs.transfer.plan.steps import NOT_RECURSIVE, Copy, Result, Status, Step
@@ -78,8 +79,9 @@ class Plan:
     async def _steps(self, source: Location) -> Items[Step]:
         backend, name = source.for_removal() if self._job.move else source
         if not await backend.is_pattern(name):
-            items = backend.find(name) if self._job.recursive else chain([await backend.assume(name)])
-            async for step in self._tree(backend, items, several=self._many):
+            named = backend.look if self._job.filter and self._job.filter.limits else backend.assume
+            items = backend.find(name) if self._job.recursive else chain([await named(name)])
+            async for step in self._tree(backend, items, self._many):
                 yield step
             return
         matches = backend.match(name)
@@ -93,10 +95,10 @@ class Plan:
             raise no_matches(source)
         several = self._many or len(head) > 1
         if several and self._exact and not await self.concatenates():
-            raise ValueError(f"-T takes one source, but several match {source}")
-        plans = (self._matched(backend, item, several) async for item in self._outermost(chain(head, matches)))
+            raise ValueError(f"-T needs exactly one source, but several match {source}")
+        scope = Location(backend, await backend.literal_folder(name) or "./")
+        plans = (self._matched(scope, item, several) async for item in self._outermost(chain(head, matches)))
         steps = planning.chained(plans, slow_to_start=self._job.recursive and name.endswith(("*", "/")))
-        scope = Location(backend, await backend.literal_folder(name) or ".")
         if scope.holds(self._destination) or self._above(scope):
             steps = planning.sparing_sources(steps)
         async for step in steps:
@@ -113,30 +115,33 @@ class Plan:
                 covered = item.name if item.is_folder and self._job.recursive else None
                 yield item
 
-    def _matched(self, backend: Backend, item: Item, several: bool) -> Items[Step]:
+    def _matched(self, scope: Location, item: Item, several: bool) -> Items[Step]:
+        backend, relative = scope.backend, relative_name(item.name, scope.name)
         is_folder = item.is_folder and not item.problem
+        if is_folder and self._job.filter and self._job.filter.excludes(relative):
+            return chain([])
         if is_folder and not self._job.recursive:
             return chain([Result(Status.IGNORED, backend.show(item.name), reason=NOT_RECURSIVE)])
         items = backend.find(item.name) if is_folder else chain([item])
-        return planning.reporting_errors(backend.show(item.name), self._tree(backend, items, several=several))
+        return planning.reporting_errors(backend.show(item.name), self._tree(backend, items, several, relative))
 
-    async def _tree(self, backend: Backend, items: Items[Item], *, several: bool) -> Items[Step]:
+    async def _tree(self, backend: Backend, items: Items[Item], several: bool, matched_as: str = "") -> Items[Step]:
         job, destination, top = self._job, self._destination, await anext(items)
         if top.is_folder and not (job.recursive or top.problem):
             raise needs_recursion(backend.show(top.name))
         if self._exact and destination.name.endswith("/") and not top.is_folder:
-            raise failure(IsADirectoryError, destination, "With -T, a file needs a destination that is no folder")
+            raise failure(IsADirectoryError, destination, "With -T, the destination of a file cannot end in a slash")
         nest = not await self.concatenates() and (several or await self._into_folder())
         self.rerun_would_nest |= top.is_folder and not (nest or self._exact)
         if nest and backend is STDIN.backend:
-            raise failure(IsADirectoryError, destination, "Standard input needs the name of a file to go to")
-        async for step in planning.tree(job, backend, top, items, destination, nest=nest):
+            raise failure(IsADirectoryError, destination, "To copy standard input, name a file and not a folder")
+        async for step in planning.tree(job, backend, top, items, destination, nest=nest, matched_as=matched_as):
             if not (destination == STDOUT and isinstance(step, Copy) and step.item.is_folder):
                 yield step
 
 
 def needs_recursion(folder: str) -> OSError:
-    return failure(IsADirectoryError, folder, "Is a directory; -r takes what it holds")
+    return failure(IsADirectoryError, folder, "Is a directory. Use -r to include what is in it")
 
 
 def _is_hidden(match: Item, pattern: str) -> bool:

@@ -29,7 +29,9 @@ async def checked(job: Job, steps: AsyncIterable[Step]) -> Items[Step]:
                 step = step.failed(failure(OSError, step.source, fault, errno.EINVAL))
             elif not job.dry_run and (twin := spellings.claim(stem(step.name), step.named)):
                 # Not `FileExistsError`, which means that this very file is there.
-                step = step.failed(failure(OSError, step.source, f"This disk takes its name for {twin}", errno.EINVAL))
+                step = step.failed(
+                    failure(OSError, step.source, f"This disk cannot tell its name from {twin}", errno.EINVAL)
+                )
         yield step
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import errno
 import os
 from collections import deque
-from collections.abc import AsyncIterable, Iterator
+from collections.abc import AsyncIterable, Collection, Iterator
 from contextlib import suppress
+from typing import TypeVar
 
 from stitchfs.errors import failure
 from stitchfs.ops.namespace import directories
@@ -21,6 +22,9 @@ from stitchfs.transfer.backends.items import Item, as_folder, last_part, noting_
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job, Links
 from stitchfs.transfer.plan.steps import SAME, Copy, Prune, Result, Status, Step, failed
+
+Named = tuple[str, Item]  # with its name inside the folder that was listed
+_Step = TypeVar("_Step")
 
 _LISTINGS_AT_ONCE = 32
 
@@ -46,13 +50,12 @@ class Placer:
             return
         step = Copy(self._source_backend, item, self._destination_backend, self._root + suffix, len(self._root) + 1)
         step.levels = item.name.count("/", len(self._source_folder) - 1) if self._source_folder else 0
-        if (names := self._job.filter) and relative:
-            if not item.is_folder and (cause := names.ambiguity(relative)):
-                yield step.failed(failure(OSError, step.source, cause, errno.EINVAL))
+        try:
+            if self._job.filter and relative and not self._job.filter.selects(item, relative):
                 return
-            # A folder that could not be listed may hold files that are included.
-            if names.excludes(relative) if item.problem else not names.admits(relative):
-                return
+        except OSError as doubt:
+            yield step.failed(doubt)
+            return
         if item.is_link and self._job.links is Links.SKIP:
             yield Result(Status.IGNORED, step.source, reason="a symbolic link")
         elif item.problem:
@@ -90,8 +93,8 @@ class Placer:
             where = "excluded"
         else:
             return None
-        advice = "--no-ignore-symlinks copies it, and --ignore-symlinks skips the link"
-        cause = f"Refused: it is a link to {target}, which is {where}; {advice}"
+        advice = "Pass --no-ignore-symlinks to copy it, or --ignore-symlinks to skip it"
+        cause = f"It is a link to {target}, which is {where}. {advice}"
         return step.failed(failure(PermissionError, step.source, cause))
 
     def _refusal(self, step: Copy) -> Result | None:
@@ -102,7 +105,7 @@ class Placer:
             return None
         derived = name[step.named :]
         if derived and not {"", ".", ".."}.isdisjoint(stem(derived).split("/")):
-            cause = "Refused: a name with an empty, '.' or '..' part could lead out of the destination"
+            cause = "Its name has an empty, '.' or '..' part, which could lead out of the destination"
             return step.failed(failure(PermissionError, step.source, cause))
         while self._files and not name.startswith(self._files[-1]):
             self._files.pop()
@@ -123,10 +126,12 @@ async def tree(
     *,
     nest: bool,
     exclusive: bool = False,
+    matched_as: str = "",
 ) -> Items[Step]:
     """Copy what `find` gave for one name, `top` and then the `rest`, to the destination or with `nest` into it.
 
-    A folder's `exclusive` destination must not have come to exist meanwhile.
+    A folder's `exclusive` destination must not have come to exist meanwhile. If a pattern matched `top`, filters see
+    it as `matched_as`.
     """
     source, own = Location(source_backend, stem(top.name) or "/"), last_part(top.name)
     suffix = f"/{own}" if nest and not (top.is_folder and own in ("", ".", "..")) else ""
@@ -145,7 +150,7 @@ async def tree(
             ]
             items = (item async for item in items if not item.name.startswith(top.name + copied))
         if job.move and source_backend == LOCAL and system.is_link(os.lstat(source.name)):
-            raise failure(OSError, source, "Refused: moving through a link would empty the folder that it leads to")
+            raise failure(OSError, source, "It is a link to a folder, and moving it would empty that folder")
         if await _renamed(job, source, root):
             yield Result(Status.MOVED, source_backend.show(top.name), as_folder(str(root)))
             return
@@ -153,13 +158,18 @@ async def tree(
             await require_absent(root)
 
     placer, start = Placer(job, source_backend, destination, top.name * top.is_folder), len(stem(top.name))
+    seen_as = matched_as or own * (not top.is_folder)
     steps = (
         step
         async for item in noting_empty_folders(items)
-        for step in placer.place(item, suffix + item.name[start:], item.name[start + 1 :] or own * (not item.is_folder))
+        for step in placer.place(item, suffix + item.name[start:], _below(seen_as, item.name[start:]))
     )
     async for step in sparing_sources(steps) if downward or upward else steps:
         yield step
+
+
+def _below(top: str, rest: str) -> str:
+    return stem(top) + rest if top else rest[1:]
 
 
 async def require_absent(folder: Location) -> None:
@@ -186,7 +196,11 @@ async def sparing_sources(steps: AsyncIterable[Step]) -> Items[Step]:
     for step in listed:
         if isinstance(step, Copy) and (step.destination_backend, step.name) in sources and step.name != step.item.name:
             if not step.item.is_folder:
-                yield step.failed(failure(FileExistsError, step.destination, "Refused: it is also one of the sources"))
+                yield step.failed(
+                    failure(
+                        FileExistsError, step.destination, "It is also one of the sources, so it was not overwritten"
+                    )
+                )
                 continue
         yield step
 
@@ -201,7 +215,13 @@ async def without_collisions(steps: AsyncIterable[Step]) -> Items[Step]:
             claims[step.name] = step.source
             yield step
         elif earlier != step.source:
-            yield step.failed(failure(FileExistsError, step.source, f"{earlier} also goes to {step.destination}"))
+            yield step.failed(
+                failure(
+                    FileExistsError,
+                    step.source,
+                    f"It was not copied, because {earlier} also goes to {step.destination}",
+                )
+            )
 
 
 async def reporting_errors(source: object, steps: AsyncIterable[Step]) -> Items[Step]:
@@ -213,14 +233,35 @@ async def reporting_errors(source: object, steps: AsyncIterable[Step]) -> Items[
         yield failed(error, source)
 
 
-async def chained(plans: AsyncIterable[Items[Step]], *, slow_to_start: bool) -> Items[Step]:
+async def side_by_side(ours: AsyncIterable[Named], theirs: Items[Named]) -> Items[tuple[str, Item | None, Item | None]]:
+    """Each name of two sorted listings, with what either has under it. What could not be listed is never paired."""
+    existing = await anext(theirs, None)
+    async for name, item in ours:
+        while existing and (existing[0] < name or existing[1].problem):
+            yield existing[0], None, existing[1]
+            existing = await anext(theirs, None)
+        if existing and existing[0] == name:
+            yield name, item, existing[1]
+            existing = await anext(theirs, None)
+        else:
+            yield name, item, None
+    async for name, item in chain([existing] if existing else [], theirs):
+        yield name, None, item
+
+
+def is_under(name: str, folders: Collection[str]) -> bool:
+    """The names of the `folders` have no slash at the end."""
+    return bool(folders) and any(name[:at] in folders for at, char in enumerate(name) if char == "/")
+
+
+async def chained(plans: AsyncIterable[Items[_Step]], *, slow_to_start: bool) -> Items[_Step]:
     """One plan after another. If each begins with a request, several are begun at once."""
     if not slow_to_start:
         async for plan in plans:
             async for step in plan:
                 yield step
         return
-    begun: deque[tuple[Task[list[Step]], Items[Step]]] = deque()
+    begun: deque[tuple[Task[list[_Step]], Items[_Step]]] = deque()
     remaining = aiter(plans)
     try:
         while True:

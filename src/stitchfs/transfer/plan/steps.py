@@ -19,7 +19,7 @@ EXISTS = "it exists"
 NEWER = "the destination is newer"
 LISTED = "the manifest lists it as done"
 # A reason for ignoring.
-NOT_RECURSIVE = "a folder, and -r was not given"
+NOT_RECURSIVE = "it is a folder, and -r was not given"
 
 
 class Status(StrEnum):
@@ -30,7 +30,13 @@ class Status(StrEnum):
     APPENDED = "appended"
     DELETED = "deleted"
     RESTORED = "restored"
+    UPDATED = "updated"
+    CREATED = "created"
     UNCHANGED = "unchanged"
+    MATCHED = "matched"
+    DIFFERENT = "different"
+    MISSING = "missing"  # from the destination
+    EXTRA = "extra"  # only the destination has it
     SKIPPED = "skipped"  # as the user asked
     IGNORED = "ignored"  # not a thing that can be copied, which the user should hear of
     FAILED = "failed"
@@ -73,7 +79,7 @@ NOT_LOGGED = Logged()
 
 @dataclass(slots=True)
 class Copy:
-    """Copy, move or append one file, or make one folder."""
+    """Copy, move, append or compare one file, or make one folder."""
 
     source_backend: Backend
     item: Item

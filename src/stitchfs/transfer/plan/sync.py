@@ -20,7 +20,7 @@ from stitchfs.transfer.backends.items import Item, as_folder, noting_empty_folde
 from stitchfs.transfer.backends.local import LOCAL
 from stitchfs.transfer.job import Job, Links
 from stitchfs.transfer.plan import compare
-from stitchfs.transfer.plan.planning import Placer, reporting_errors
+from stitchfs.transfer.plan.planning import Named, Placer, is_under, reporting_errors, side_by_side
 from stitchfs.transfer.plan.steps import (
     EXISTS,
     NEWER,
@@ -69,33 +69,14 @@ class _Sync:
             raise failure(OSError, source, f"It overlaps the destination, {destination}", errno.EINVAL)
         started = time.time_ns()
         placer = Placer(self._job, source.backend, destination, source.name)
-        theirs = self._their_files()
-        existing = await anext(theirs, None)
-
-        async for item in noting_empty_folders(source.backend.find(source.name, self._depth, ordered=True)):
-            name = item.name[len(source.name) :]
-            if item.is_folder and not item.problem:
-                self._our_folders[name] = item
-                continue
-            if marked := placer.marked_folder(item):
-                self._our_folders.setdefault(marked.name[len(source.name) :], marked)
-                continue
-            while existing and (existing[0] < name or existing[1].problem):
-                for step in self._extra(*existing):
+        async for name, item, match in side_by_side(self._our_files(placer), self._their_files()):
+            if item:
+                for step in placer.place(item, "/" + name, name):
+                    self._source_has_files |= not (isinstance(step, Result) and step.status is Status.IGNORED)
+                    yield self._compared(step, match) if isinstance(step, Copy) and match else step
+            elif match:  # only a name that the source lacks, so never one that a filter hid there
+                for step in self._extra(name, match):
                     yield step
-                existing = await anext(theirs, None)
-            match = None
-            if existing and existing[0] == name:
-                match, existing = existing[1], await anext(theirs, None)
-            if item.skip_reason:
-                self._links.add(name)
-            for step in placer.place(item, "/" + name, name):
-                self._source_has_files |= not (isinstance(step, Result) and step.status is Status.IGNORED)
-                yield self._compared(step, match) if isinstance(step, Copy) and match else step
-        while existing:
-            for step in self._extra(*existing):
-                yield step
-            existing = await anext(theirs, None)
 
         if cause := self._too_many_deletions():  # a failure stops them all
             yield failed(failure(OSError, source, cause, errno.ECANCELED), source)
@@ -111,9 +92,9 @@ class _Sync:
         count, limit = self._files_to_delete, self._max_delete
         deleting = f"--delete would remove {count:,} {'file' if count == 1 else 'files'} from {self._destination}"
         if limit is not None:
-            return f"Refused: {deleting}, which is more than --max-delete {limit}" if count > limit else None
+            return f"{deleting}, which is more than --max-delete {limit}" if count > limit else None
         if count and not self._source_has_files:  # as where a disk is not mounted
-            return f"Refused: it has no files to copy, and {deleting}; to allow that, pass --max-delete {count}"
+            return f"It has no files to copy, so {deleting}. To allow that, pass --max-delete {count}"
         return None
 
     def _folders(self, placer: Placer) -> Iterator[Step]:
@@ -129,7 +110,22 @@ class _Sync:
             if name and not (self._job.filter and self._job.filter.excludes(name)):
                 yield Result(Status.IGNORED, self._source.backend.show(folder.name), reason=NOT_RECURSIVE)
 
-    async def _their_files(self) -> Items[tuple[str, Item]]:
+    async def _our_files(self, placer: Placer) -> Items[Named]:
+        (backend, root), names = self._source, self._job.filter
+        async for item in noting_empty_folders(backend.find(root, self._depth, ordered=True)):
+            name = item.name[len(root) :]
+            if item.is_folder and not item.problem:
+                self._our_folders[name] = item
+            elif marked := placer.marked_folder(item):
+                self._our_folders.setdefault(marked.name[len(root) :], marked)
+            else:
+                if item.skip_reason:
+                    self._links.add(name)
+                elif names and names.limits and not item.is_link:  # on a quiet day, no file may be new enough
+                    self._source_has_files |= names.admits(name)
+                yield name, item
+
+    async def _their_files(self) -> Items[Named]:
         backend, root = self._destination
         listed = False
         try:
@@ -162,9 +158,6 @@ class _Sync:
         step.existing = existing if same is None else None
         return step
 
-    def _is_under_link(self, name: str) -> bool:
-        return bool(self._links) and any(name[:at] in self._links for at, char in enumerate(name) if char == "/")
-
     def _extra(self, name: str, item: Item) -> Iterator[Step]:
         if item.directory and not item.is_folder and self._source.backend.has_real_folders:
             if name.removesuffix(HADOOP_SUFFIX) + "/" in self._our_folders:  # which sorts before its marker
@@ -175,12 +168,13 @@ class _Sync:
         if item.problem:
             if not (names and names.excludes(name)):
                 yield failed(item.problem, backend.show(item.name))
-        elif self._delete and (not names or names.admits(name)) and not self._is_under_link(name):
-            if names and (cause := names.ambiguity(name)):
-                yield failed(failure(OSError, backend.show(item.name), cause, errno.EINVAL), backend.show(item.name))
-            else:
-                self._files_to_delete += not item.is_folder
-                yield Delete(backend, item)
+        elif self._delete and (not names or names.admits(name)) and not is_under(name, self._links):
+            try:
+                if not names or names.selects(item, name):
+                    self._files_to_delete += not item.is_folder
+                    yield Delete(backend, item)
+            except OSError as doubt:
+                yield failed(doubt, backend.show(item.name))
 
 
 def _remove_stale_partials(job: Job, source: Location, root: str, folders: Iterable[str], started_ns: int) -> None:
@@ -193,6 +187,7 @@ def _remove_stale_partials(job: Job, source: Location, root: str, folders: Itera
     def is_superseded(url: str, local: str) -> bool:
         name = system.with_slashes(local.removeprefix(inside))
         covered = local.startswith(inside) and not job.keep_existing and (not job.filter or job.filter.admits(name))
+        covered &= not (job.filter and job.filter.limits)
         return covered and url == source.backend.show(source.name + name)
 
     resumable = job.journals.resumable_partials(is_superseded) if job.journals else set()

@@ -14,6 +14,7 @@ from typing import Any
 from stitchfs.errors import ChecksumError, ConflictError, ObjectChangedError, failure
 from stitchfs.ops.progress import Progress
 from stitchfs.ops.write import copy
+from stitchfs.options.spelling import spelled
 from stitchfs.runtime.tasks import Work
 from stitchfs.runtime.threads import on_disk_thread
 from stitchfs.transfer import preserving
@@ -128,6 +129,10 @@ async def _replacement(job: Job, step: Copy, error: OSError) -> Item | None:
 
 async def _execute(job: Job, step: Copy, counter: _ByteCounter) -> Result:
     source, destination = step.source_backend, step.destination_backend
+    if job.check:
+        assert step.existing
+        why = await compare.difference(step, step.existing, counter)
+        return step.result(Status.DIFFERENT, reason=why) if why else step.result(Status.MATCHED, step.item.size or 0)
     if _is_own_destination(job, step):
         return step.result(Status.SKIPPED, reason=SAME)
     if step.logged is not None and await _is_logged(job, step, step.logged):
@@ -172,7 +177,11 @@ async def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
             await destination.write(step.name, chunks, job, attributes)
     if job.move:
         if item.info and item.info.crc is None:
-            raise failure(ChecksumError, step.source, "It was copied, but has no CRC32C to verify that by, so it stays")
+            raise failure(
+                ChecksumError,
+                step.source,
+                "It was copied but not removed, because it has no CRC32C with which to verify the copy",
+            )
         await source.remove(item)
     return counter.size
 
@@ -180,12 +189,14 @@ async def _transfer(job: Job, step: Copy, counter: _ByteCounter) -> int:
 async def _check_possible(job: Job, step: Copy) -> None:
     source, destination = step.source_backend, step.destination_backend
     if destination == LOCAL and os.path.isdir(step.name):
-        raise failure(IsADirectoryError, step.name, "A folder has the name that a file needs")
+        raise failure(IsADirectoryError, step.name, "A folder of this name is in the way")
     if destination == LOCAL and job.exclusive and os.path.lexists(step.name):
         raise failure(FileExistsError, step.name, "File exists")
     if isinstance(source, Cloud) and isinstance(destination, Cloud):
         if job.compresses(step.item.name):
-            raise failure(OSError, step.source, "Only uploads are compressed, not copies between buckets", errno.EINVAL)
+            raise failure(
+                OSError, step.source, "Only uploads can be compressed, not copies between buckets", errno.EINVAL
+            )
         if job.append:
             await _check_stays_encrypted(job, source, step)
 
@@ -195,7 +206,9 @@ async def _check_stays_encrypted(job: Job, cloud: Cloud, step: Copy) -> None:
     keys = cloud.store.client.keys
     if keys.held and not (keys.default or job.write.kms_key_name):
         if (info := (await cloud.with_checksum(step.item)).info) and info.key_sha256:
-            cause = "It has a customer-supplied key, so appending it to another object needs encryption_key="
+            cause = (
+                f"It has a customer-supplied key. To append it and keep it encrypted, pass {spelled('encryption_key')}"
+            )
             raise failure(PermissionError, step.source, cause)
 
 

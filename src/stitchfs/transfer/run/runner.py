@@ -71,7 +71,7 @@ async def run(
 ) -> None:
     """Report a result for every file, as they come."""
     watcher, jobs = watcher or Watcher(), min(jobs or USUAL_JOBS, most_open_files())
-    steps, executor = local_names.checked(job, plan), actions.Executor(job, jobs)
+    steps, executor = plan if job.check else local_names.checked(job, plan), actions.Executor(job, jobs)
     on_cluster = client is not None and not job.dry_run
     clean, unmoved = True, set()
     emptied: list[Prune] = []
@@ -177,7 +177,7 @@ def with_manifest(path: str | None, job: Job, carry_out: CarryOut) -> CarryOut:
     return partial(Manifest(path, job).run, carry_out)
 
 
-async def _counted(plan: Items[Step], watcher: Watcher) -> Items[Step]:
+async def _counted(plan: AsyncIterable[Step], watcher: Watcher) -> Items[Step]:
     """Plan some way ahead of the work, so that the totals are known early."""
     ahead = deque[Step]()
     files = size = 0

@@ -13,6 +13,7 @@ from stitchfs.ops.read.growth import PrefixSnapshot
 from stitchfs.ops.read.readahead import LARGEST_BLOCK
 from stitchfs.ops.read.snapshot import Block, Snapshot, Span
 from stitchfs.ops.store import Store
+from stitchfs.options.spelling import spelled
 from stitchfs.runtime.forking import on_fork
 from stitchfs.runtime.futures import Cancelled, Future, Task, shield, shielded
 from stitchfs.runtime.tasks import gather, spawn, stop
@@ -231,7 +232,8 @@ class CachedSnapshot(Snapshot):
         if self.entry:
             self.entry.storing = False
         if self.store.first_time("cache_dir warning"):
-            logger.warning("Reads go on, but cache_dir %r cannot keep them: %s", self.store.options.cache_dir, error)
+            where = spelled("cache_dir", self.store.options.cache_dir)
+            logger.warning("Reads go on, but the cache (%s) cannot keep them: %s", where, error)
 
     async def _within(self, seconds: float, shared: Future[Blocks]) -> Blocks:
         """The result of another reader's load, or no blocks if it takes longer than `seconds`."""

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from stitchfs.ops.read.cache import files
 from stitchfs.options import Options
+from stitchfs.options.spelling import spelled
 from stitchfs.runtime import system
 from stitchfs.runtime.futures import check_cancelled
 from stitchfs.runtime.threads import start_thread
@@ -79,7 +80,8 @@ class Space:
             while not sweep.ended.wait(0.05) and time.monotonic() < deadline:
                 check_cancelled()
             if ours and sweep.hopeless and not self.limit:
-                raise OSError(errno.ENOSPC, "Under a tenth of its disk is free; cache_dir_max_size_mb overrides that")
+                advice = f"{spelled('cache_dir_max_size_mb')} overrides that"
+                raise OSError(errno.ENOSPC, f"Under a tenth of its disk is free; {advice}")
             if (ours and sweep.hopeless) or time.monotonic() > deadline:
                 return None
         return tally
