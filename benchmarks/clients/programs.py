@@ -37,9 +37,9 @@ class _Program(Client):
     def put_folder(self, local: Path, path: str) -> None:
         self._copy_folder(str(local), self.scheme + path)
 
-    def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+    def run(self, *arguments: str, status: int = 0) -> subprocess.CompletedProcess[str]:
         process = subprocess.run([*self.command, *arguments], capture_output=True, text=True)
-        if process.returncode:
+        if process.returncode != status:
             raise OSError(f"{self.name} exited with status {process.returncode}: {process.stderr[-2000:]}")
         return process
 
@@ -63,10 +63,18 @@ class StitchfsCommand(_Program):
     name = title = package = Stitchfs.name
     command = (str(Path(sysconfig.get_path("scripts"), "stitchfs")),)
 
-    def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+    def run(self, *arguments: str, status: int = 0) -> subprocess.CompletedProcess[str]:
         if (url := environment.endpoint()) and "STORAGE_EMULATOR_HOST" not in os.environ:
             arguments = ("--endpoint-url", url, *arguments)
-        return super().run(*arguments)
+        return super().run(*arguments, status=status)
+
+    def differing(self, source: str, path: str) -> list[str]:
+        """The files of a folder that differ from their copies. There must be some."""
+        found = self.run("check", source, self.scheme + path, status=1).stdout.splitlines()
+        return [line.removeprefix(f"different {self.scheme}{path}/") for line in found]
+
+    def set_cache_control(self, path: str, value: str) -> None:
+        self.run("set", "-r", f"--cache-control={value}", self.scheme + path)
 
     def lines(self, *arguments: str) -> Iterator[str]:
         """Its output, which is too long to hold while memory is being measured."""
@@ -81,11 +89,14 @@ class Gcloud(_OnPath):
     how_to_get = "put it on PATH, for example with `conda install -c conda-forge google-cloud-sdk`"
     command = ("gcloud", "storage")
 
-    def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+    def set_cache_control(self, path: str, value: str) -> None:
+        self.run("objects", "update", "-r", f"--cache-control={value}", self.scheme + path)
+
+    def run(self, *arguments: str, status: int = 0) -> subprocess.CompletedProcess[str]:
         if environment.endpoint() and arguments[-1].startswith(self.scheme):
             # It rejects an upload that comes back with no MD5, and computing one would slow the local server.
             os.environ["CLOUDSDK_STORAGE_CHECK_HASHES"] = "never"
-        return super().run(*arguments)
+        return super().run(*arguments, status=status)
 
 
 class Rclone(_OnPath):
@@ -93,6 +104,11 @@ class Rclone(_OnPath):
     how_to_get = "put it on PATH, for example with `conda install -c conda-forge rclone`"
     command = ("rclone",)
     scheme = ":gcs:"
+
+    def differing(self, source: str, path: str) -> list[str]:
+        return self.run(
+            "check", "--checkers=64", "--differ=-", source, self.scheme + path, status=1
+        ).stdout.splitlines()
 
     def _copy(self, source: str, target: str) -> None:
         self.run("copyto", "--transfers=64", "--checkers=64", "--gcs-no-check-bucket", source, target)

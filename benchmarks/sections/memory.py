@@ -48,6 +48,9 @@ def _rows(scale: Scale) -> list[Row]:
         streams("rm", "`rm`", trees.Delete, 8000),
         streams("copy", "`copy`", trees.Copy, 8000),
         streams("plan", "`stitchfs cp -r --dry-run`", trees.Plan, 40_000, StitchfsCommand),
+        streams("check", "`stitchfs check` between buckets", trees.Check, 40_000, StitchfsCommand),
+        streams("set", "`stitchfs set -r`", trees.Set, 40_000, StitchfsCommand),
+        streams("rm_filtered", "`stitchfs rm -r` with filters", trees.DeleteSome, 40_000, StitchfsCommand),
         Row("help", "`stitchfs --help`, checked not to load the SDK", startup.HelpWithoutSdk(), (StitchfsCommand,)),
     ]
 

@@ -43,6 +43,17 @@ class Site:
         """The CRC32C that the server has for each object, by its name within the folder."""
         raise NotImplementedError
 
+    def download(self, path: str, local: Path) -> None:
+        raise NotImplementedError
+
+    def values(self, folder: str, field: str) -> dict[str, object]:
+        """As `checksums`, for any field of the objects' resources."""
+        raise NotImplementedError
+
+    def computing_md5(self) -> AbstractContextManager[None]:
+        """Objects that are made within this have an MD5, which a site may otherwise spare itself."""
+        return nullcontext()
+
     def fill(self, folder: str, pattern: str, count: int, size: int) -> None:
         """Make `count` objects with the same bytes, named by formatting `pattern` with each index."""
         data = b"".join(content.blocks(size))

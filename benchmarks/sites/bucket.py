@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from benchmarks import environment
 from benchmarks.clients.base import key_of
@@ -31,8 +32,14 @@ class Bucket(Site):
             self._fs.rm(folder, recursive=True)
 
     def checksums(self, folder: str) -> dict[str, str]:
+        return self.values(folder, "crc32c")
+
+    def download(self, path: str, local: Path) -> None:
+        self._fs.get_file(path, str(local))
+
+    def values(self, folder: str, field: str) -> dict[str, Any]:
         found = self._fs.find(folder, detail=True)
-        return {name.removeprefix(f"{folder}/"): info["crc32c"] for name, info in found.items()}
+        return {name.removeprefix(f"{folder}/"): info.get(field) for name, info in found.items()}
 
 
 @contextmanager

@@ -42,6 +42,14 @@ class Model(Bucket):
             self._control("reserve", size=size * 3 // 2)
 
     @contextmanager
+    def computing_md5(self) -> Iterator[None]:
+        self._control("settings", md5=True)
+        try:
+            yield
+        finally:
+            self._control("settings", md5=False)
+
+    @contextmanager
     def conditions(self, row: Row) -> Iterator[dict[str, str]]:
         with ExitStack() as stack:
             environ = self.environ

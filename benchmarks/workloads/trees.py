@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -58,6 +59,41 @@ class Delete(_Tree):
 
     def verify(self, site: Site, place: Place, evidence: None) -> None:
         expect(site.checksums(place.output), {})
+
+
+class DeleteSome(Delete):
+    def action(self, client: Any, place: Place) -> Action:
+        return partial(client.run, "rm", "-r", "--max-age=1d", "--exclude=*0", f"gs://{place.output}")
+
+    def evidence(self, result: object) -> None:
+        pass
+
+    def verify(self, site: Site, place: Place, evidence: None) -> None:
+        left = [f"{place.output}/{name}" for name in site.checksums(place.output)]
+        expect(left, [name for name in self.names(place.output) if name.endswith("0")])
+
+
+class Set(Delete):
+    def action(self, client: Any, place: Place) -> Action:
+        return partial(client.set_cache_control, place.output, "no-store")
+
+    def verify(self, site: Site, place: Place, evidence: None) -> None:
+        expect(Counter(site.values(place.output, "cacheControl").values()), {"no-store": self.count})
+
+
+class Check(_Tree):
+    _CHANGED = f"07/{_PATTERN.format(0)}"
+
+    def seed(self, site: Site, place: Place) -> None:
+        for copy in "ab":
+            self.plant(site, f"{place.input}/{copy}")
+        site.put(f"{place.input}/b", {self._CHANGED: bytes(16)})
+
+    def action(self, client: Any, place: Place) -> Action:
+        return partial(client.differing, f"gs://{place.input}/a", f"{place.input}/b")
+
+    def verify(self, site: Site, place: Place, evidence: list[str]) -> None:
+        expect(evidence, [self._CHANGED])
 
 
 class Copy(_Tree):
