@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import fsspec
@@ -20,6 +21,8 @@ for name in [name for name in os.environ if name.startswith(("GCS_", "FSSPEC_", 
 _nowhere = os.path.join(tempfile.gettempdir(), f"stitchfs-tests-{os.urandom(8).hex()}")
 os.environ |= dict.fromkeys(["CLOUDSDK_CONFIG", "FSSPEC_CONFIG_DIR"], _nowhere)
 fsspec.config.conf.clear()
+# A script's `pytest &` ignores SIGINT. The processes that tests interrupt would inherit that, and run on.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_sessionfinish():
