@@ -36,9 +36,13 @@ def _writes(scale: Scale) -> list[Row]:
 def _parsing(scale: Scale) -> list[Row]:
     count = scale(2**18)
     lines = formats.ParseLines(count)
-    alone = {ParseAlone: formats.ParseLinesAlone(count), DownloadAlone: large.ReadStream(lines.footprint)}
+    instead = {
+        ParseAlone: formats.ParseLinesAlone(count),
+        DownloadAlone: large.ReadStream(lines.footprint),
+        Gcsfs: formats.ParseBufferedLines(count),
+    }
     title = f"`json.loads` of each line of an open file, {size_text(lines.footprint)}"
-    return [Row("json_lines", title, lines, (Stitchfs, ParseAlone, DownloadAlone, Gcsfs), alone)]
+    return [Row("json_lines", title, lines, (Stitchfs, ParseAlone, DownloadAlone, Gcsfs), instead)]
 
 
 def _table(results: Sequence[Result]) -> Table:

@@ -52,6 +52,14 @@ class ParseLines(Workload):
         expect(evidence, sum(range(self.count)))
 
 
+class ParseBufferedLines(ParseLines):
+    """For gcsfs, whose own `readline` takes many minutes over the file."""
+
+    def open(self, client: Any, place: Place) -> Action:
+        open_file = super().open(client, place)
+        return lambda: io.BufferedReader(open_file(), content.MiB)
+
+
 class ParseLinesAlone(ParseLines):
     """From memory."""
 

@@ -47,6 +47,7 @@ class RandomAccessFile(ObjectFile):
         self._follow = follow
         self._block = NO_BLOCK
         self._position = 0
+        self._most_held = reader.snapshot.store.options.max_decoded_size
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The state is a stored format, so it has only plain values. The copy is open even if this file is closed."""
@@ -139,13 +140,13 @@ class RandomAccessFile(ObjectFile):
         return filled
 
     def readline(self, size: int | None = -1, /) -> bytes:
+        # Most lines lie within the block at hand, and a parser asks for millions of them. A closed file has no block.
+        block = self._block
+        if size == -1 and (skip := self._position - block.start) >= 0:
+            if 0 < (length := block.data.find(b"\n", skip) + 1 - skip) <= self._most_held:
+                self._position += length
+                return block.data[skip : skip + length]
         self._check_open()
-        start, data, _ = self._block
-        # Most lines lie within the block at hand, and a parser asks for millions of them.
-        if size == -1 and 0 <= (skip := self._position - start) < len(data) and (end := data.find(b"\n", skip) + 1):
-            self._check_held(end - skip)
-            self._position = start + end
-            return data[skip:end]
         position, parts = self._position, []
         limit = position + size if size is not None and size >= 0 else 2**63
         while position < limit and (block := self._block_at(position, 1)).data:
