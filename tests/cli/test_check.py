@@ -210,3 +210,17 @@ def test_a_name_cannot_control_the_terminal_beside_the_display(stitchfs, server,
     screen = drawn()
     assert process.wait(20) == 1
     assert "extra gs://bkt/\\x1b]0;title\\x07[red]x\r\n" in screen
+
+
+def test_a_folder_that_shares_its_name_with_an_object_is_not_passed_over(stitchfs, server):
+    seed(server, {"a": b"", "a/f": b"1", "b": b"", "b/f": b"2"})
+    assert "gs://bkt/a/: " in stitchfs("check", "gs://bkt/a", "gs://bkt/b", status=1).err
+    assert stitchfs("check", "gs://bkt/a/", "gs://bkt/b", status=1).lines == ["different gs://bkt/b/f"]
+
+
+def test_a_disk_that_is_not_mounted_does_not_verify_its_backup(stitchfs, server, here):
+    (here / "d").mkdir()
+    seed(server, {"f": b"1", "deleted": b""})
+    assert "d: It has no files" in stitchfs("check", "--one-way", "d", "gs://bkt", status=1).err
+    write_tree(here / "d", {"f": b"1"})
+    stitchfs("check", "--one-way", "--max-size", "0", "d", "gs://bkt")

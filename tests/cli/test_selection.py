@@ -10,6 +10,7 @@ from urllib.request import Request, urlopen
 import pytest
 
 from stitchfs.cli import arguments
+from stitchfs.testing import Fault
 from tests.transfer.trees import contents, read_tree, seed, write_tree
 
 DAY = 86400
@@ -82,6 +83,8 @@ def test_one_definition(stitchfs, server, here, line):
 def test_totals_count_only_what_is_chosen(stitchfs, server):
     seed(server, {"d/a": b"1", "d/sub/b": b"22", "d/sub/c": b"333"})
     assert stitchfs("du", "-sc", "--min-size", "2B", "gs://bkt/d").out.split() == ["5", "gs://bkt/d", "5", "total"]
+    totals = [json.loads(line) for line in stitchfs("du", "-c", "--json", "--max-size", "2B", "gs://bkt/d/sub").lines]
+    assert totals == [{"url": url, "size": 2} for url in ("gs://bkt/d/sub/b", "gs://bkt/d/sub/", None)]
     assert stitchfs("ls", "--max-size", "1B", "gs://bkt/d").lines == ["gs://bkt/d/a"]
     assert stitchfs("ls", "--exclude", "a", "gs://bkt/d").lines == ["gs://bkt/d/sub/"]
     assert stitchfs("ls", "-r", "--min-size", "1G", "gs://bkt/d").lines == []
@@ -150,6 +153,64 @@ def test_rm_spares_an_object_that_was_replaced_after_it_was_judged(stitchfs, ser
     assert contents(server) == {"old": b"new"}
 
 
+@pytest.mark.parametrize("passes", [False, True])
+def test_an_object_that_is_replaced_before_its_move_is_judged_again(stitchfs, server, here, passes):
+    put(server, "d/f", days=9)
+    server.before("download", lambda: put(server, "d/f", 2, days=8 * passes))
+    stitchfs("mv", "--min-age", "1w", "gs://bkt/d", "out/")
+    assert contents(server) == ({} if passes else {"d/f": bytes(2)})
+    assert read_tree(here).get("out/d/f") == (bytes(2) if passes else None)
+
+
+@pytest.mark.parametrize(
+    ("line", "listed"),
+    [
+        ("mv --exclude keep d/a d/keep gs://bkt/out/", ""),  # as a shell expands d/*
+        ("mv --exclude /keep d/keep gs://bkt/out/", ""),  # and on the next run
+        ("cp --exclude keep/ d/a d/keep/k gs://bkt/out/", ""),
+        ("mv -I --exclude keep/ --exclude .* gs://bkt/out/", "./d/a ./d/keep/k"),
+        ("rm -I --exclude keep/", "gs://bkt/d/a gs://bkt/d/keep/k"),
+        ("rm -rI --exclude keep/k", "gs://bkt/d/a gs://bkt/d/keep/"),
+        ("set -r --exclude keep --metadata k=v gs://bkt/d/a gs://bkt/d/keep", ""),
+    ],
+)
+def test_naming_what_is_in_an_excluded_folder_leaves_it_alone(stitchfs, server, here, line, listed):
+    write_tree(here, files := {"d/a": b"a", "d/keep/k": b"k"})
+    seed(server, files)
+    before = server.stat("bkt/d/keep/k")
+    error = stitchfs(*line.split(), stdin=listed.replace(" ", "\n").encode(), status=1).err
+    assert "d/keep/k: It was left alone" in error
+    assert "1 failed" in error
+    assert (server.stat("bkt/d/keep/k"), read_tree(here)["d/keep/k"]) == (before, b"k")
+    assert not [name for name in server.names("bkt") if name.startswith("out/") and name.endswith("k")]
+
+
+@pytest.mark.parametrize("line", ["--exclude x/ x/", "--exclude x/ x/a", "--exclude /x x/*", "--exclude */ x"])
+def test_the_folder_that_all_names_share_is_not_judged(stitchfs, server, here, line):
+    write_tree(here, {"x/a": b"a", "x/x/b": b"b"})
+    stitchfs("cp", "-r", *line.split(), "gs://bkt/")
+    assert list(contents(server).values()) == [b"a"]
+
+
+def test_an_object_with_the_name_of_the_folder_does_not_move_the_top(stitchfs, server):
+    seed(server, {"d": b"", "d/keep": b"k", "d/a": b"a"})
+    stitchfs("mv", "--exclude", "/keep", "gs://bkt/d", "gs://bkt/out/")
+    assert server.names("bkt") == ["d/keep", "out/d", "out/d/a"]
+
+
+@pytest.mark.parametrize("hierarchical", [False, True])
+def test_a_dry_run_of_rm_names_the_folders_too(stitchfs, server, hierarchical):
+    uniform = {"uniformBucketLevelAccess": {"enabled": True}}
+    server.create_bucket("tree", hierarchicalNamespace={"enabled": hierarchical}, iamConfiguration=uniform)
+    seed(server, {"d/sub/a": b"", "d/marked/": b""}, "tree")
+    foreseen, done = (
+        sorted(line.split()[-1] for line in stitchfs("rm", "-r", flag, "gs://tree").lines)
+        for flag in ("--dry-run", "-v")
+    )
+    assert foreseen == done
+    assert ("gs://tree/d/sub/" in done) == hierarchical
+
+
 @pytest.mark.parametrize("pattern", ["*.key,*.pem", "logs/id.key"])
 def test_rm_spares_what_a_mistaken_pattern_was_meant_for(stitchfs, server, pattern):
     seed(server, {"logs/id.key": b"", "logs/x": b""})
@@ -168,6 +229,32 @@ def test_an_age_or_size_that_is_not_known_is_never_guessed(stitchfs, server):
     assert "size is not known" in stitchfs("cp", "--max-size", "1M", "-", "gs://bkt/x", status=1).err
 
 
+@pytest.mark.parametrize("line", ["ls", "ls -l", "ls -r", "ls -a", "ls --json", "du", "rm -r --dry-run"])
+def test_an_unfinalised_object_is_judged_by_its_true_size(stitchfs, server, fs, line):
+    server.create_bucket("zonal", locationType="zone")
+    server.put("zonal/log", b"x", finalized=False)
+    server.put("zonal/small", b"x", finalized=False)
+    fs.append("zonal/log", b"yz")
+    printed = stitchfs(*line.split(), "--min-size", "3B", "--max-age", "1d", "gs://zonal").out
+    assert re.findall(r"gs://zonal/(\w+)", printed) == ["log"]
+
+
+@pytest.mark.parametrize("stored_time", [False, True])
+def test_a_log_that_was_finalised_today_is_not_old(stitchfs, server, fs, stored_time):
+    server.create_bucket("zonal", locationType="zone")
+    server.advance(-9 * DAY)
+    metadata = {"goog-reserved-file-mtime": str(int(time.time() - 9 * DAY))} if stored_time else {}
+    server.put("zonal/log", b"x", finalized=False, metadata=metadata)
+    server.put("zonal/old", b"x", metadata=metadata)
+    server.advance(9 * DAY)
+    fs.append("zonal/log", b"today")
+    server.inject(Fault("status", op="delete", status=403))
+    with pytest.raises(PermissionError):
+        fs.mv("zonal/log", "bkt/log")  # which finalises it first
+    stitchfs("rm", "-r", "--min-age", "1w", "gs://zonal")
+    assert server.names("zonal") == ["log"]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_pattern_file_as_windows_saves_it(stitchfs, server, here, encoding):
     seed(server, dict.fromkeys(["a.key", "café", "#x", "tmp/y", "z"], b""))
@@ -180,6 +267,7 @@ def test_a_pattern_file_as_windows_saves_it(stitchfs, server, here, encoding):
     [
         (b"# rules\n- *.key\n", "on line 2 of 'list' looks like a rule"),
         (b"*.key # secrets", "ends? in a comment"),
+        (b"build\\cache\r\n", "with / between folders"),
         (b"caf\xe9", "UTF-8"),
         ("*.key".encode("utf-16-le"), "control character"),
         (None, "'list' cannot be read"),
@@ -201,6 +289,7 @@ def test_a_pattern_file_that_could_be_misread_is_refused(stitchfs, server, here,
         "mv gs://bkt/x y --min-age 1H30M",
         "sync x gs://bkt/a//b --min-age=",
         "rm -r gs://bkt --min-age 3days",
+        "rm -r gs://bkt --min-age 20250301",
         "check x gs://bkt --min-age 2d --max-age 1d",
         "set -r --metadata k=v gs://bkt --min-size 2M --max-size 1M",
     ],

@@ -6,6 +6,7 @@ import pytest
 
 from stitchfs.testing import Fault
 from tests.keys import OLD
+from tests.platforms import posix_only
 from tests.support import connect, ops
 from tests.transfer.trees import numbered, seed
 
@@ -117,6 +118,15 @@ def test_calls_that_fail_inside_a_batch(stitchfs, server):
     assert [name for name in server.names("bkt") if not metadata(server, name)] == ["0002"]
 
 
+@pytest.mark.parametrize(("op", "line"), [("patch", "set --metadata k=v"), ("delete", "rm")])
+def test_a_call_that_never_succeeds_fails_alone(stitchfs, server, op, line):
+    seed(server, numbered(5))
+    server.inject(Fault("status", op=op, name="0002", status=503, times=None))
+    process = stitchfs(*line.split(), "-r", "--json", "--timeout", "1", "gs://bkt", status=1)
+    assert [json.loads(each)["status"] == "failed" for each in process.lines].count(False) == 4
+    assert "gs://bkt/0002: No progress" in process.err
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -126,6 +136,7 @@ def test_calls_that_fail_inside_a_batch(stitchfs, server):
         (["--cache-control", "x", "--clear-cache-control"], "together"),
         (["--custom-time", "noon"], "--custom-time must be a time"),
         (["--metadata", "k=v", "--remove-metadata", "k"], "same key"),
+        pytest.param(["--metadata", "k=\udcff"], "--metadata takes text in UTF-8", marks=posix_only("raw arguments")),
         (["--metadata", "stitchfs-commits=1"], "reserved"),
         (["--remove-metadata", "stitchfs-queue"], "reserved"),
         (["--storage-class", "nearline"], "cp --storage-class"),

@@ -105,6 +105,8 @@ def duration(text: str) -> timedelta:
 
 def age(name: str, text: str, now: datetime) -> float:
     """The Unix time that lies this long before `now`, or that a date names. As in rclone, `M` is 30 days."""
+    if re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", text.strip()):
+        raise ValueError(f"{name} {text} could be a date or seconds. Write a date as 2025-03-01, or add the unit s")
     with suppress(ValueError):
         if months := re.fullmatch(r"(\d+(?:\.\d+)?)\s*M", text.strip()):
             return (now - duration(f"{float(months[1]) * 30:f}d")).timestamp()
@@ -127,6 +129,8 @@ def metadata(pairs: list[str] | None) -> dict[str, str] | None:
     for pair in pairs or ():
         if pair.find("=") < 1:
             raise ValueError(f"--metadata takes KEY=VALUE; got {pair!r}")
+        if re.search("[\ud800-\udfff]", pair):
+            raise ValueError(f"--metadata takes text in UTF-8; got {pair!r}")
     return dict(pair.split("=", 1) for pair in pairs) if pairs else None
 
 

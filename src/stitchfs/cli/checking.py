@@ -22,7 +22,6 @@ from stitchfs.transfer.job import Links
 from stitchfs.transfer.plan import check as checking
 from stitchfs.transfer.plan.gcloud_rules import needs_recursion, no_matches
 from stitchfs.transfer.plan.planning import chained
-from stitchfs.transfer.plan.steps import Result, Status
 
 _Hashes = dict[str, bytes | None]
 
@@ -57,9 +56,7 @@ def check(
         refuse("-" in (source, destination), "check compares files or folders, and cannot read standard input")
         origin, target = transfer.locate(source), transfer.locate(destination)
         job = transfer.job([origin, target], Links.FOLLOW)
-    plan = checking.plan(job, origin, target)
-    if one_way:
-        plan = (step async for step in plan if not (isinstance(step, Result) and step.status is Status.EXTRA))
+    plan = checking.plan(job, origin, target, one_way=one_way)
     if transfer.run(job, plan, target).differences:
         raise Exit(1)
 

@@ -1,7 +1,8 @@
 """The flags that choose files by name, size and age, for every command that takes them."""
 
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import takewhile
 from math import inf
 from os.path import abspath
 from typing import Annotated, Any
@@ -48,29 +49,32 @@ def filter_options(
     """Only the signature is used."""
 
 
-def build(given: Mapping[str, Any], ends: Iterable[Location], *, as_gcloud: bool = False) -> Filter | None:
-    """`ends` are the sources and destination of the command."""
+def build(
+    given: Mapping[str, Any], ends: Sequence[Location], *, as_list: bool, as_gcloud: bool = False
+) -> Filter | None:
+    """`ends` are the command's arguments. With `as_list` they are a list of things to act on, empty with `-I`."""
     exclude, files, regexes, include = (
         given.get(name) or () for name in ("exclude", "exclude_from", "exclude_regex", "include")
     )
     exclude, limits = [*exclude, *(glob for file in files for glob in read_globs(file))], _limits(given)
     if not (exclude or include or regexes or limits != NO_LIMITS):
         return None
-    return Filter(exclude, include, regexes, limits, folders=list(_spellings(ends)), as_gcloud=as_gcloud)
+    folders, shared = list(_spellings(ends)), _shared_folder(ends) if as_list else None
+    return Filter(exclude, include, regexes, limits, folders=folders, shared_folder=shared, as_gcloud=as_gcloud)
 
 
 class Selection:
     """The filter of a command that works on a bucket's listings, and not on a plan of copies."""
 
-    def __init__(self, session: Session, given: Mapping[str, Any], names: Iterable[str]) -> None:
+    def __init__(self, session: Session, given: Mapping[str, Any], names: Iterable[str], *, changes: bool) -> None:
         self._cloud = session.connect()
-        self.filter = build(given, (Location(self._cloud, name) for name in names))
+        self.filter = build(given, [Location(self._cloud, name) for name in names], as_list=changes)
 
     def fields(self, wanted: str | None) -> str | None:
         """What a listing must say of each object, for the command and for the filter."""
         if not (wanted and self.filter and (limits := self.filter.limits)):
             return wanted
-        needed = "size,storageClass,timeFinalized" + ",timeCreated,metadata" * limits.on_age
+        needed = "size,generation,storageClass,timeFinalized" + ",timeCreated,metadata" * limits.on_age
         return ",".join(dict.fromkeys(f"{wanted},{needed}".split(",")))
 
     async def judge(
@@ -106,6 +110,11 @@ def _limits(given: Mapping[str, Any]) -> Limits:
 
 def _is_off(text: str | None) -> bool:
     return text is None or text.strip().lower() == "off"
+
+
+def _shared_folder(ends: Iterable[Location]) -> str:
+    levels = zip(*(WILDCARD.split(name)[0].split("/")[:-1] for _, name in ends), strict=False)
+    return "".join(f"{level[0]}/" for level in takewhile(lambda level: len(set(level)) == 1, levels))
 
 
 def _spellings(ends: Iterable[Location]) -> Iterator[str]:

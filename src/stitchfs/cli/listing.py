@@ -45,7 +45,7 @@ async def ls(
         names = [session.in_bucket(url, or_root=True) for url in urls or ["gs://"]]
         if soft_deleted and not all(names):
             raise ValueError("--soft-deleted lists objects, so it needs a URL that names a bucket")
-        selection = Selection(session, filters, names)
+        selection = Selection(session, filters, names, changes=False)
     fields = selection.fields(listing.EVERYTHING if as_json else _LONG if long else listing.NAMES)
     files = size = 0
     session.show_progress(lambda: f"listed {output.counted(files, 'file')}")
@@ -55,6 +55,8 @@ async def ls(
                 found = await _generations(session, name, recursive=recursive, soft_deleted=soft_deleted)
             else:
                 found = await entries(session, name, fields, recursive=recursive, inside=True)
+            if (pinned or as_json) and selection.filter and selection.filter.limits:
+                found = (await _with_true_size(session, entry) async for entry in found)
             async for entry, taken in selection.judge(name, found, session.fail):
                 if not taken:
                     continue
@@ -111,6 +113,7 @@ async def du(
     summarize: Annotated[bool, Option("--summarize", "-s", help="Print only a total for each URL.")] = False,
     total: Annotated[bool, Option("--total", "-c", help="Finish with a grand total.")] = False,
     readable: args.Readable = False,
+    as_json: args.Json = False,
     **filters: Any,
 ) -> None:
     """Print the sizes of files and folders.
@@ -120,12 +123,15 @@ async def du(
       stitchfs du -sh gs://my-bucket/photos
     """
 
-    def line(size: int, name: str) -> None:
-        output.emit(f"{output.size(size) if readable else size:<12} {name}")
+    def line(size: int, url: str | None) -> None:
+        if as_json:
+            output.emit_json({"url": url, "size": size})
+        else:
+            output.emit(f"{output.size(size) if readable else size:<12} {url or 'total'}")
 
     with usage():
         names = [session.in_bucket(url) for url in urls]
-        selection = Selection(session, filters, names)
+        selection = Selection(session, filters, names, changes=False)
     everything = size = 0
     session.show_progress(lambda: f"counted {output.size(everything + size)}")
     for name in names:
@@ -147,7 +153,7 @@ async def du(
             everything += size
         size = 0
     if total:
-        line(everything, "total")
+        line(everything, None)
 
 
 async def entries(session: Session, name: str, fields: str | None, *, recursive: bool, inside: bool) -> Items[Entry]:
@@ -182,6 +188,13 @@ async def _generations(session: Session, name: str, *, recursive: bool, soft_del
     if name.partition("/")[2]:
         raise no_matches(f"gs://{name}")
     return chain([])
+
+
+async def _with_true_size(session: Session, entry: Entry) -> Entry:
+    """In a listing of every field, the size of an unfinalised object may lag."""
+    if isinstance(entry, ObjectInfo) and entry.unfinalized and not entry.deleted:
+        return await session.store.bucket(entry.path).stat_if_exists(entry.pinned) or entry
+    return entry
 
 
 def _url(entry: Entry, pinned: bool = False) -> str:

@@ -48,7 +48,7 @@ async def rm(
       stitchfs rm -r --min-age 30d --include '*.log' gs://my-bucket/logs
     """
     with usage():
-        selection = Selection(session, filters, session.urls_or_stdin(urls, from_stdin))
+        selection = Selection(session, filters, session.urls_or_stdin(urls, from_stdin), changes=True)
         if if_generation_match and (recursive or selection.filter or len(urls or ()) != 1):
             raise ValueError("--if-generation-match is for one object, so it cannot be used with -r, -I or a filter")
     listed = NameList()
@@ -88,7 +88,8 @@ async def rm(
     elif dry_run:
         async for each in to_delete():
             if isinstance(each, Directory):
-                for path in [marker.path for marker in each.markers] + [each.path] * each.managed:
+                is_real = await delete.is_real_folder(session.store, each)
+                for path in [marker.path for marker in each.markers] + [each.path] * is_real:
                     await record(path, None)
             else:
                 await record(each if isinstance(each, ObjectPath) else each.path, None)

@@ -73,7 +73,8 @@ async def set_fields(
       stitchfs set --metadata owner=data --remove-metadata draft 'gs://my-bucket/*.csv'
     """
     with usage():
-        selection, edit = Selection(session, options, session.urls_or_stdin(urls, from_stdin)), _edit(options)
+        selection = Selection(session, options, session.urls_or_stdin(urls, from_stdin), changes=True)
+        edit = _edit(options)
     listed = NameList()
     report = Report(session, as_json=as_json, verbose=verbose, dry_run=dry_run, listed=listed)
 

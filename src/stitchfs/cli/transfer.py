@@ -46,7 +46,7 @@ class Transfer:
             check_together(get, names, last)
             destination = self.locate_destination(last)
             sources = self._listed() if get("from_stdin") else [self._source(name) for name in names]
-            job = self.job([] if get("from_stdin") else sources, Links.FOLLOW)
+            job = self.job([] if get("from_stdin") else sources, Links.FOLLOW, as_list=True)
             check_room(job, from_disk=not all(map(has_scheme, names or [""])))
             if not get("exact"):
                 check_name(destination, last, names)
@@ -77,14 +77,17 @@ class Transfer:
         refuse(self._get("preserve_posix") and destination.backend != LOCAL, "-P needs a local or gs:// destination")
         return destination
 
-    def job(self, ends: Iterable[Location | Result], links: Links, *, as_gcloud: bool = False) -> Job:
+    def job(
+        self, ends: Iterable[Location | Result], links: Links, *, as_list: bool = False, as_gcloud: bool = False
+    ) -> Job:
         """`ends` are the folders that filters apply in, and `links` is what holds if no flag says otherwise."""
         get = self._get
         fields = check_flags({name: get(name) for name in (*_FIELDS, "raw")})
         fields["metadata"] = args.metadata(get("metadata"))
         if get("no_clobber"):
             fields["if_generation_match"] = 0
-        names = filtering.build(self._given, (end for end in ends if isinstance(end, Location)), as_gcloud=as_gcloud)
+        located = [end for end in ends if isinstance(end, Location)]
+        names = filtering.build(self._given, located, as_list=as_list, as_gcloud=as_gcloud)
         if get("ignore_symlinks") is not None:
             links = Links.SKIP if get("ignore_symlinks") else Links.FOLLOW
         local_state = not (get("dry_run") or get("dask") or get("check"))

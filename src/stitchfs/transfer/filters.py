@@ -32,7 +32,10 @@ _DAMAGE = {
     r"""\A(["'`\u2018\u201c]).*(\1|[\u2019\u201d])\Z""": "is in quotes that the shell did not remove",
 }
 _NOT_A_GLOB = {
-    r"\A\^|\$\Z|\\|\|": "looks like a regular expression: write a glob such as '*.tmp', or use -x",
+    r"\A\^|\$\Z|\\|\|": (
+        "looks like a regular expression or a Windows path: write a glob such as '*.tmp', with / between folders, "
+        "or use -x"
+    ),
     r"(?<!\[)\{.*,.*\}|\{\{": "has braces: give the flag once for each pattern, or write [{] for a brace",
     r"\A(!|[-+] )": "looks like a rule of git, rsync or rclone: use --include and --exclude, or put **/ before a name",
     r"://": "is a URL: write a name that is relative to the source folder",
@@ -62,7 +65,8 @@ class Limits(NamedTuple):
             return True
         if (first := mtimes.modified(item)) is None:
             raise OSError(errno.EINVAL, "Its age is not known, so --min-age and --max-age cannot judge it")
-        # In a zonal bucket, nothing says when an object was last appended to.
+        # In a zonal bucket, an object may have been appended to at any time until it was finalised.
+        first += mtimes.time_open(item.info) if item.info else 0
         last = max(first, time.time_ns()) if item.info and item.info.unfinalized else first
         if first > self.latest or last < self.earliest:
             return False
@@ -85,9 +89,13 @@ class Filter:
         limits: Limits = NO_LIMITS,
         *,
         folders: Sequence[str] = (),
+        shared_folder: str | None = None,
         as_gcloud: bool = False,
     ) -> None:
-        """`folders` are the command's source and destination. With `as_gcloud`, a glob may be a regular expression."""
+        """`folders` are the command's source and destination. With `as_gcloud`, a glob may be a regular expression.
+
+        If a shell or a program may have written the command's names, `shared_folder` is what they all start with.
+        """
         for pattern in [*exclude, *include, *regexes]:
             _check(pattern, _DAMAGE)
         for glob in [*exclude, *include]:
@@ -95,6 +103,10 @@ class Filter:
         self.limits = None if limits == NO_LIMITS else limits
         self._exclude = [*map(_from_glob, exclude), *map(_from_regex, regexes)]
         self._include = [*map(_from_glob, include)]
+        self._shared_folder = shared_folder
+        self._may_exclude_above = [  # unlike `*/`, these name something
+            (_from_glob(glob), glob) for glob in exclude if shared_folder is not None and glob.strip("*?/")
+        ]
         self._may_exclude = [
             *(reading for glob in exclude for reading in _glob_readings("--exclude", glob, folders, as_gcloud)),
             *(reading for regex in regexes for reading in _regex_readings(regex)),
@@ -104,8 +116,8 @@ class Filter:
     def selects(self, item: Item, name: str) -> bool:
         """Whether it takes part. Raises `OSError` for a file of which that is unclear."""
         if item.is_folder and not item.problem:  # a folder has neither size nor age
-            return not self.limits and self.admits(name) and not self._ambiguity(name)
-        if not item.is_folder and (cause := self._ambiguity(name)):
+            return not self.limits and self.admits(name) and not self._ambiguity(item, name)
+        if not item.is_folder and (cause := self._ambiguity(item, name)):
             raise OSError(errno.EINVAL, cause)
         if item.problem:  # a folder that could not be listed may hold files that are included
             return not self.excludes(name)
@@ -118,19 +130,21 @@ class Filter:
         included = not self._include or any(match(name) for match in self._include)
         return included and not self.excludes(name)
 
-    def _ambiguity(self, name: str) -> str | None:
+    def _ambiguity(self, item: Item, name: str) -> str | None:
         """Why it is unclear whether this name takes part, if it is."""
-        if not (self._may_exclude or self._may_include) or self.excludes(name):
-            return None
-        readings = self._may_exclude if self.admits(name) else self._may_include
-        return next(
-            (
-                f"It was left alone, because a pattern is ambiguous. It would match if {how}"
-                for match, how in readings
-                if match(name)
-            ),
-            None,
-        )
+        how = next(self._other_readings(item, name), None)
+        return how and f"It was left alone, because a pattern is ambiguous. It would match if {how}"
+
+    def _other_readings(self, item: Item, name: str) -> Iterator[str]:
+        if not (self._may_exclude or self._may_include or self._may_exclude_above) or self.excludes(name):
+            return
+        admitted = self.admits(name)
+        yield from (how for match, how in (self._may_exclude if admitted else self._may_include) if match(name))
+        if admitted and self._may_exclude_above:  # as in `mv * --exclude keep`, where the shell names `keep`
+            above = item.name.removesuffix(name).removeprefix(self._shared_folder or "").split("/")
+            for folder in (part for part in reversed(above) if part not in ("", ".", "..")):
+                name = f"{folder}/{name}"
+                yield from (_from_above(glob) for match, glob in self._may_exclude_above if match(name))
 
 
 def relative_name(name: str, folder: str) -> str:
@@ -199,6 +213,13 @@ def _regex_readings(regex: str) -> Iterator[_Reading]:
             yield _from_regex(part), _as_list("-x", regex)
     if "/*" in regex:
         yield _from_glob(regex), f"-x {regex!r} were a glob. Use --exclude for that"
+
+
+def _from_above(glob: str) -> str:
+    return (
+        f"--exclude {glob!r} also covered the folders that you named. "
+        "To take the file, name its folder alone, with a / at the end"
+    )
 
 
 def _as_list(flag: str, pattern: str) -> str:

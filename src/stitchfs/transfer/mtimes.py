@@ -73,3 +73,10 @@ def precise(item: Item) -> int | None:
 
 def created(info: ObjectInfo) -> int:
     return (info.created - _EPOCH) // timedelta(microseconds=1) * 1000
+
+
+def time_open(info: ObjectInfo) -> int:
+    """How long a zonal object could be appended to before it was finalised. For any other object, 0."""
+    if not info.rapid or info.unfinalized:
+        return 0
+    return (datetime.fromisoformat(info.resource["timeFinalized"]) - info.created) // timedelta(microseconds=1) * 1000

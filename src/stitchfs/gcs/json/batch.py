@@ -64,8 +64,15 @@ class BatchCalls(Api):
                     _attempts(call).record_unclear()
                 if _attempts(call).maybe_committed and not call.repeatable:
                     errors[index] = failure(UnknownOutcomeError, pending.pop(index).subject, str(fault))
-            if fault and pending:
-                await retries.wait(fault)
+            try:
+                if fault and pending:
+                    await retries.wait(fault)
+            except TimeoutError as timeout:
+                if len(pending) == len(calls):  # nothing gets through, so the caller should send no more
+                    raise
+                for index, call in pending.items():
+                    errors[index] = failure(TimeoutError, call.subject, str(timeout.strerror))
+                break
         return errors
 
     async def _send_alone(self, call: Call) -> OSError | None:

@@ -56,7 +56,7 @@ async def remove(store: Store, entries: AsyncIterable[Entry | ObjectPath], repor
             elif isinstance(entry, ObjectInfo):
                 yield Deletion(entry.path, entry.generation)
             else:
-                if entry.key and (entry.managed or await store.has_folders(entry.path.bucket)):
+                if await is_real_folder(store, entry):
                     folders.append(entry)
                 for marker in entry.markers:
                     yield Deletion(marker.path, marker.generation)
@@ -87,6 +87,11 @@ async def remove(store: Store, entries: AsyncIterable[Entry | ObjectPath], repor
     for depth in sorted({folder.key.count("/") for folder in folders}, reverse=True):
         level = [folder for folder in folders if folder.key.count("/") == depth]
         await gather(remove_folder, level, store.options.concurrency)
+
+
+async def is_real_folder(store: Store, directory: Directory) -> bool:
+    """Whether it has to be deleted itself, apart from its markers."""
+    return bool(directory.key) and (directory.managed or await store.has_folders(directory.path.bucket))
 
 
 async def remove_names(store: Store, names: Sequence[ObjectPath], report: Report) -> None:

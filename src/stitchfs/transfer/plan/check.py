@@ -14,13 +14,17 @@ from stitchfs.transfer.plan.planning import Named, is_under, reporting_errors, s
 from stitchfs.transfer.plan.steps import Copy, Result, Status, Step, failed
 
 
-def plan(job: Job, source: Location, destination: Location) -> Items[Step]:
-    return reporting_errors(source, _steps(job, source, destination))
+def plan(job: Job, source: Location, destination: Location, *, one_way: bool) -> Items[Step]:
+    """With `one_way`, files that only the destination has are left out."""
+    return reporting_errors(source, _steps(job, source, destination, one_way))
 
 
-async def _steps(job: Job, source: Location, destination: Location) -> Items[Step]:
+async def _steps(job: Job, source: Location, destination: Location, one_way: bool) -> Items[Step]:
     top = await source.backend.look(source.name)
     is_tree = top.is_folder
+    if top.info and not (is_tree or top.generation) and await source.backend.is_folder(folder := as_folder(top.name)):
+        cause = "It was not compared, because an object has the same name. To compare the folder, end it with /"
+        yield failed(OSError(errno.EINVAL, cause), source.backend.show(folder))
     if is_tree:
         source, destination = (Location(end.backend, as_folder(end.name)) for end in (source, destination))
     elif destination.name.endswith("/") or await destination.backend.is_folder(destination.name):
@@ -34,11 +38,16 @@ async def _steps(job: Job, source: Location, destination: Location) -> Items[Ste
     else:
         pairs = chain([(last_part(top.name), top, await _file_at(destination))])
     unlisted: set[str] = set()  # nothing can be said of what lies under these
+    source_has_files = has_extras = False
     async for name, ours, theirs in pairs:
+        source_has_files |= ours is not None
         if "" in unlisted or name in unlisted or is_under(name, unlisted):
             continue
         item = ours or theirs
         assert item
+        if one_way and not (ours or item.problem):
+            has_extras = True
+            continue
         shown = (source if ours else destination).backend.show(item.name)
         try:
             # The source's size and age decide, so that a filter cannot make a pair look like a single file.
@@ -54,6 +63,8 @@ async def _steps(job: Job, source: Location, destination: Location) -> Items[Ste
                 yield step
         except OSError as error:
             yield failed(error, shown)
+    if has_extras and not source_has_files:  # as where a disk is not mounted
+        raise failure(OSError, source, f"It has no files, so nothing in {destination} was compared", errno.EINVAL)
 
 
 def _step(source: Location, ours: Item | None, destination: Location, theirs: Item | None, name: str) -> Step | None:

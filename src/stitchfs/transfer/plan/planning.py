@@ -158,18 +158,20 @@ async def tree(
             await require_absent(root)
 
     placer, start = Placer(job, source_backend, destination, top.name * top.is_folder), len(stem(top.name))
-    seen_as = matched_as or own * (not top.is_folder)
     steps = (
         step
         async for item in noting_empty_folders(items)
-        for step in placer.place(item, suffix + item.name[start:], _below(seen_as, item.name[start:]))
+        for step in placer.place(item, suffix + item.name[start:], _as_filtered(item, item.name[start:], matched_as))
     )
     async for step in sparing_sources(steps) if downward or upward else steps:
         yield step
 
 
-def _below(top: str, rest: str) -> str:
-    return stem(top) + rest if top else rest[1:]
+def _as_filtered(item: Item, rest: str, matched_as: str) -> str:
+    """The name that filters see. `rest` is what it has beyond the name that was given or matched."""
+    if matched_as:
+        return stem(matched_as) + rest
+    return rest[1:] if rest else last_part(item.name)
 
 
 async def require_absent(folder: Location) -> None:

@@ -109,6 +109,8 @@ async def _execute_on_live_source(job: Job, step: Copy, counter: _ByteCounter) -
             can_restart = not job.append and not (counter.size and step.destination_backend is STDOUT.backend)
             if not (can_restart and (live := await _replacement(job, step, error))):
                 raise
+        if job.filter and job.filter.limits and not job.filter.limits.allow(live):
+            return step.result(Status.SKIPPED, reason="it was replaced by an object that the filters leave out")
         step.item = live
         counter.restart()
     return await _execute(job, step, counter)
