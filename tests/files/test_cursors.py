@@ -75,8 +75,20 @@ def test_a_replaced_log_is_an_error(fs, server, replacement):
     server.put("bkt/log", b"one\ntwo\n")
     cursor = cursor_after(fs, 4)
     server.delete("bkt/log") if replacement is None else server.put("bkt/log", replacement)
-    with pytest.raises(ObjectChangedError, match="gs://bkt/log"):
+    cause = "deleted or moved" if replacement is None else "replaced, not appended to"
+    with pytest.raises(ObjectChangedError, match=f"{cause}: 'gs://bkt/log'"):
         resumed(fs, cursor)
+
+
+def test_a_cursor_in_an_archive_outlasts_rotations(fs, server):
+    server.put("bkt/log", b"")
+    cursor = cursor_after(fs, 0)
+    for line in (b"one\n", b"two\n"):
+        fs.append("bkt/live", line)
+        fs.merge("bkt/log", ["bkt/log", "bkt/live"], delete_sources=True)
+        with resumed(fs, cursor) as file:
+            assert file.read() == line
+            cursor = file.cursor
 
 
 def test_a_cursor_may_be_saved_as_people_save_text(fs, server):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from stitchfs import crc32c
 from stitchfs.errors import ObjectChangedError, failure
-from stitchfs.gcs.bucket import Piece, Target, changed
+from stitchfs.gcs.bucket import Piece, Target
 from stitchfs.http.messages import Transient
 from stitchfs.http.retry import CHECKSUM_ATTEMPTS
 from stitchfs.ops.read.readahead import MiB
@@ -59,7 +59,7 @@ class PrefixSnapshot(Snapshot):
             if tail is None:
                 raise failure(ObjectChangedError, self.path, "The object was replaced, not appended to")
             return new, tail
-        raise changed(self.path)
+        raise failure(ObjectChangedError, self.path, "The object was deleted or moved")
 
     async def _move_on(self) -> None:
         new, _ = await self.latest()
