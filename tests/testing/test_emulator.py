@@ -41,6 +41,15 @@ def test_direct_calls_raise_python_errors(emu):
         emu.page_size = 0
 
 
+@pytest.mark.parametrize("url", ["gs://bkt/a/b", "gcs://bkt/a/b"])
+def test_direct_calls_take_urls(emu, api, url):
+    emu.put(url, b"data")
+    api.download("a/b")
+    assert (emu.requests[-1].status, emu.get(url), emu.stat(url)["name"]) == (200, b"data", "a/b")
+    emu.delete(url)
+    assert emu.names(BUCKET) == []
+
+
 def test_the_store_shares_nothing_with_its_caller(emu):
     data, metadata = bytearray(b"abc"), {"k": "v"}
     emu.put("bkt/k", data, metadata=metadata)["metadata"].clear()

@@ -144,7 +144,7 @@ class Emulator(Settings):
         content = Content([data if isinstance(data, bytes) else memoryview(data).tobytes()])
         md5 = content.md5_base64() if self.md5 else None
         resource = {"contentType": "application/octet-stream", **copy.deepcopy(fields)}
-        bucket_name, _, name = path.partition("/")
+        bucket_name, name = _split(path)
         with self._store(path) as store:
             bucket = store.bucket(bucket_name)
             draft = draft_object(bucket, name, resource, kms_key=fields.get("kmsKeyName"))
@@ -247,8 +247,14 @@ class Emulator(Settings):
         return copy.deepcopy(render([obj], self._url, None, ANYONE)[0]) | current
 
 
+def _split(path: str) -> tuple[str, str]:
+    """A test often has the URL that it gave to the code under test, so a scheme is allowed."""
+    bucket, _, name = path.removeprefix("gs://").removeprefix("gcs://").partition("/")
+    return bucket, name
+
+
 def _find(store: Store, path: str) -> Object:
-    bucket, _, name = path.partition("/")
+    bucket, name = _split(path)
     return store.bucket(bucket).find(name)
 
 
