@@ -107,7 +107,7 @@ def move_object(store: Store, request: Request) -> Object:
     rules.check_object_name(request.name, bucket.hierarchical)
     if request.name == request.source_name:
         raise invalid("The source and destination of a move must differ.")
-    if (source := bucket.live.get(request.source_name)) is None:  # the service was seen to answer this, not 404
+    if (source := bucket.live.get(request.source_name)) is None:  # the service is reported to answer this, not 404
         raise denied("storage.objects.move")
     rules.check_preconditions(request.query, source, "ifSource")
     bucket.check_unlocked(source.name)

@@ -13,9 +13,9 @@ def restore(store: Store, request: Request) -> Reply:
     """Copy a soft-deleted generation to a new live one. The preconditions are about the live object."""
     bucket = store.enter(request, "objects.restore", request.name)
     store.access.require(request, "storage.objects.create", request.name)
-    if not bucket.soft_delete_seconds:  # the documentation says 412, but the service was seen to answer 400
+    if not bucket.soft_delete_seconds:  # the documentation says 412, but the service is reported to answer 400
         raise invalid("The bucket does not have a soft delete policy.")
-    # The documentation says this of a live generation too, but there the service was seen to answer 404.
+    # The documentation says this of a live generation too, but there the service is reported to answer 404.
     if any(obj.generation == request.number("generation") for obj in bucket.noncurrent.get(request.name, ())):
         raise ApiError(412, "objectNotSoftDeleted", "The object is not soft-deleted.")
     source = find_soft_deleted(store, request, bucket)
