@@ -89,6 +89,8 @@ class Nginx(Site):
         (self._home / "nginx.conf").write_text(template.safe_substitute(values))
 
         command = [PROGRAM, "-p", self._home, "-c", "nginx.conf", "-e", "stderr"]
+        if os.geteuid() == 0:  # only then does it look up its default group, which may not exist
+            command += ["-g", "user root;"]
         server = self._running.enter_context(subprocess.Popen(command))
         self._running.callback(server.kill)
         _await_port(server, port)
