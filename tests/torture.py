@@ -82,10 +82,12 @@ def check(log, writers):
     """Every way in which the log differs from what its writers were told."""
     *lines, rest = log.split("\n")
     found = Counter(lines)
-    sent, acknowledged = (Counter(r for w in writers.values() for r in w[kind]) for kind in ("sent", "acknowledged"))
+    kinds = "sent", "acknowledged", "refused"
+    sent, acknowledged, refused = (Counter(r for w in writers.values() for r in w[kind]) for kind in kinds)
     violations = [f"torn: {line[:40]!r}" for line in [*found, *filter(None, [rest])] if line not in sent]
     violations += [f"lost: {record[:40]!r}" for record in acknowledged - found]
     violations += [f"duplicated: {record[:40]!r}" for record in found - sent if record in sent]
+    violations += [f"refused but stored: {record[:40]!r}" for record in found - (sent - refused) if record in refused]
     numbers = defaultdict(list)
     for name, number, *_ in (line.split() for line in lines if line in sent and " " in line and line != IDENTICAL):
         numbers[name].append(int(number))
@@ -188,7 +190,7 @@ def run(records, seed, seconds, without_commit_list=False, threads=1, releases=F
             noted["kept on SIGTERM"] += kept.total()
 
         appenders = {name: each for name, each in notes.items() if not name.startswith("compactor")}
-        violations = crashes + check(server.get(LOG).decode(), appenders)
+        violations = check(server.get(LOG).decode(), appenders) + crashes
         violations += [] if without_commit_list else check_the_rest(fs, server, notes)
         violations += [f"only {done} records in {seconds} s"] * (done < records)
         violations += [f"never done: {each}" for each in awaited]

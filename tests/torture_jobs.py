@@ -1,6 +1,7 @@
 """The processes of the torture run. Each works until it is ended, and notes what it does in a file of its own.
 
 A record is noted as `sent` before it goes, `promised` once it is left for later, and `acknowledged` once it is stored.
+One is `refused` if other writers won every race for it, as they do once a rewrite takes longer than their commits.
 `appender` also runs on earlier releases, so it uses only what those have.
 """
 
@@ -17,7 +18,7 @@ import zlib
 from contextlib import suppress
 
 import stitchfs
-from stitchfs import UnknownOutcomeError
+from stitchfs import ConflictError, UnknownOutcomeError
 
 LOG, PARTS, ARCHIVE, COUNTER, CONSUMER = (f"bkt/{name}" for name in ("log", "parts", "archive", "counter", "consumer"))
 IDENTICAL = "the same in every writer"
@@ -25,6 +26,10 @@ IDENTICAL = "the same in every writer"
 
 class Interrupt(KeyboardInterrupt):
     pass
+
+
+def outcome_of(error):
+    return "unknown" if isinstance(error, UnknownOutcomeError) else "refused"
 
 
 class Job:
@@ -62,8 +67,8 @@ class Job:
                     file = file or fs.open(path, "a")
                     print(record, file=file, flush=True)
                 self.note("acknowledged", self.mode, record)
-            except UnknownOutcomeError:
-                self.note("unknown", self.mode, record)
+            except (ConflictError, UnknownOutcomeError) as error:
+                self.note(outcome_of(error), self.mode, record)
                 file = file and file.discard()
 
     def not_waiting(self, way, put, flush):
@@ -77,7 +82,7 @@ class Job:
                     put(record)
                     self.note("promised", way, record)
                 self.note("acknowledged" if flush() else "unknown", way, *some)
-            except UnknownOutcomeError:
+            except (ConflictError, UnknownOutcomeError):  # these stay in the queue, whatever the failure
                 self.note("unknown", way, *some)
 
     def logged(self):
@@ -125,9 +130,9 @@ class Job:
                     self.note("interrupt", "interrupted", record)
                     file.sync()
                 self.note("acknowledged", "interrupted", record)
-            except UnknownOutcomeError:
+            except (ConflictError, UnknownOutcomeError) as error:
                 armed = False
-                self.note("unknown", "interrupted", record)
+                self.note(outcome_of(error), "interrupted", record)
                 file = file and file.discard()
 
 

@@ -37,10 +37,12 @@ def test_preconditions_alone_duplicate_records():
         ("w 0 a\nsame\nsame\nw 1 b\nsame\n", ["duplicated"]),
         ("w 1 b\nsame\nw 0 a\n", ["out of order"]),
         ("w 0 a\nsame\nw 1 b\nsa", ["torn"]),
+        ("w 0 a\nsame\nw 1 b\nw 2 c\n", ["refused but stored"]),
     ],
 )
 def test_the_checker_names_each_kind_of_violation(log, kinds):
-    noted = {"sent": ["w 0 a", "same", "w 1 b", "same"], "acknowledged": ["w 0 a", "same", "w 1 b"]}
+    acknowledged = ["w 0 a", "same", "w 1 b"]
+    noted = {"sent": [*acknowledged, "same", "w 2 c"], "acknowledged": acknowledged, "refused": ["w 2 c"]}
     assert [violation.partition(":")[0] for violation in torture.check(log, {"w": noted})] == kinds
 
 

@@ -314,6 +314,19 @@ def test_gzip_is_refused_unless_raw(fs, server, mode):
     assert fs.cat_file("bkt/z") == b"onetwo"
 
 
+def test_a_rewrite_that_loses_every_race_appends_nothing_and_names_the_remedy(server):
+    def win():
+        server.put("bkt/log", server.get("bkt/log") + b"r")
+        server.before("upload", win)
+
+    server.put("bkt/log", b"")
+    server.before("upload", win)
+    with pytest.raises(ConflictError, match=r"Other writers won every attempt.*'group'"):
+        connect(speed=100, timeout=60).append("bkt/log", b"ours")
+    assert server.get("bkt/log").startswith(b"rr")
+    assert b"ours" not in server.get("bkt/log")
+
+
 def test_a_required_generation_is_not_rebased(fs, server):
     generation = server.put("bkt/f", b"0")["generation"]
     server.before("upload", lambda: server.put("bkt/f", b"new"))

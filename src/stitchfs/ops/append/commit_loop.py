@@ -101,6 +101,8 @@ class CommitLoop:
             deadline = deadline or client.clock.now() + client.timeout
             if client.clock.now() > deadline:
                 cause = f"Other writers won every attempt to append for {client.timeout:g} s"
+                if strategy is self._rewrite and appender.options.append_mode is AppendMode.REWRITE:
+                    cause += ". A rewrite is too slow for so busy an object: give its writers the append mode 'group'"
                 raise failure(ConflictError, appender.path, cause)
             # The first conflict mostly means that the base was old. The cap keeps losers from starving.
             await client.clock.sleep(jitter(0, min(0.02 * (2**conflicts - 1), 1.0)))
