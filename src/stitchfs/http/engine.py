@@ -27,6 +27,7 @@ _GIVEN_UP = "the connection was given up"
 _TICK_SECONDS = 0.05
 _LONGEST_TICK = 0.25  # a longer gap means that the process was stopped, which is not the service's silence
 _QUIET_SECONDS = 0.002  # with nothing to do for this long, the loop is waiting for the network and not for the CPU
+_LONGEST_UNSEEN = 0.001  # of calls, before their caller gives way to the loop
 _GREEN_SECONDS = 0.001
 _LINGER_SECONDS = 1.0
 _LONGEST_HOLD = 2.0  # of a connection that others wait for, by a caller that is busy elsewhere
@@ -49,6 +50,7 @@ class Engine:
         self.green = False  # whether its thread is a greenlet, which must not wait inside libcurl
         self._pool = ConnectionPool()
         self._calls: deque[tuple[Callable[..., None], Future[Any], tuple[Any, ...]]] = deque()
+        self._overdue_at = 0.0
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._wakers: list[Callable[[], None]] = []  # what ends the current wait, until a caller has used it
         self._queued: dict[Window, deque[Exchange]] = {}
@@ -65,12 +67,20 @@ class Engine:
     def call(self, method: Callable[..., None], *arguments: Any) -> Future[Any]:
         """From any thread: have `method`, which is one of the next four, finish the future."""
         future: Future[Any] = Future()
+        now = time.monotonic()
+        if not self._calls:
+            self._overdue_at = max(self._overdue_at, now + _LONGEST_UNSEEN)
         self._calls.append((method, future, arguments))
         for wake in (wakers := self._wakers):
             wake()
             wakers.clear()  # only now, so that after an interrupt the next call wakes it
         if self.retired:
             future.finish(error=Transient(_GIVEN_UP))
+        elif now > self._overdue_at and not (self.green or self._flowing):
+            # A caller that keeps the interpreter lock, as a busy event loop does, holds up its own small requests.
+            # If another thread takes the lock instead, the pause is long, and so the next one is put off.
+            time.sleep(0)
+            self._overdue_at = (later := time.monotonic()) + 2 * (later - now)
         return future
 
     def advance(self, waiter: Future[Any], exchange: Exchange, fed: Sequence[Bytes], space: memoryview | None) -> None:
