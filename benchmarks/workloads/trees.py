@@ -63,7 +63,7 @@ class Delete(_Tree):
 
 class DeleteSome(Delete):
     def action(self, client: Any, place: Place) -> Action:
-        return partial(client.run, "rm", "-r", "--max-age=1d", "--exclude=*0", f"gs://{place.output}")
+        return partial(client.run, "rm", "-r", "--max-age=1d", "--exclude=part-*0", f"gs://{place.output}")
 
     def evidence(self, result: object) -> None:
         pass

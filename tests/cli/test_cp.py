@@ -70,7 +70,7 @@ def test_streams(stitchfs, server):
     server.put("bkt/small", b"small")
     done = stitchfs("cp", "gs://bkt/big", "gs://bkt/small", "-")
     assert (done.out.encode(errors="surrogateescape") == data + b"small", done.err) == (True, "")
-    assert "needs the name of a file" in stitchfs("cp", "-", "gs://bkt/d/", status=1).err
+    assert "name a file and not a folder" in stitchfs("cp", "-", "gs://bkt/d/", status=1).err
 
 
 @pytest.mark.parametrize(("mode", "commit"), [("rewrite", "upload"), ("COMPOSE", "compose")])
@@ -113,7 +113,7 @@ def test_an_interrupted_append_says_that_it_may_have_landed(stitchfs, server, he
     process = stitchfs.start("cp", "--append", "x", "gs://bkt/log")
     eventually(lambda: "upload" in ops(server))
     process.send_signal(signal.SIGINT)
-    assert b"may have landed" in process.stderr.read()
+    assert b"may have been completed" in process.stderr.read()
     assert process.wait(20) == 130
 
 
@@ -144,7 +144,7 @@ def test_copying_starts_before_the_listing_ends(stitchfs, server, command):
 
 def test_a_file_cannot_take_the_name_of_a_folder(stitchfs, server, here):
     write_tree(here, {"x": b"x"})
-    assert "no folder" in stitchfs("cp", "-T", "x", "gs://bkt/d/", status=1).err
+    assert "cannot end in a slash" in stitchfs("cp", "-T", "x", "gs://bkt/d/", status=1).err
     assert server.names("bkt") == []
 
 
@@ -230,7 +230,7 @@ def test_each_bad_object_is_named_and_the_rest_are_copied(stitchfs, server, here
     server.inject(Fault("status", op="download", name="*denied", status=403))
     done = stitchfs("cp", "-r", "--json", "gs://bkt/d", "in/dest", status=1)
     assert read_tree(here) == {"in/dest/k": b"x", "in/dest/k2": b"x"}
-    assert "error: gs://bkt/d/../../out.txt: Refused" in done.err
+    assert "error: gs://bkt/d/../../out.txt: Its name has an empty, '.' or '..' part" in done.err
     assert "error: gs://bkt/d/k/child: in/dest/k cannot be both a file and a folder" in done.err
     assert "error: gs://bkt/d/\\x1b[31mdenied: " in done.err
     assert f"error: gs://bkt/d/{'n' * 300}: " in done.err
@@ -268,11 +268,11 @@ def test_sources_that_cannot_be_copied(stitchfs, server, here):
     sources = ["gs://bkt/d", "gs://bkt/none", "gs://bkt/none*", "gs://bkt/d/x", "gs://bkt/e/x", "x"]
     errors = stitchfs("cp", "-j1", *sources, ".", status=1).err.splitlines()[:-1]
     assert errors == [
-        "error: gs://bkt/d/: Is a directory; -r takes what it holds",
+        "error: gs://bkt/d/: Is a directory. Use -r to include what is in it",
         "error: gs://bkt/none: No such file or directory",
         "error: gs://bkt/none*: Nothing matches this pattern",
-        "error: gs://bkt/e/x: gs://bkt/d/x also goes to ./x",
-        "error: x: gs://bkt/d/x also goes to ./x",
+        "error: gs://bkt/e/x: It was not copied, because gs://bkt/d/x also goes to ./x",
+        "error: x: It was not copied, because gs://bkt/d/x also goes to ./x",
     ]
     assert read_tree(here) == {"x": b"1"}
 
@@ -360,7 +360,7 @@ def test_mv_removes_only_what_arrived(stitchfs, server, here):
     stitchfs("mv", "d", "gs://bkt/", status=1)
     assert read_tree(here) == {"d/sub/b.log": b"b"}
     server.before("delete", lambda: server.put("bkt/d/a.txt", b"newer"))
-    assert "so it stays" in stitchfs("mv", "-j1", "gs://bkt/d", "back", status=1).err
+    assert "it was replaced after it was listed" in stitchfs("mv", "-j1", "gs://bkt/d", "back", status=1).err
     assert contents(server) == {"d/a.txt": b"newer"}
     assert read_tree(here / "back") == {"a.txt": b"a", "sub/deep/c.txt": b"c", "empty/": b""}
 

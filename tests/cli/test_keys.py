@@ -77,7 +77,7 @@ def test_an_append_from_an_object_with_a_key_never_lands_in_a_plain_one(stitchfs
     connect(encryption_key=OLD).pipe_file("bkt/a", b"secret")
     server.put("bkt/log", b"log ")
     append = ("cp", "--append", "gs://bkt/a", "gs://bkt/log", "--decryption-keys", OLD)
-    assert "needs --encryption-key" in stitchfs(*append, status=1).err
+    assert "pass --encryption-key" in stitchfs(*append, status=1).err
     stitchfs(*append, "--encryption-key", NEW)
     assert (server.get("bkt/log"), key_of(server, "bkt/log")) == (b"log secret", NEW)
 

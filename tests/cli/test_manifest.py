@@ -124,7 +124,7 @@ def test_another_file_is_left_alone(stitchfs, server, here, data, cause):
 
 def test_an_unknown_result_is_named_and_not_trusted(stitchfs, server, here):
     write_tree(here, {"a": b"a", "log.csv": b"Source,Result\nfile://a,done\n"})
-    assert "'done' for file://a" in stitchfs("cp", "-L", "log.csv", "a", "gs://bkt/").err
+    assert "'done' instead of OK for file://a" in stitchfs("cp", "-L", "log.csv", "a", "gs://bkt/").err
     assert contents(server) == {"a": b"a"}
 
 

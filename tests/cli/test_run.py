@@ -114,7 +114,7 @@ def test_a_closed_pipe_ends_the_command_as_in_a_shell(stitchfs, command):
 def test_an_option_that_would_not_reach_the_command_is_refused(stitchfs, option):
     result = stitchfs(option, "run", *PYTHON, "print('started')", status=2)
 
-    assert f"{option.partition('=')[0]} does not reach the command" in result.err
+    assert f"{option.partition('=')[0]} is not passed on to the program" in result.err
     assert result.out == ""
 
 

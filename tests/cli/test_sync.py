@@ -138,7 +138,9 @@ def test_rsync_needs_r_for_subfolders(stitchfs, server, here):
     write_tree(here, {"d/a": b"a", "d/new/b": b"b", "down/extra": b"", "down/sub/kept": b"k", "down/empty/": b""})
     seed(server, {"extra": b"", "sub/kept": b"k", "empty/": b""})
     delete = "--delete-unmatched-destination-objects"
-    assert "skipped d/new/: a folder, and -r was not given" in stitchfs("rsync", "-C", delete, "d", "gs://bkt").err
+    assert (
+        "skipped d/new/: it is a folder, and -r was not given" in stitchfs("rsync", "-C", delete, "d", "gs://bkt").err
+    )
     assert contents(server) == (after := {"a": b"a", "sub/kept": b"k", "empty/": b""})
     server.put("bkt/other/x", b"x")
     stitchfs("rsync", delete, "gs://bkt", "down")

@@ -80,7 +80,7 @@ def test_a_large_download_outlasts_an_append(stitchfs, server, here):
 
 
 def test_the_command_uses_the_cache_and_doctor_shows_it(stitchfs, server, tmp_path):
-    assert "cache:           none (cache_dir is not set)" in stitchfs("doctor").lines
+    assert "cache:           none (FSSPEC_GS_CACHE_DIR is not set)" in stitchfs("doctor").lines
     stitchfs.env |= {"FSSPEC_GS_CACHE_DIR": str(tmp_path / "cache"), "FSSPEC_GS_CACHE_DIR_MAX_SIZE_MB": "100"}
     server.put("bkt/big", noise(20 * MiB))
     stitchfs("cp", "gs://bkt/big", "one")

@@ -27,7 +27,7 @@ def test_a_move_keeps_the_object_that_the_disk_cannot_tell_from_another(stitchfs
     if not (here.parent / "HERE").exists():
         pytest.skip("this disk tells the cases apart")
     seed(server, {"d/A": b"upper", "d/a": b"lower"})
-    assert "gs://bkt/d/a: This disk takes its name for" in stitchfs("mv", "gs://bkt/d", ".", status=1).err
+    assert "gs://bkt/d/a: This disk cannot tell its name from" in stitchfs("mv", "gs://bkt/d", ".", status=1).err
     assert (read_tree(here), contents(server)) == ({"d/A": b"upper"}, {"d/a": b"lower"})
     stitchfs("sync", "--delete", "gs://bkt/d", "d", status=1)
     assert "overlaps" in stitchfs("sync", "--delete", "d", "D/inner", status=1).err

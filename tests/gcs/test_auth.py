@@ -342,7 +342,7 @@ def test_without_a_billing_project_every_call_names_the_option(fs, paid, call):
 def test_requester_pays_true_bills_the_project_of_the_credentials(server, paid, issuer):
     assert connect(token=issuer.account, requester_pays=True).cat_file("paid/d/a") == b"x"
     assert server.requests[0].query["userProject"] == "proj"
-    with pytest.raises(ValueError, match="needs a project"):
+    with pytest.raises(ValueError, match="No project is set to pay"):
         connect(requester_pays=True).cat_file("paid/d/a")
 
 

@@ -31,7 +31,7 @@ def test_no_object_overwrites_another_whatever_the_disk(fs, server, tmp_path, fi
     seed(server, objects := {first: b"first", second: b"second", "z": b"z"})
     if confuses(tmp_path, first, second):
         for _ in range(2):
-            with pytest.raises(OSError, match="This disk takes its name for") as caught:
+            with pytest.raises(OSError, match="This disk cannot tell its name from") as caught:
                 fs.get("bkt/", str(tmp_path), recursive=True)
             assert caught.value.filename == f"gs://bkt/{second}"
         del objects[second]
@@ -45,7 +45,7 @@ def test_a_file_that_is_spelt_otherwise_stays(fs, server, tmp_path):
         pytest.skip("this disk tells the cases apart")
     write_tree(tmp_path, {"notes": b"mine"})
     seed(server, {"NOTES": b"theirs"})
-    with pytest.raises(OSError, match=r"This disk takes its name for .*/notes"):
+    with pytest.raises(OSError, match=r"This disk cannot tell its name from .*/notes"):
         fs.get("bkt/", str(tmp_path), recursive=True)
     assert read_tree(tmp_path) == {"notes": b"mine"}
     fs.get("bkt/NOTES", str(tmp_path / "NOTES"))  # named in full, it is meant
@@ -61,7 +61,7 @@ def test_twins_are_refused_on_a_disk_that_is_said_to_confuse_them(
     if in_full:
         first, second = first.partition("/")[0], second.partition("/")[0]
     seed(server, {first: b"first", second: b"second"})
-    with pytest.raises(OSError, match="This disk takes its name for"):
+    with pytest.raises(OSError, match="This disk cannot tell its name from"):
         if in_full:
             fs.get([f"bkt/{first}", f"bkt/{second}"], [str(tmp_path / first), str(tmp_path / second)])
         else:
@@ -103,7 +103,7 @@ def test_a_short_name_does_not_replace_the_file_that_has_it(fs, server, tmp_path
     if "~" not in (name := os.path.basename(short.value)):
         pytest.skip("this disk makes no short names")
     seed(server, {name: b"theirs"})
-    with pytest.raises(OSError, match="This disk takes its name for"):
+    with pytest.raises(OSError, match="This disk cannot tell its name from"):
         fs.get("bkt/", str(tmp_path), recursive=True)
     assert read_tree(tmp_path) == mine
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from stitchfs.cli import arguments as args
 from stitchfs.cli import output, process
 from stitchfs.cli.process import OutputFailed
-from stitchfs.cli.session import Session, usage
+from stitchfs.cli.session import Session, check_flags, usage
 from stitchfs.gcs.resources import ObjectInfo
 from stitchfs.ops.append.appender import LogAppender
 from stitchfs.ops.append.queue import queue_of
@@ -41,7 +41,8 @@ def tee(
     """
     with usage():
         store, path = session.store, destinations.writable(block_on(session.connect().parse(session.in_bucket(url))))
-        options = WriteOptions.parse(store.options, {"append_mode": append_mode, "content_type": content_type})
+        fields = check_flags({"append_mode": append_mode, "content_type": content_type})
+        options = WriteOptions.parse(store.options, fields)
         interval = checks.seconds("--flush-interval", flush_interval)
     lines = _Lines(store, path, options, interval, replaces=not append)
     process.allow_slow_clean_up()

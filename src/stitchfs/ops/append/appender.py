@@ -19,6 +19,7 @@ from stitchfs.ops.write import commits, committing, destinations
 from stitchfs.ops.write.temporaries import ComposeEligibility
 from stitchfs.options import WriteOptions
 from stitchfs.options.keys import Encryption
+from stitchfs.options.spelling import spelled
 from stitchfs.paths import ObjectPath
 from stitchfs.runtime.exiting import fail_exit
 
@@ -95,7 +96,7 @@ class Appender:
         elif live.gzip and not (options.raw or is_gzip(encoding)):
             cause = (
                 "The object is gzip-encoded, and plain bytes at its end would make it unreadable; "
-                "to append a gzip member, pass raw=True"
+                f"to append a gzip member, pass {spelled('raw', True)}"
             )
         else:
             return live
