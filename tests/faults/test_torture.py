@@ -1,14 +1,13 @@
 """A small run of `make torture`, and proof that its checker can fail."""
 
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests import torture
 from tests.platforms import posix_only
-from tests.support import connect
+from tests.support import eventually, python
 
 
 @posix_only("SIGTERM to handle")
@@ -46,29 +45,37 @@ def test_the_checker_names_each_kind_of_violation(log, kinds):
     assert [violation.partition(":")[0] for violation in torture.check(log, {"w": noted})] == kinds
 
 
+WRITER = """
+    import itertools, pathlib, sys, time
+    from tests.support import connect
+
+    name, mode, folder = sys.argv[1], sys.argv[2], pathlib.Path(sys.argv[3])
+    fs = connect(speed=10, timeout=600)
+    with fs.open("bkt/log", "a", append_mode=mode, flush_interval=1) as file:
+        for number in itertools.takewhile(lambda _: not (folder / "stop").exists(), itertools.count()):
+            print(name, number, file=file, flush=True)
+            print(name, number)
+            if fs.metrics[f"appends_by_{mode}"] >= 2:
+                (folder / name).touch()
+            time.sleep(0.01)
+"""
+
+
 @pytest.mark.parametrize("mode", ["rewrite", "compose"])
-def test_writers_that_merge_flushes_all_progress_under_the_write_limit(server, mode):
-    speed, names = 10, [f"w{number}" for number in range(4)]
-    server.write_interval = 1 / speed
+def test_writers_that_merge_flushes_all_progress_under_the_write_limit(server, tmp_path, mode):
+    names = [f"w{number}" for number in range(4)]
+    server.write_interval = 0.1
     server.put("bkt/log", b"")
 
-    def everyone_has_published_twice():
-        # No writer closes before this holds, so none gets its turn only because the others have left.
-        return all(fs.metrics[f"appends_by_{mode}"] >= 2 for fs in filesystems)
-
-    def write(name, fs):
-        lines = []
-        with fs.open("bkt/log", "a", append_mode=mode, flush_interval=1) as file:
-            while not everyone_has_published_twice() and len(lines) < 10_000:
-                lines.append(f"{name} {len(lines)}")
-                print(lines[-1], file=file, flush=True)
-                time.sleep(0.01)
-            assert everyone_has_published_twice()
-        return lines
-
-    filesystems = [connect(speed=speed, timeout=600) for _ in names]
+    # Each is a process, since the writers in one process share a queue and do not race.
     with ThreadPoolExecutor(len(names)) as pool:
-        written = list(pool.map(write, names, filesystems))
+        writers = [pool.submit(python, WRITER, name, mode, tmp_path, cwd=torture.ROOT) for name in names]
+        try:
+            # None closes before all have published twice, so none gets its turn only because the others have left.
+            eventually(lambda: all((tmp_path / name).exists() for name in names), seconds=60)
+            eventually(lambda: 429 in {request.status for request in server.requests})
+        finally:
+            (tmp_path / "stop").touch()
     log = server.get("bkt/log").decode().splitlines()
+    written = [writer.result().stdout.splitlines() for writer in writers]
     assert [[line for line in log if line.startswith(name)] for name in names] == written
-    assert 429 in {request.status for request in server.requests}

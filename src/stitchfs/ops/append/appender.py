@@ -50,7 +50,7 @@ class Appender:
         self.stream: AppendStream | None = None  # in a zonal bucket
         self.keeps_stream = False  # from one commit to the next, as an open file does
         self.eligibility: ComposeEligibility | None = None
-        self._slowdown = jitter(1, 1.25)  # writers that kept exactly to one write a second would shut others out
+        self._slowdown = 1.0
         self._conditional = replaces or self.required is not None
 
     @property
@@ -108,6 +108,8 @@ class Appender:
     def committed(self, info: ObjectInfo, counter: str | None) -> None:
         self.live = self.info = info
         self.stale, self.required, self.last_commit = False, None, time.monotonic()
+        # Drawn anew each time: a writer that kept close to one write a second would shut others out.
+        self._slowdown = jitter(1, 1.25)
         if not committing.is_unknowable(self.failure):
             self.failure = None
         self.store.forget(self.path)

@@ -85,7 +85,7 @@ class CommitLoop:
         while True:
             if self._last and self._last.in_doubt and (ours := await self._last.settle()):
                 return ours
-            fresh, strategy = appender.stale, None
+            fresh, strategy, began = appender.stale, None, client.clock.now()
             try:
                 base = await appender.base()
                 if base and not data.size:
@@ -105,7 +105,9 @@ class CommitLoop:
                     cause += ". A rewrite is too slow for so busy an object: give its writers the append mode 'group'"
                 raise failure(ConflictError, appender.path, cause)
             # The first conflict mostly means that the base was old. The cap keeps losers from starving.
-            await client.clock.sleep(jitter(0, min(0.02 * (2**conflicts - 1), 1.0)))
+            # An attempt that waited out the write limit has had its pause, and the name is free only for a moment.
+            pause = jitter(0, min(0.02 * (2**conflicts - 1), 1.0))
+            await client.clock.sleep(max(0, began + pause - client.clock.now()))
             conflicts = min(conflicts + 1, 8)
 
     async def _choose(self, base: ObjectInfo | None, size: int) -> Strategy:
