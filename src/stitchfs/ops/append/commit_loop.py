@@ -105,9 +105,10 @@ class CommitLoop:
                     cause += ". A rewrite is too slow for so busy an object: give its writers the append mode 'group'"
                 raise failure(ConflictError, appender.path, cause)
             # The first conflict mostly means that the base was old. The cap keeps losers from starving.
-            # An attempt that waited out the write limit has had its pause, and the name is free only for a moment.
             pause = jitter(0, min(0.02 * (2**conflicts - 1), 1.0))
-            await client.clock.sleep(max(0, began + pause - client.clock.now()))
+            if strategy is self._rewrite:  # it needs three requests to win, and the name is free only for a moment
+                pause = max(0, pause - (client.clock.now() - began))
+            await client.clock.sleep(pause)
             conflicts = min(conflicts + 1, 8)
 
     async def _choose(self, base: ObjectInfo | None, size: int) -> Strategy:
