@@ -23,6 +23,8 @@ os.environ |= dict.fromkeys(["CLOUDSDK_CONFIG", "FSSPEC_CONFIG_DIR"], _nowhere)
 fsspec.config.conf.clear()
 # A script's `pytest &` ignores SIGINT. The processes that tests interrupt would inherit that, and run on.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP"):  # likewise under nohup
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_sessionfinish():
