@@ -72,11 +72,15 @@ def precise(item: Item) -> int | None:
 
 
 def created(info: ObjectInfo) -> int:
-    return (info.created - _EPOCH) // timedelta(microseconds=1) * 1000
+    return _nanoseconds(info.created - _EPOCH)
 
 
 def time_open(info: ObjectInfo) -> int:
     """How long a zonal object could be appended to before it was finalised. For any other object, 0."""
     if not info.rapid or info.unfinalized:
         return 0
-    return (datetime.fromisoformat(info.resource["timeFinalized"]) - info.created) // timedelta(microseconds=1) * 1000
+    return _nanoseconds(datetime.fromisoformat(info.resource["timeFinalized"]) - info.created)
+
+
+def _nanoseconds(span: timedelta) -> int:
+    return span // timedelta(microseconds=1) * 1000
