@@ -242,7 +242,7 @@ def main():
         f"  ended by: {dict(outcome.endings)}\n"
         f"  {outcome.faulted} of {outcome.requests} requests faulted, {len(outcome.violations)} violations"
     )
-    for violation in outcome.violations[:5]:
+    for violation in outcome.violations[:5] if args.without_commit_list else outcome.violations:
         print(" ", violation)
     if args.without_commit_list:
         return not any(violation.startswith("duplicated") for violation in outcome.violations)
